@@ -1,0 +1,3 @@
+from pys2s.cli.main import main
+
+main()

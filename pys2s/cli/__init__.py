@@ -1,0 +1,1 @@
+"""The `pys2s` command."""

@@ -1,0 +1,37 @@
+"""Makes command-line flags from the fields of a dataclass."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+Command = Callable[..., None]
+
+
+def expand_dataclasses(command: Command) -> Command:
+    """Replaces each dataclass parameter of a command with one flag for each of its fields."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if not dataclasses.is_dataclass(parameter.annotation):
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+            continue
+        fields = [f for f in dataclasses.fields(parameter.annotation) if f.metadata["flag"]]
+        groups[name] = (parameter.annotation, [field.name for field in fields])
+        for field in fields:
+            flag: Any = Annotated[field.type, typer.Option(help=field.metadata["help"])]
+            parameters.append(
+                inspect.Parameter(field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=flag)
+            )
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        for name, (build, names) in groups.items():
+            values[name] = build(**{field: values.pop(field) for field in names})
+        command(**values)
+
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded

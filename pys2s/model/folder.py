@@ -1,0 +1,139 @@
+"""A model in memory, and the folder that stores it."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from pys2s.errors import ModelError
+from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig
+from pys2s.model.shapes import tied_names, weight_shapes
+from pys2s.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    config: ModelConfig
+    weights: dict[str, np.ndarray]
+    source_tokenizer: Tokenizer | None = None
+    target_tokenizer: Tokenizer | None = None
+
+    def __post_init__(self) -> None:
+        _check_weights(self.config, self.weights)
+        sides = (
+            ("source", self.source_tokenizer, self.config.encoder),
+            ("target", self.target_tokenizer, self.config.decoder),
+        )
+        for side, tokenizer, part in sides:
+            if tokenizer and part and len(tokenizer.tokens) != part.vocab_size:
+                raise ModelError(
+                    f"the {side} tokenizer has {len(tokenizer.tokens)} tokens, "
+                    f"but the model has {part.vocab_size}"
+                )
+
+    def tensor(self, name: str) -> np.ndarray:
+        """A tensor by its PyTorch name, tied or not."""
+        return self.weights["decoder.embedding.weight" if name in tied_names(self.config) else name]
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Model":
+        folder = Path(folder)
+        if not (folder / "config.json").is_file():
+            raise ModelError(f"{folder} is not a model folder: it has no config.json")
+        with _reading(folder / "config.json") as path:
+            document = json.loads(path.read_bytes())
+            config = _parse_config(document)
+            entries = [document["source_tokenizer"], document["target_tokenizer"]]
+        with _reading(folder / "model.safetensors") as path:
+            weights = safetensors.numpy.load_file(path)
+        with _reading(folder):
+            source = entries[0] and Tokenizer.load(folder, entries[0])
+            shared = entries[0] == entries[1]
+            target = source if shared else entries[1] and Tokenizer.load(folder, entries[1])
+            return cls(config, weights, source, target)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a new folder, which appears only once it is whole."""
+        folder = Path(folder).resolve()
+        check_destination(folder)
+        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+        draft.mkdir(parents=True)
+        try:
+            self._write(draft)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _write(self, folder: Path) -> None:
+        source, target = self.source_tokenizer, self.target_tokenizer
+        target_name = "joint" if source is target else "target"
+        document = {
+            "format_version": FORMAT_VERSION,
+            **asdict(self.config),
+            "source_tokenizer": source and source.save(folder, "joint" if source is target else "source"),
+            "target_tokenizer": target and target.save(folder, target_name),
+        }
+        (folder / "config.json").write_text(json.dumps(document, indent=2) + "\n")
+        weights = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
+        (folder / "model.safetensors").write_bytes(safetensors.numpy.save(weights))
+
+
+def check_destination(folder: Path) -> None:
+    """Refuses a place where saving would fail or replace something."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ModelError(f"{folder} already exists: remove it or choose another name")
+    parent = next(path for path in folder.resolve().parents if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise ModelError(f"cannot write {folder}: {parent} is not a writable folder")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except KeyError as error:
+        raise ModelError(f"{path}: the entry {error} is missing") from error
+    except (ValueError, TypeError, OSError, safetensors.SafetensorError) as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _parse_config(document: dict[str, Any]) -> ModelConfig:
+    if document["format_version"] != FORMAT_VERSION:
+        raise ModelError(
+            f"format version {document['format_version']!r} is not supported; "
+            f"this pys2s reads version {FORMAT_VERSION}, so upgrade it for a newer model"
+        )
+    others = ("format_version", "source_tokenizer", "target_tokenizer")
+    fields = {name: value for name, value in document.items() if name not in others}
+    fields["decoder"] = DecoderConfig(**fields["decoder"])
+    if encoder := fields["encoder"]:
+        ids = {name: tuple(encoder[name]) for name in ("prefix_ids", "suffix_ids")}
+        fields["encoder"] = EncoderConfig(**encoder | ids)
+    return ModelConfig(**fields)
+
+
+def _check_weights(config: ModelConfig, weights: dict[str, np.ndarray]) -> None:
+    shapes = weight_shapes(config)
+    if odd := sorted(shapes.keys() ^ weights.keys()):
+        problem = "is missing" if odd[0] in shapes else "is not part of this architecture"
+        raise ModelError(f"tensor {odd[0]} {problem}")
+    for name, array in weights.items():
+        if array.shape != shapes[name]:
+            raise ModelError(
+                f"tensor {name} has shape {array.shape}, but the config calls for {shapes[name]}"
+            )
+        if array.dtype not in (np.float32, np.float16):
+            raise ModelError(f"tensor {name} is {array.dtype}, not float32 or float16")
+        if not np.isfinite(array).all():
+            raise ModelError(f"tensor {name} holds NaN or infinite values")

@@ -1,0 +1,50 @@
+"""The classic architectures, as settings of the switches."""
+
+from typing import Any, Literal
+
+from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig, Score
+
+Preset = Literal["luong", "bahdanau", "conditional", "cho", "sutskever", "lm"]
+
+_WIDE_READOUT = {"readout_context": True, "readout_embedding": True}
+_DECODERS: dict[str, dict[str, Any]] = {
+    "luong": {"score": "dot", "feed": "readout", "readout": "tanh", "readout_context": True},
+    "bahdanau": {"score": "additive", "attend": "before", "readout": "maxout", **_WIDE_READOUT},
+    "conditional": {"score": "additive", "attend": "between", "readout": "tanh", **_WIDE_READOUT},
+    "cho": {"attend": "before", "readout": "maxout", **_WIDE_READOUT},
+    "sutskever": {"cell": "lstm", "layers": 2},
+    "lm": {"cell": "lstm"},
+}
+_ENCODERS: dict[str, dict[str, Any]] = {
+    "cho": {"directions": "forward"},
+    "sutskever": {"cell": "lstm", "layers": 2, "directions": "forward", "reverse": True},
+}
+_STARTS: dict[str, dict[str, Any]] = {
+    "conditional": {"start": "mean", "bridge": "tanh"},
+    "sutskever": {"start": "last"},
+    "lm": {},
+}
+
+
+def preset_config(
+    name: Preset, vocab_size: int, embedding_size: int = 256, hidden_size: int = 256, score: Score | None = None
+) -> ModelConfig:
+    """A preset over one joint vocabulary, with its embeddings tied where their sizes allow."""
+    sizes = (vocab_size, embedding_size, hidden_size)
+    encoder = None
+    if name != "lm":
+        encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **_ENCODERS.get(name, {}))
+    switches = _DECODERS[name] | ({"score": score} if score else {})
+    decoder = DecoderConfig(
+        *sizes,
+        memory_size=encoder.output_size if encoder and "readout_context" in switches else 0,
+        attention_size=hidden_size if switches.get("score") == "additive" else 0,
+        readout_size=embedding_size if "readout" in switches else 0,
+        **switches,
+    )
+    return ModelConfig(
+        decoder,
+        encoder,
+        tied="none" if decoder.feature_size != embedding_size else "all" if encoder else "output",
+        **_STARTS.get(name, {"start": "last", "bridge": "tanh"}),
+    )

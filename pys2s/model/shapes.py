@@ -1,0 +1,65 @@
+"""The tensors that a configuration calls for, under PyTorch's names."""
+
+from pys2s.model.config import GATES, ModelConfig
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def tied_names(config: ModelConfig) -> list[str]:
+    """Tensors that are the target embedding again, and so are not stored."""
+    names = ["decoder.output.weight", "encoder.embedding.weight"]
+    return names[: ("none", "output", "all").index(config.tied)]
+
+
+def weight_shapes(config: ModelConfig) -> Shapes:
+    shapes = _decoder_shapes(config)
+    if encoder := config.encoder:
+        shapes["encoder.embedding.weight"] = (encoder.vocab_size, encoder.embedding_size)
+        for layer in range(encoder.layers):
+            width = encoder.hidden_size * encoder.direction_count
+            for suffix in ("", "_reverse")[: encoder.direction_count]:
+                shapes |= _cell(
+                    f"encoder.rnn.{{}}_l{layer}{suffix}",
+                    encoder.cell,
+                    width if layer else encoder.embedding_size,
+                    encoder.hidden_size,
+                )
+    if config.bridge != "none":
+        shapes |= _linear("bridge", config.summary_size, config.decoder.state_size)
+    for name in tied_names(config):
+        del shapes[name]
+    return shapes
+
+
+def _decoder_shapes(config: ModelConfig) -> Shapes:
+    decoder = config.decoder
+    hidden = decoder.hidden_size
+    shapes: Shapes = {"decoder.embedding.weight": (decoder.vocab_size, decoder.embedding_size)}
+    for layer in range(decoder.layers):
+        width = hidden if layer else sum(decoder.cell_inputs.values())
+        shapes |= _cell(f"decoder.cells.{layer}.{{}}", decoder.cell, width, hidden)
+    if decoder.attend == "between":
+        shapes |= _cell("decoder.context_cell.{}", decoder.cell, decoder.memory_size, hidden)
+    if decoder.score != "none" and decoder.project_keys:
+        shapes["decoder.attention.key.weight"] = (decoder.key_size, decoder.memory_size)
+    if decoder.score == "additive":
+        shapes |= _linear("decoder.attention.query", hidden, decoder.key_size)
+        shapes["decoder.attention.energy.weight"] = (1, decoder.key_size)
+    if decoder.readout != "none":
+        width = sum(decoder.readout_inputs.values())
+        shapes |= _linear("decoder.readout", width, decoder.readout_units)
+    return shapes | _linear("decoder.output", decoder.feature_size, decoder.vocab_size)
+
+
+def _linear(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}.weight": (outputs, inputs), f"{name}.bias": (outputs,)}
+
+
+def _cell(pattern: str, cell: str, inputs: int, hidden: int) -> Shapes:
+    units = GATES[cell] * hidden
+    return {
+        pattern.format("weight_ih"): (units, inputs),
+        pattern.format("weight_hh"): (units, hidden),
+        pattern.format("bias_ih"): (units,),
+        pattern.format("bias_hh"): (units,),
+    }

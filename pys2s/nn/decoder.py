@@ -1,0 +1,75 @@
+"""One step of the recurrent decoder."""
+
+import torch
+from torch import Tensor, nn
+
+from pys2s.model.config import STATES, DecoderConfig
+from pys2s.nn.attention import Attention, Memory
+
+# Each layer's h (and c), then the fed vector if there is one; all are [rows, width].
+State = list[Tensor]
+
+
+class Decoder(nn.Module):
+    def __init__(self, config: DecoderConfig, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.config = config
+        hidden = config.hidden_size
+        cell = nn.GRUCell if config.cell == "gru" else nn.LSTMCell
+        widths = [sum(config.cell_inputs.values())] + [hidden] * (config.layers - 1)
+        self.embedding = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.dropout = nn.Dropout(dropout)
+        self.cells = nn.ModuleList(cell(width, hidden) for width in widths)
+        if config.attend == "between":
+            self.context_cell = cell(config.memory_size, hidden)
+        self.attention = Attention(config)
+        if config.readout != "none":
+            self.readout = nn.Linear(sum(config.readout_inputs.values()), config.readout_units)
+        self.output = nn.Linear(config.feature_size, config.vocab_size)
+
+    def start(self, flat: Tensor) -> State:
+        """Splits a start state [rows, state_size], and adds a fed vector of zeros."""
+        state = [part.contiguous() for part in flat.split(self.config.hidden_size, 1)]
+        if width := self.config.cell_inputs.get("fed"):
+            state.append(flat.new_zeros(len(flat), width))
+        return state
+
+    def step(
+        self, embedded: Tensor, state: State, memory: Memory | None
+    ) -> tuple[Tensor, State, Tensor | None]:
+        """Returns the output layer's input, the next state, and the attention weights."""
+        config, count = self.config, STATES[self.config.cell]
+        layers = [state[i * count : (i + 1) * count] for i in range(config.layers)]
+        parts, weights = {"embedding": embedded, "fed": state[-1]}, None
+        if config.attend == "before":
+            parts["context"], weights = self.attention(layers[-1][0], memory)
+        layers[0] = _advance(self.cells[0], _join(parts, config.cell_inputs), layers[0])
+        if config.attend == "between":
+            parts["context"], weights = self.attention(layers[0][0], memory)
+            layers[0] = _advance(self.context_cell, parts["context"], layers[0])
+        for i in range(1, config.layers):
+            layers[i] = _advance(self.cells[i], self.dropout(layers[i - 1][0]), layers[i])
+        parts["state"] = layers[-1][0]
+        if config.attend == "after" and config.memory_size:
+            parts["context"], weights = self.attention(parts["state"], memory)
+        parts["readout"] = self._read_out(_join(parts, config.readout_inputs))
+        fed = [] if config.feed == "none" else [parts[config.feed]]
+        return parts["readout"], [part for layer in layers for part in layer] + fed, weights
+
+    def _read_out(self, features: Tensor) -> Tensor:
+        if self.config.readout != "none":
+            features = self.readout(features)
+        if self.config.readout == "tanh":
+            features = features.tanh()
+        if self.config.readout == "maxout":
+            features = features.unflatten(1, (-1, 2)).amax(2)
+        return features
+
+
+def _join(parts: dict[str, Tensor], names: dict[str, int]) -> Tensor:
+    chosen = [parts[name] for name in names]
+    return torch.cat(chosen, 1) if len(chosen) > 1 else chosen[0]
+
+
+def _advance(cell: nn.Module, inputs: Tensor, state: State) -> State:
+    return [cell(inputs, state[0])] if len(state) == 1 else list(cell(inputs, tuple(state)))

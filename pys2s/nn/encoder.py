@@ -1,0 +1,44 @@
+"""The recurrent text encoder."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from pys2s.model.config import EncoderConfig
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: EncoderConfig, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.config = config
+        self.embedding = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.dropout = nn.Dropout(dropout)
+        self.rnn = (nn.GRU if config.cell == "gru" else nn.LSTM)(
+            config.embedding_size,
+            config.hidden_size,
+            config.layers,
+            batch_first=True,
+            dropout=dropout if config.layers > 1 else 0.0,
+            bidirectional=config.direction_count == 2,
+        )
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Takes ids [batch, time] and their lengths, which are on the CPU.
+
+        Returns outputs [batch, time, output] and final states [batch, layers, h and c, output].
+        """
+        embedded = self.dropout(self.embedding(ids))
+        if int(lengths.min()) == ids.size(1):
+            outputs, final = self.rnn(embedded)
+        else:
+            packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
+            outputs, final = self.rnn(packed)
+            outputs, _ = pad_packed_sequence(outputs, batch_first=True, total_length=ids.size(1))
+        states = torch.stack(final if isinstance(final, tuple) else (final,))
+        states = states.unflatten(1, (self.config.layers, -1)).permute(3, 1, 0, 2, 4).flatten(3)
+        return self.dropout(self._merge(outputs)), self._merge(states)
+
+    def _merge(self, directions: Tensor) -> Tensor:
+        if self.config.directions == "summed":
+            return directions.unflatten(-1, (2, -1)).sum(-2)
+        return directions

@@ -1,0 +1,121 @@
+"""The whole model: encoder, start state and decoder."""
+
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pys2s.model.config import ModelConfig
+from pys2s.model.folder import Model
+from pys2s.model.shapes import tied_names, weight_shapes
+from pys2s.nn.attention import Memory
+from pys2s.nn.decoder import Decoder, State
+from pys2s.nn.encoder import Encoder
+from pys2s.text.tokenizer import Tokenizer
+
+
+def pad(sentences: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+    """Ids [batch, time], filled up with zeros, and their lengths."""
+    lengths = [len(ids) for ids in sentences]
+    width = max(lengths)
+    rows = [[*ids, *[0] * (width - len(ids))] for ids in sentences]
+    return torch.tensor(rows, dtype=torch.long), torch.tensor(lengths)
+
+
+class Seq2Seq(nn.Module):
+    def __init__(
+        self,
+        config: ModelConfig,
+        source_tokenizer: Tokenizer | None = None,
+        target_tokenizer: Tokenizer | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.source_tokenizer, self.target_tokenizer = source_tokenizer, target_tokenizer
+        self.decoder = Decoder(config.decoder, dropout)
+        if config.encoder:
+            self.encoder = Encoder(config.encoder, dropout)
+        if config.bridge != "none":
+            self.bridge = nn.Linear(config.summary_size, config.decoder.state_size)
+        for name in tied_names(config):
+            self.get_submodule(name.removesuffix(".weight")).weight = self.decoder.embedding.weight
+        for module in self.modules():
+            if isinstance(module, nn.Embedding):
+                nn.init.normal_(module.weight, std=0.1)
+
+    def encode(self, sources: Sequence[Sequence[int]]) -> tuple[Memory | None, State]:
+        """The memory and start state for sentences of ids; one without an encoder ignores them."""
+        weight = self.decoder.output.weight
+        if not self.config.encoder:
+            zeros = weight.new_zeros(len(sources), self.config.decoder.state_size)
+            return None, self.decoder.start(zeros)
+        ids, lengths = pad([self.config.encoder.prepare(ids) for ids in sources])
+        mask = (torch.arange(ids.size(1)) < lengths[:, None]).to(weight.device)
+        values, final = self.encoder(ids.to(weight.device), lengths)
+        state = self._start_state(final.flatten(1) if self.config.start == "last" else _mean(values, mask))
+        if self.config.decoder.score == "none":
+            values, mask = final[:, -1, :1], mask[:, :1]
+        return self.decoder.attention.prepare(values, mask), state
+
+    def attach(
+        self, values: Tensor, mask: Tensor, state: Tensor | None = None
+    ) -> tuple[Memory, State]:
+        """As `encode`, for another encoder's memory [batch, time, width] and flat start state."""
+        start = self._start_state(_mean(values, mask)) if state is None else self.decoder.start(state)
+        return self.decoder.attention.prepare(values, mask), start
+
+    def _start_state(self, summary: Tensor) -> State:
+        size = self.config.decoder.state_size
+        if self.config.start == "zeros":
+            return self.decoder.start(summary.new_zeros(len(summary), size))
+        if self.config.bridge == "none":
+            return self.decoder.start(summary.repeat(1, size // summary.size(1)))
+        flat = self.bridge(summary)
+        return self.decoder.start(flat.tanh() if self.config.bridge == "tanh" else flat)
+
+    def first_input(self, rows: int) -> Tensor:
+        """What the decoder reads at its first step: BOS, or zeros where there is none."""
+        table, bos = self.decoder.embedding.weight, self.config.bos_id
+        return (torch.zeros_like(table[0]) if bos is None else table[bos]).expand(rows, -1)
+
+    def features(self, sources: Sequence[Sequence[int]], targets: Tensor) -> Tensor:
+        """The output layer's input [batch, time, features] for predicting targets [batch, time]."""
+        memory, state = self.encode(sources)
+        inputs = [self.first_input(len(targets))[:, None], self.decoder.embedding(targets[:, :-1])]
+        steps = []
+        for embedded in self.decoder.dropout(torch.cat(inputs, 1)).unbind(1):
+            features, state, _ = self.decoder.step(embedded, state, memory)
+            steps.append(features)
+        return self.decoder.dropout(torch.stack(steps, 1))
+
+    def forward(self, sources: Sequence[Sequence[int]], targets: Tensor) -> Tensor:
+        """Logits [batch, time, vocabulary] for each target token, given the ones before it."""
+        return self.decoder.output(self.features(sources, targets))
+
+    def to_model(self, dtype: torch.dtype = torch.float32) -> Model:
+        """A snapshot of the weights that does not need PyTorch."""
+        tensors = self.state_dict()
+        weights = {
+            name: tensors[name].to("cpu", dtype, copy=True).numpy()
+            for name in weight_shapes(self.config)
+        }
+        return Model(self.config, weights, self.source_tokenizer, self.target_tokenizer)
+
+    @classmethod
+    def from_model(cls, model: Model) -> "Seq2Seq":
+        module = cls(model.config, model.source_tokenizer, model.target_tokenizer)
+        module.load_state_dict({name: torch.tensor(model.tensor(name)) for name in module.state_dict()})
+        return module.eval()
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Seq2Seq":
+        return cls.from_model(Model.load(folder))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        self.to_model().save(folder)
+
+
+def _mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)

@@ -1,0 +1,130 @@
+"""Text to token ids and back."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import sentencepiece
+
+from pys2s.errors import ModelError
+
+TokenizerKind = Literal["sentencepiece", "whitespace", "characters"]
+
+# Below this many lines, starting SentencePiece's threads costs more than they save.
+_THREADED_LINES = 256
+
+
+def normalize(text: str) -> str:
+    """Folds the ways of typing one sentence: spaces, composed accents and apostrophes."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
+
+
+class Tokenizer:
+    """Splits text by `kind` and numbers the parts by their place in `tokens`.
+
+    A SentencePiece model may come without `tokens`, and then keeps its own ids. `special_ids`
+    are neither read from text nor written to it.
+    """
+
+    def __init__(
+        self,
+        kind: TokenizerKind,
+        tokens: Sequence[str] | None = None,
+        *,
+        sentencepiece_model: bytes | None = None,
+        unk_id: int = 0,
+        special_ids: Sequence[int] = (1, 2, 3),
+        normalized: bool = False,
+        lowercase: bool = False,
+    ) -> None:
+        if kind not in get_args(TokenizerKind):
+            raise ModelError(f"unknown tokenizer {kind!r}")
+        self.kind, self.unk_id, self.special_ids = kind, unk_id, frozenset(special_ids)
+        self.normalized, self.lowercase = normalized, lowercase
+        self._own_ids = tokens is None
+        self._model = sentencepiece_model
+        if kind == "sentencepiece":
+            self._pieces = sentencepiece.SentencePieceProcessor()
+            try:
+                self._pieces.LoadFromSerializedProto(sentencepiece_model or b"")
+            except RuntimeError as error:
+                raise ModelError("the SentencePiece model is damaged") from error
+            if tokens is None:
+                tokens = self._pieces.id_to_piece(list(range(len(self._pieces))))
+        self.tokens = list(tokens or ())
+        if not all(isinstance(token, str) for token in self.tokens):
+            raise ModelError("a vocabulary must be a list of strings")
+        if not 0 <= unk_id < len(self.tokens):
+            raise ModelError(f"unk_id {unk_id} is not in the vocabulary")
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    def to_ids(self, tokens: Sequence[str]) -> list[int]:
+        return [self._ids.get(token, self.unk_id) for token in tokens]
+
+    def encode(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
+        lines = [normalize(line) if self.normalized else line.strip() for line in lines]
+        if self.lowercase:
+            lines = [line.lower() for line in lines]
+        if self.kind == "sentencepiece":
+            parts = _each(self._pieces.encode, lines, threads, out_type=int if self._own_ids else str)
+            if self._own_ids:
+                return parts
+        else:
+            parts = [line.split() if self.kind == "whitespace" else list(line) for line in lines]
+        special, unknown = self.special_ids, self.unk_id
+        return [[unknown if i in special else i for i in self.to_ids(part)] for part in parts]
+
+    def decode(self, sentences: Sequence[Sequence[int]], threads: int = 1) -> list[str]:
+        if self._own_ids:
+            texts = _each(self._pieces.decode, sentences, threads)
+            # A model can spell a line break in bytes, which would shift every later line of a file.
+            return [text.replace("\n", " ").replace("\r", " ") for text in texts]
+        tokens, special = self.tokens, self.special_ids
+        parts = [[tokens[i] for i in ids if i not in special] for ids in sentences]
+        if self.kind == "sentencepiece":
+            return _each(self._pieces.decode, parts, threads)
+        return [(" " if self.kind == "whitespace" else "").join(part) for part in parts]
+
+    def save(self, folder: Path, name: str) -> dict[str, Any]:
+        """Writes this tokenizer's files and returns its entry for config.json."""
+        if self._model:
+            (folder / f"{name}.spm").write_bytes(self._model)
+        if not self._own_ids:
+            (folder / f"{name}.vocab.json").write_text(json.dumps(self.tokens, indent=0))
+        return {
+            "kind": self.kind,
+            "name": name,
+            "vocabulary": not self._own_ids,
+            "unk_id": self.unk_id,
+            "special_ids": sorted(self.special_ids),
+            "normalized": self.normalized,
+            "lowercase": self.lowercase,
+        }
+
+    @classmethod
+    def load(cls, folder: Path, entry: dict[str, Any]) -> "Tokenizer":
+        settings = dict(entry)
+        name = Path(settings.pop("name")).name
+        files = []
+        try:
+            if settings.pop("vocabulary"):
+                files.append(f"{name}.vocab.json")
+                settings["tokens"] = json.loads((folder / files[-1]).read_bytes())
+            if settings["kind"] == "sentencepiece":
+                files.append(f"{name}.spm")
+                settings["sentencepiece_model"] = (folder / files[-1]).read_bytes()
+            return cls(**settings)
+        except ValueError as error:
+            raise ModelError(f"{' and '.join(files)}: {error}") from error
+
+
+def _each(function: Any, items: Sequence[Any], threads: int, **options: Any) -> list[Any]:
+    if threads > 1 and len(items) >= _THREADED_LINES:
+        return list(function(list(items), num_threads=threads, **options))
+    return [function(item, **options) for item in items]

@@ -1,0 +1,66 @@
+"""Teaches a model to copy: swaps the names and numbers of a pair for ones it has never seen."""
+
+import random
+import re
+from collections import Counter
+
+Pair = tuple[str, str]
+
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+_RARE_LETTERS = "áäåãćčđíïłñńóöøőřšşśúüýžßğıą"
+# Numbers are rare in most text, so their pairs are shown this many times an epoch.
+_NUMBER_REPEATS = 4
+
+
+class CopyAugmenter:
+    def __init__(self, pairs: list[Pair], rate: float, rng: random.Random) -> None:
+        self._rate, self._rng = rate, rng
+        counts = Counter(word for pair in pairs for side in pair for word in _WORD.findall(side))
+        self._words = sorted({word.lower() for word in counts if word.isalpha() and len(word) > 2})
+        self._pairs: list[tuple[Pair, list[str]]] = []
+        for source, target in pairs:
+            shared = sorted(
+                word
+                for word in set(_WORD.findall(source)) & set(_WORD.findall(target))
+                if word.isdigit()
+                or (len(word) > 1 and word.istitle() and counts[word] > counts[word.lower()])
+            )
+            repeats = _NUMBER_REPEATS if rate and any(map(str.isdigit, shared)) else 1
+            self._pairs += [((source, target), shared)] * repeats
+
+    def epoch(self) -> list[Pair]:
+        return [self._swap(pair, shared) if shared else pair for pair, shared in self._pairs]
+
+    def _swap(self, pair: Pair, shared: list[str]) -> Pair:
+        new = {
+            word: self._number(word) if word.isdigit() else self._name()
+            for word in shared
+            if self._rng.random() < self._rate
+        }
+        source, target = (_WORD.sub(lambda m: new.get(m[0], m[0]), side) for side in pair)
+        return source, target
+
+    def _number(self, old: str) -> str:
+        digits = len(old) if self._rng.random() < 0.4 else self._rng.choice((1, 2, 2, 3, 3, 4, 4, 5, 6, 7))
+        return str(self._rng.randrange(10 ** (digits - 1), 10**digits))
+
+    def _name(self) -> str:
+        joint = self._rng.choices(("", " ", "-"), (84, 12, 4))[0]
+        return joint.join(self._word().capitalize() for _ in range(2 if joint else 1))
+
+    def _word(self) -> str:
+        rng = self._rng
+        first, second = rng.choices(self._words or ["name"], k=2)
+        style = rng.random()
+        if style < 0.1:
+            return first
+        if style < 0.45:
+            onsets = [*"bcdfghjklmnpqrstvwxyz", "ch", "sh", "th", "kh", "ng", "ll", "nn", "sk", ""]
+            syllables = (rng.choice(onsets) + rng.choice("aaeiiouy") for _ in range(rng.randint(2, 4)))
+            word = "".join(syllables) + rng.choice(("", "", "", *"nlrsmkdvz"))
+        else:
+            word = first[: rng.randint(2, 5)] + second[-rng.randint(1, 5) :]
+        if rng.random() < 0.08:
+            place = rng.randrange(len(word))
+            word = word[:place] + rng.choice(_RARE_LETTERS) + word[place + 1 :]
+        return word

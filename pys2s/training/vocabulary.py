@@ -1,0 +1,48 @@
+"""Learns one tokenizer for both languages."""
+
+import io
+from collections import Counter
+
+import sentencepiece
+
+from pys2s.errors import InputError
+from pys2s.text.tokenizer import Tokenizer, TokenizerKind
+
+SPECIAL_TOKENS = ["<unk>", "<pad>", "<s>", "</s>"]
+
+
+def learn_tokenizer(lines: list[str], kind: TokenizerKind, size: int) -> Tokenizer:
+    """`size` is an upper bound: a small corpus gets a smaller vocabulary."""
+    if kind == "sentencepiece":
+        return Tokenizer(kind, sentencepiece_model=_learn_pieces(lines, size), normalized=True)
+    counts = Counter(part for line in lines for part in (line.split() if kind == "whitespace" else line))
+    common = [token for token, _ in counts.most_common() if token not in SPECIAL_TOKENS]
+    return Tokenizer(kind, (SPECIAL_TOKENS + common)[:size], normalized=True)
+
+
+def _learn_pieces(lines: list[str], size: int) -> bytes:
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            # Single digits and bytes let a model spell any number or name.
+            split_digits=True,
+            byte_fallback=True,
+            character_coverage=0.9999,
+            unk_id=0,
+            pad_id=1,
+            bos_id=2,
+            eos_id=3,
+            input_sentence_size=2_000_000,
+            num_threads=1,
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        raise InputError(
+            f"SentencePiece could not learn {size} pieces from this text; it needs 260 more "
+            f"than the text has characters ({' '.join(str(error).split())})"
+        ) from error
+    return model.getvalue()

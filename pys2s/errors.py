@@ -9,6 +9,17 @@ class InputError(Pys2sError, ValueError):
     """Text, ids, tensors or options that cannot be used."""
 
 
+class SentenceError(InputError):
+    """One sentence of many cannot be used; `index` counts from zero."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(index, problem)
+        self.index, self.problem = index, problem
+
+    def __str__(self) -> str:
+        return f"sentence {self.index + 1} {self.problem}"
+
+
 class ModelError(Pys2sError, ValueError):
     """A model folder, configuration or checkpoint that cannot be used."""
 

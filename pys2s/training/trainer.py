@@ -76,7 +76,7 @@ def _read(source: Path | None, target: Path, report: Callable[[str], None]) -> l
     if source:
         sources, targets = read_pairs(source, target)
     else:
-        targets = list(read_lines(target))
+        targets = read_lines(target)
         sources = [""] * len(targets)
     pairs = zip(map(normalize, sources), map(normalize, targets), strict=True)
     kept = [pair for pair in pairs if pair[1] and (pair[0] or not source)]

@@ -1,0 +1,64 @@
+// Carries a batch into the search's buffers, and its results out.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "bindings/view.h"
+#include "common/search.h"
+
+namespace pys2s::bindings {
+
+// The most that a batch may hold. `steps` is the sum of its sentences' limits, and `attention`
+// counts floats.
+struct Capacity {
+  int sentences, source_tokens, longest_source, steps;
+  int64_t attention;
+};
+
+struct Rules {
+  int beam_size, num_hypotheses, first_token, eos;
+  std::vector<int> banned;
+  int source_vocabulary;  // 0 if the sources are not ids
+  int target_vocabulary;
+  bool forced, distinct_parents;
+};
+
+class Batch {
+ public:
+  // allocate(name, words, shared) returns that many int32 zeros on the device, or, if `shared`,
+  // where both the host and the device reach them.
+  Batch(const Capacity& capacity, const Rules& rules, const py::function& allocate);
+
+  // Sources are lists of ids, or else lengths. Targets are limits, or lists of ids if forced.
+  void load(const py::list& sources, const py::list& targets, float length_penalty);
+
+  // For each sentence, a list of (ids, token log-probabilities, score, log-probability).
+  py::list results() const;
+
+  // For each token of a hypothesis, where its attention weights begin.
+  std::vector<int64_t> attention_offsets(int sentence, int hypothesis) const;
+
+  // The search as the even (0) or the odd (1) steps see it.
+  Search search(int parity) const {
+    Search search = search_;
+    if (parity) std::swap(search.current, search.next);
+    return search;
+  }
+
+  const Capacity capacity;
+  const Rules rules;
+  int device = kHost;
+
+ private:
+  template <class T>
+  T* make(const py::function& allocate, const std::string& name, int64_t count, bool shared = false);
+  Inputs make_inputs(const py::function& allocate, bool staged);
+  Rows make_rows(const py::function& allocate, const std::string& suffix);
+
+  Search search_{};
+  int loaded_ = 0;
+  std::vector<py::object> owners_;
+};
+
+}  // namespace pys2s::bindings

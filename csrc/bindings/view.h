@@ -1,0 +1,31 @@
+// The one place where a Python array becomes a pointer.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string>
+
+#include "common/matrix.h"
+
+namespace pys2s::bindings {
+
+namespace py = pybind11;
+
+constexpr int kHost = -1;
+
+// A numpy array or torch tensor of one or two dimensions, with contiguous rows. One dimension is a
+// single row with a stride of 0.
+struct View {
+  View(py::handle array, const std::string& name);
+
+  Matrix matrix{};
+  int64_t rows = 1;
+  bool is_vector = false;
+  int device = kHost;
+  py::object owner;
+};
+
+// Throws ValueError("name problem") unless the condition holds.
+void require(bool condition, const std::string& name, const char* problem);
+
+}  // namespace pys2s::bindings

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <vector>
+
+namespace pys2s::cpu {
+
+// A vector load that straddles two cache lines costs double.
+template <class T>
+struct CacheLineAllocator {
+  using value_type = T;
+  static constexpr std::align_val_t kAlignment{64};
+
+  CacheLineAllocator() = default;
+  template <class U>
+  CacheLineAllocator(const CacheLineAllocator<U>&) {}
+
+  T* allocate(size_t size) { return static_cast<T*>(::operator new(size * sizeof(T), kAlignment)); }
+  void deallocate(T* data, size_t) { ::operator delete(data, kAlignment); }
+  bool operator==(const CacheLineAllocator&) const { return true; }
+  bool operator!=(const CacheLineAllocator&) const { return false; }
+};
+
+template <class T>
+using AlignedVector = std::vector<T, CacheLineAllocator<T>>;
+
+// Scratch space only ever grows.
+template <class Vector>
+auto* at_least(Vector& scratch, size_t size) {
+  if (scratch.size() < size) scratch.resize(size);
+  return scratch.data();
+}
+
+inline int padded(int size, int unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace pys2s::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cpu/aligned.h"
+#include "cpu/kernels.h"
+#include "cpu/team.h"
+
+namespace pys2s::cpu {
+
+// What ops need while they run, besides their own buffers.
+struct Context {
+  const Kernels& kernels;
+  Team* team = nullptr;
+  AlignedVector<int8_t> quantized{};
+  AlignedVector<float> attention{};
+};
+
+}  // namespace pys2s::cpu

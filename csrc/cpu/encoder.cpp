@@ -1,0 +1,51 @@
+#include "cpu/encoder.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace pys2s::cpu {
+namespace {
+
+void encode_direction(const Recurrence& op, int direction, const PackedWeights& weights, Context& context) {
+  std::vector<int> running(op.inputs.header->sentences), positions(running.size());
+  std::iota(running.begin(), running.end(), 0);
+  const auto part = [&](Matrix matrix, const int* index) {
+    matrix.columns /= op.directions;
+    if (matrix.data) matrix.data = static_cast<float*>(matrix.data) + direction * matrix.columns;
+    matrix.index = index;
+    return matrix;
+  };
+  const Matrix h = part(op.h, running.data()), c = part(op.c, running.data());
+  const Matrix hidden = part(op.hidden, running.data());
+  const Matrix outputs = part(op.outputs, positions.data());
+  const Sum input_sum{{part(op.input, positions.data()), part(op.input_bias, nullptr)}, 2};
+  const Sum hidden_sum{{part(op.hidden_bias, nullptr), hidden}, 1};
+  Cell cell{nullptr, op.kind, h, c, input_sum, hidden_sum, op.kind == CellKind::gru ? h : c};
+
+  int rows = running.size();
+  context.kernels.combine({nullptr, cell.carried, {}, Activation::none}, rows);
+  for (int step = 0; rows > 0; ++step) {
+    for (int r = 0; r < rows; ++r) {
+      const Sentence& sentence = op.inputs.sentences[running[r]];
+      positions[r] = sentence.source_offset + (direction ? sentence.source_length - 1 - step : step);
+    }
+    // The first state is zero, and so is its product.
+    if (step > 0) multiply(hidden, h, weights, rows, context);
+    cell.hidden.size = step > 0 ? 2 : 1;
+    context.kernels.cell(cell, rows);
+    context.kernels.combine({nullptr, outputs, {{h}, 1}, Activation::none}, rows);
+    const auto ended = [&](int s) { return op.inputs.sentences[s].source_length <= step + 1; };
+    rows = std::remove_if(running.begin(), running.begin() + rows, ended) - running.begin();
+  }
+}
+
+}  // namespace
+
+void encode(const EncoderLayer& layer, Context& context) {
+  // One direction at a time, so that its weights stay in cache.
+  for (int direction = 0; direction < layer.recurrence.directions; ++direction) {
+    encode_direction(layer.recurrence, direction, *layer.weights[direction], context);
+  }
+}
+
+}  // namespace pys2s::cpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cpu/linear.h"
+
+namespace pys2s::cpu {
+
+// A Recurrence through all its time steps, products included.
+struct EncoderLayer {
+  Recurrence recurrence;
+  const PackedWeights* weights[2];
+};
+
+void encode(const EncoderLayer& layer, Context& context);
+
+}  // namespace pys2s::cpu

@@ -1,0 +1,114 @@
+// Attention for the rows of one sentence, which share each load of a key or value.
+#pragma once
+
+#include "common/beam.h"
+#include "common/ops.h"
+#include "cpu/isa/vector_math.h"
+#include "cpu/kernels.h"
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+constexpr int kAttentionRows = 5;
+
+// Neighbouring rows of one sentence, and their scratch space.
+struct AttentionTile {
+  int first_row;
+  int first_position, length;
+  float* queries;
+  float* scores;
+  int query_stride, score_stride;
+};
+
+template <Score score, int kRows>
+static void score_keys(const Attend& op, const AttentionTile& tile) {
+  const int size = op.keys.columns;
+  for (int r = 0; r < kRows; ++r) {
+    const RowSum query(op.query, tile.first_row + r);
+    for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
+      store(tile.queries + r * tile.query_stride + offset, query.at(offset, lanes));
+    });
+  }
+  for (int t = 0; t < tile.length; ++t) {
+    const float* keys = row_of<float>(op.keys, tile.first_position + t);
+    Vec sums[kRows] = {};
+    for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
+      const Vec key = load(keys + offset, lanes);
+      PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vec query = load(tile.queries + r * tile.query_stride + offset);
+        if constexpr (score == Score::dot) {
+          sums[r] = fma(query, key, sums[r]);
+        } else {
+          sums[r] = fma(load(op.energy + offset, lanes), Math::tanh(query + key), sums[r]);
+        }
+      }
+    });
+    PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+      tile.scores[r * tile.score_stride + t] = lane_sum(sums[r]);
+    }
+  }
+}
+
+// `scores` has room for whole vectors.
+static void softmax(float* scores, int size) {
+  const int padded = round_up(size, kLanes);
+  for (int t = size; t < padded; ++t) scores[t] = -kInfinity;
+  Vec peak = splat(-kInfinity), total{};
+  for (int t = 0; t < padded; t += kLanes) peak = max(peak, load(scores + t));
+  const float shift = lane_max(peak);
+  for (int t = 0; t < padded; t += kLanes) {
+    const Vec weight = Math::exp(load(scores + t) - shift);
+    store(scores + t, weight);
+    total += weight;
+  }
+  const float inverse = 1 / lane_sum(total);
+  for (int t = 0; t < padded; t += kLanes) store(scores + t, load(scores + t) * inverse);
+}
+
+template <int kRows>
+static void mix_values(const Attend& op, const AttentionTile& tile) {
+  const float* values = row_of<float>(op.values, tile.first_position);
+  float* outs[kRows];
+  for (int r = 0; r < kRows; ++r) outs[r] = row_of<float>(op.out, tile.first_row + r);
+  for_each_vector(op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+    Vec sums[kRows] = {};
+    for (int t = 0; t < tile.length; ++t) {
+      const Vec value = load(values + t * op.values.stride + offset, lanes);
+      PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r] = fma(splat(tile.scores[r * tile.score_stride + t]), value, sums[r]);
+      }
+    }
+    PYS2S_UNROLL for (int r = 0; r < kRows; ++r) store(outs[r] + offset, sums[r], lanes);
+  });
+  for (int r = 0; r < kRows; ++r) {
+    const RowSum addends(op.addends, tile.first_row + r);
+    for_each_vector(op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+      const Vec value = load(outs[r] + offset, lanes) + addends.at(offset, lanes);
+      store(outs[r] + offset, op.activation == Activation::tanh ? Math::tanh(value) : value, lanes);
+    });
+  }
+}
+
+static void attend(const Attend& op, int s, float* scratch) {
+  const Search& search = op.search;
+  const Sentence& sentence = search.inputs.sentences[s];
+  const Progress& progress = search.progress[s];
+  const int length = sentence.source_length;
+  const int query_stride = round_up(op.keys.columns, kPadding);
+  const int score_stride = round_up(length, kPadding);
+  for_each_row_tile<kAttentionRows>(progress.live, [&](int beam, auto rows) {
+    float* scores = scratch + rows.value * query_stride;
+    const AttentionTile tile{progress.first_row + beam, sentence.source_offset, length, scratch, scores, query_stride, score_stride};
+    if (op.score == Score::dot) score_keys<Score::dot, rows.value>(op, tile);
+    if (op.score == Score::additive) score_keys<Score::additive, rows.value>(op, tile);
+    for (int r = 0; r < rows.value; ++r, scores += score_stride) {
+      if (op.score == Score::uniform) __builtin_memset(scores, 0, length * sizeof(float));
+      softmax(scores, length);
+      if (!op.weights) continue;
+      const int64_t offset = attention_offset(search, sentence, search.current.counts->step, beam + r);
+      __builtin_memcpy(op.weights + offset, scores, length * sizeof(float));
+    }
+    mix_values<rows.value>(op, tile);
+  });
+}
+
+}  // namespace pys2s::cpu::PYS2S_ISA

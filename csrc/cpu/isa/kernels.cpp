@@ -1,0 +1,18 @@
+// Compiled once for each instruction set. Nothing here may use the standard library's inline
+// functions or a static initialiser: the linker would share them with CPUs that cannot run them.
+#include "cpu/kernels.h"
+
+#include "cpu/isa/attention.h"
+#include "cpu/isa/cells.h"
+#include "cpu/isa/logits.h"
+#include "cpu/isa/matmul.h"
+
+#define PYS2S_QUOTE(name) #name
+#define PYS2S_NAME(name) PYS2S_QUOTE(name)
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+extern const Kernels kernels;
+constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA), kPanel, quantize, multiply, dot, combine, cell, attend, group_maxima, sum_exp, find_at_least};
+
+}  // namespace pys2s::cpu::PYS2S_ISA

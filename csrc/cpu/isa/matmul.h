@@ -1,0 +1,138 @@
+// Matrix products over packed weights. Each output sums over the depth in order, so it does not
+// depend on which rows share its tile.
+#pragma once
+
+#include "cpu/isa/vector_math.h"
+#include "cpu/kernels.h"
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+constexpr int kPanelVectors = 4;
+constexpr int kPanel = kPanelVectors * kLanes;
+constexpr int kCacheLine = 64;
+
+// Both formats take four bytes of a row, and one vector of weights, at each step of the depth.
+struct Float32 {
+  using Lane = float;
+  using Vector = Vec;
+  static constexpr int kDepthPerStep = 1;
+  PYS2S_INLINE Vec initial(const Panels&, int) { return Vec{}; }
+  PYS2S_INLINE Vec accumulate(Vec sums, Vec x, Vec w) { return fma(x, w, sums); }
+  PYS2S_INLINE Vec finish(Vec sums, float, const Panels&, int) { return sums; }
+};
+
+struct Int8 {
+  using Lane = int32_t;
+  using Vector = Ints;
+  static constexpr int kDepthPerStep = 4;
+  PYS2S_INLINE Ints initial(const Panels& weights, int column) {
+    return load<Ints>(weights.sums + column) * -kByteOffset;
+  }
+  PYS2S_INLINE Ints accumulate(Ints sums, Ints x, Ints w) { return add_dots(sums, x, w); }
+  PYS2S_INLINE Vec finish(Ints sums, float scale, const Panels& weights, int column) {
+    return __builtin_convertvector(sums, Vec) * (load(weights.scales + column) * scale);
+  }
+};
+
+// `ahead` is prefetched, `pace` bytes at each step.
+template <class Format, int kRows>
+__attribute__((noinline)) static void multiply_tile(const RowBlock& block, int first_row,
+                                                    const Panels& weights, const char* panel,
+                                                    int column, const char* ahead, int pace) {
+  using Vector = typename Format::Vector;
+  const char* inputs[kRows];
+  Vector sums[kRows][kPanelVectors];
+  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+    inputs[r] = static_cast<const char*>(block.inputs[first_row + r]);
+    PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      sums[r][v] = Format::initial(weights, column + v * kLanes);
+    }
+  }
+  const int64_t steps = weights.depth / Format::kDepthPerStep;
+  int64_t step = 0;
+  do {
+    __builtin_prefetch(ahead, 0, 2);
+    ahead += pace;
+    Vector w[kPanelVectors];
+    PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      w[v] = load<Vector>(panel + (step * kPanelVectors + v) * sizeof(Vector));
+    }
+    PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+      typename Format::Lane lane;
+      __builtin_memcpy(&lane, inputs[r] + step * 4, 4);
+      PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        sums[r][v] = Format::accumulate(sums[r][v], lane - Vector{}, w[v]);
+      }
+    }
+  } while (++step < steps);
+
+  const Panels local = weights;
+  const int columns = smaller(kPanel, local.outputs - column);
+  float last_panel[kRows][kPanel];
+  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+    float* out = columns == kPanel ? block.outputs[first_row + r] + column : last_panel[r];
+    const float scale = block.scales[first_row + r];
+    PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      const Vec value = Format::finish(sums[r][v], scale, local, column + v * kLanes);
+      store(out + v * kLanes, local.bias ? value + load(local.bias + column + v * kLanes) : value);
+    }
+  }
+  for (int r = 0; r < kRows && columns < kPanel; ++r) {
+    __builtin_memcpy(block.outputs[first_row + r] + column, last_panel[r], columns * sizeof(float));
+  }
+}
+
+template <class Format>
+static void multiply_panels(const RowBlock& block, const Panels& weights, int first, int last) {
+  constexpr int kStepBytes = kPanel * 4;
+  const int steps = weights.depth / Format::kDepthPerStep;
+  const int tiles = (block.rows + kTileRows - 1) / kTileRows;
+  // Between them, a panel's tiles fetch the next panel. Too few cannot, and leave it to the CPU.
+  const int pace = tiles * kCacheLine >= kStepBytes ? kStepBytes / tiles : 0;
+  for (int index = first; index < last; ++index) {
+    const char* panel = static_cast<const char*>(weights.data) + int64_t{index} * steps * kStepBytes;
+    const char* ahead = index + 1 < last ? panel + int64_t{steps} * kStepBytes : panel;
+    for_each_row_tile<kTileRows>(block.rows, [&](int row, auto rows) {
+      multiply_tile<Format, rows.value>(block, row, weights, panel, index * kPanel, ahead, pace);
+      ahead += int64_t{pace} * steps;
+    });
+  }
+}
+
+static void multiply(const RowBlock& block, const Panels& weights, int first, int last) {
+  (weights.scales ? multiply_panels<Int8> : multiply_panels<Float32>)(block, weights, first, last);
+}
+
+static Quantized quantize(const float* row, int size, int8_t* out) {
+  Vec peak = splat(1e-30f), squares{};
+  for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
+    const Vec x = load(row + offset, lanes);
+    peak = max(peak, max(x, -x));
+    squares = fma(x, x, squares);
+  });
+  const float largest = lane_max(peak), squared_norm = lane_sum(squares), inverse = 127 / largest;
+  for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
+    const Vec rounded = fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kByteOffset));
+    const Bytes bytes = __builtin_convertvector((Ints)rounded, Bytes);
+    __builtin_memcpy(out + offset, &bytes, sizeof bytes);
+  });
+  // Bytes cannot hold NaN, so the scale carries it.
+  return {squared_norm == squared_norm ? largest / 127 : squared_norm, squared_norm};
+}
+
+static float dot(const float* left, const float* right, int size) {
+  Vec sums[kPanelVectors] = {};
+  const int whole = size / kPanel * kPanel;
+  for (int offset = 0; offset < whole; offset += kPanel) {
+    PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      sums[v] = fma(load(left + offset + v * kLanes), load(right + offset + v * kLanes), sums[v]);
+    }
+  }
+  Vec total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  for_each_vector(size - whole, PYS2S_VECTOR_BODY(offset, lanes) {
+    total = fma(load(left + whole + offset, lanes), load(right + whole + offset, lanes), total);
+  });
+  return lane_sum(total);
+}
+
+}  // namespace pys2s::cpu::PYS2S_ISA

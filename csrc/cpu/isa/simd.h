@@ -1,0 +1,126 @@
+// The only place with intrinsics. The compiler's flags choose the instruction set, and PYS2S_ISA
+// names its namespace.
+#pragma once
+
+#include <stdint.h>
+
+#include "common/portable.h"
+
+#if defined(PYS2S_AVX512) || defined(PYS2S_AVX2)
+// GCC 12 warns about its own header.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#elif defined(PYS2S_NEON)
+#include <arm_neon.h>
+#endif
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+// A matrix product keeps kTileRows x 4 vectors in registers.
+#if defined(PYS2S_AVX512)
+constexpr int kLanes = 16, kTileRows = 6;
+#elif defined(PYS2S_AVX2)
+constexpr int kLanes = 8, kTileRows = 3;
+#elif defined(PYS2S_NEON)
+constexpr int kLanes = 4, kTileRows = 5;
+#else
+constexpr int kLanes = 4, kTileRows = 2;
+#endif
+
+using Vec = float __attribute__((vector_size(kLanes * 4)));
+using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
+using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
+using Bytes = int8_t __attribute__((vector_size(kLanes)));
+
+// Each set defines:
+//   fma(a, b, c)            a * b + c
+//   max(a, b), min(a, b)    b if either is NaN, or else NaN
+//   at_least(a, b)          bit i is set where a[i] >= b[i]
+//   add_dots(sums, x, w)    adds the dot product of four bytes to each lane; x holds
+//                           value + kByteOffset, and no value is -128
+#if defined(PYS2S_AVX512)
+
+constexpr int kByteOffset = 128;
+PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
+PYS2S_INLINE float lane_sum(Vec a) { return _mm512_reduce_add_ps(a); }
+PYS2S_INLINE float lane_max(Vec a) { return _mm512_reduce_max_ps(a); }
+PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
+  // With the intrinsic, GCC 12 copies every accumulator in and out of another register.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
+  return sums;
+}
+
+#elif defined(PYS2S_AVX2)
+
+constexpr int kByteOffset = 0;
+PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+PYS2S_INLINE float lane_sum(Vec a) {
+  const __m128 half = _mm256_castps256_ps128(a) + _mm256_extractf128_ps(a, 1);
+  return (half[0] + half[2]) + (half[1] + half[3]);
+}
+PYS2S_INLINE float lane_max(Vec a) {
+  a = max(a, _mm256_permute2f128_ps(a, a, 1));
+  a = max(a, _mm256_permute_ps(a, 0x4e));
+  return max(a, _mm256_permute_ps(a, 0xb1))[0];
+}
+PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
+  // Moving x's sign to w keeps a pair of products within 2 * 127 * 127, so nothing saturates.
+  const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x),
+                                             _mm256_sign_epi8((__m256i)w, (__m256i)x));
+  return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+
+#elif defined(PYS2S_NEON)
+
+constexpr int kByteOffset = 0;
+PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+PYS2S_INLINE Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
+PYS2S_INLINE Vec min(Vec a, Vec b) { return vminq_f32(a, b); }
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
+  return vaddvq_u32(vandq_u32(vcgeq_f32(a, b), Bits{1, 2, 4, 8}));
+}
+PYS2S_INLINE float lane_sum(Vec a) { return vaddvq_f32(a); }
+PYS2S_INLINE float lane_max(Vec a) { return vmaxvq_f32(a); }
+PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
+  return vdotq_s32(sums, vreinterpretq_s8_s32(x), vreinterpretq_s8_s32(w));
+}
+
+#else
+
+constexpr int kByteOffset = 0;
+PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+PYS2S_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
+PYS2S_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
+  const Ints bits = (a >= b) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+}
+PYS2S_INLINE float lane_sum(Vec a) { return (a[0] + a[2]) + (a[1] + a[3]); }
+PYS2S_INLINE float lane_max(Vec a) {
+  a = max(a, Vec{a[2], a[3], a[0], a[1]});
+  return a[0] > a[1] ? a[0] : a[1];
+}
+PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
+  using Shorts = int16_t __attribute__((vector_size(16)));
+  using ShortBits = uint16_t __attribute__((vector_size(16)));
+  const Shorts low = ((Shorts)((ShortBits)x << 8) >> 8) * ((Shorts)((ShortBits)w << 8) >> 8);
+  const Bits pairs = (Bits)(low + ((Shorts)x >> 8) * ((Shorts)w >> 8));
+  return sums + ((Ints)(pairs << 16) >> 16) + ((Ints)pairs >> 16);
+}
+
+#endif
+
+}  // namespace pys2s::cpu::PYS2S_ISA

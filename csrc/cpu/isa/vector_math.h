@@ -1,0 +1,108 @@
+// Loads, stores and elementary functions on vectors.
+#pragma once
+
+#include "common/matrix.h"
+#include "cpu/isa/simd.h"
+
+#define PYS2S_UNROLL _Pragma("GCC unroll 16")
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+constexpr float kInfinity = __builtin_inff();
+
+PYS2S_INLINE int smaller(int a, int b) { return a < b ? a : b; }
+PYS2S_INLINE int round_up(int size, int unit) { return (size + unit - 1) / unit * unit; }
+
+// Subtracting zero is exact even for -0, so the compiler drops it.
+PYS2S_INLINE Vec splat(float value) { return value - Vec{}; }
+
+// Lanes past `lanes` are zero.
+template <class V = Vec>
+PYS2S_INLINE V load(const void* from, int lanes = kLanes) {
+  V value{};
+  __builtin_memcpy(&value, from, lanes * 4);
+  return value;
+}
+
+PYS2S_INLINE void store(float* to, Vec value, int lanes = kLanes) {
+  __builtin_memcpy(to, &value, lanes * 4);
+}
+
+// Calls body(offset, lanes). Inlining gives the whole vectors a constant lane count.
+template <class Body>
+PYS2S_INLINE void for_each_vector(int size, Body body) {
+  int offset = 0;
+  for (; offset + kLanes <= size; offset += kLanes) body(offset, kLanes);
+  if (offset < size) body(offset, size - offset);
+}
+#define PYS2S_VECTOR_BODY(offset, lanes) [&](int offset, int lanes) __attribute__((always_inline))
+
+// Adding this leaves a small number's nearest integer in the low bits.
+constexpr float kRounder = 0x1.8p23f;
+constexpr float kLog2e = 1.44269504f;
+
+// Relative error 2e-7. The clamp keeps products of results clear of denormals; NaN stays NaN.
+PYS2S_INLINE Vec exp2(Vec x) {
+  x = min(splat(100), max(splat(-100), x));
+  const Vec rounded = x + kRounder;
+  const Vec fraction = x - (rounded - kRounder);
+  Vec result = splat(0.00132647271f);
+  result = fma(result, fraction, splat(0.00967151286f));
+  result = fma(result, fraction, splat(0.0555073375f));
+  result = fma(result, fraction, splat(0.240222421f));
+  result = fma(result, fraction, splat(0.693146978f));
+  result = fma(result, fraction, splat(1));
+  return result * (Vec)(((Bits)rounded + 127) << 23);
+}
+
+struct Math {
+  PYS2S_INLINE Vec exp(Vec x) { return exp2(x * kLog2e); }
+  PYS2S_INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + exp2(x * -kLog2e)); }
+  PYS2S_INLINE Vec tanh(Vec x) { return 1.f - 2.f / (1.f + exp2(x * (2 * kLog2e))); }
+};
+
+// One row of a Sum.
+struct RowSum {
+  const float* terms[kMaxTerms];
+  int size;
+
+  RowSum(const Sum& sum, int row) : terms{}, size(sum.size) {
+    for (int i = 0; i < size; ++i) terms[i] = row_of<float>(sum.terms[i], row);
+  }
+
+  __attribute__((always_inline)) Vec at(int offset, int lanes) const {
+    Vec total{};
+    PYS2S_UNROLL for (int i = 0; i < kMaxTerms; ++i) {
+      if (i < size) total += load(terms[i] + offset, lanes);
+    }
+    return total;
+  }
+};
+
+// Calls body with `count`, from 1 to kMost, as a compile-time constant.
+template <int kValue>
+struct Constant {
+  static constexpr int value = kValue;
+};
+
+template <int kMost, class Body>
+PYS2S_INLINE void with_constant(int count, Body body) {
+  if (count == kMost) {
+    body(Constant<kMost>{});
+  } else if constexpr (kMost > 1) {
+    with_constant<kMost - 1>(count, body);
+  }
+}
+
+// Calls body(first row, Constant<rows>) for tiles of nearly equal height.
+template <int kMost, class Body>
+PYS2S_INLINE void for_each_row_tile(int rows, Body body) {
+  for (int first = 0, tiles = (rows + kMost - 1) / kMost; tiles > 0; --tiles) {
+    const int left = rows - first;
+    const int height = left > (kMost - 1) * tiles ? kMost : (left + tiles - 1) / tiles;
+    with_constant<kMost>(height, [&](auto constant) { body(first, constant); });
+    first += height;
+  }
+}
+
+}  // namespace pys2s::cpu::PYS2S_ISA

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "cpu/encoder.h"
+#include "cpu/output.h"
+
+namespace pys2s::cpu {
+
+using Op = std::variant<Start, Linear, Combine, Cell, EncoderLayer, Attend, Output>;
+
+// Runs lists of ops on the calling thread.
+class Runner {
+ public:
+  explicit Runner(const Kernels& kernels) : context_{kernels} {}
+
+  void run(const std::vector<Op>& ops, Team* team);
+
+ private:
+  void execute(const Start& op);
+  void execute(const Linear& op);
+  void execute(const Combine& op);
+  void execute(const Cell& op);
+  void execute(const EncoderLayer& op);
+  void execute(const Attend& op);
+  void execute(const Output& op);
+
+  Context context_;
+  OutputStage output_;
+};
+
+// A whole search: the prologue, then the even and the odd step in turn.
+class Program {
+ public:
+  Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue, std::vector<Op> even, std::vector<Op> odd);
+
+  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard.
+  bool run(bool restart, Team* team);
+
+ private:
+  Runner runner_;
+  const Counts* counts_[2];
+  std::vector<Op> prologue_, steps_[2];
+  int parity_ = 0;
+};
+
+}  // namespace pys2s::cpu

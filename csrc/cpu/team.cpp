@@ -1,0 +1,102 @@
+#include "cpu/team.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+namespace pys2s::cpu {
+
+class alignas(128) Team::Helper {
+ public:
+  explicit Helper(int part) : part_(part), thread_([this] { serve(); }) {}
+
+  ~Helper() {
+    publish(State::stopped);
+    thread_.join();
+  }
+
+  void offer(Call call, const void* work) {
+    call_ = call;
+    work_ = work;
+    publish(State::offered);
+  }
+
+  void finish() {
+    if (claim(State::idle)) return call_(work_, part_);
+    for (int spins = 0; state_ != State::idle; ++spins) {
+      if (spins > kSpinsPerYield) std::this_thread::yield();
+    }
+  }
+
+ private:
+  enum class State { idle, offered, taken, stopped };
+  static constexpr int kSpinsPerYield = 1 << 14;
+  static constexpr std::chrono::microseconds kPatience{200};
+
+  bool claim(State next) {
+    State expected = State::offered;
+    return state_.compare_exchange_strong(expected, next);
+  }
+
+  void publish(State state) {
+    state_ = state;
+    if (!asleep_.exchange(false)) return;
+    const std::lock_guard lock(mutex_);
+    woken_.notify_one();
+  }
+
+  void await_work() {
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    for (int spins = 1; state_ == State::idle; ++spins) {
+      if (spins % kSpinsPerYield) continue;
+      if (std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::yield();
+        continue;
+      }
+      std::unique_lock lock(mutex_);
+      asleep_ = true;
+      woken_.wait(lock, [this] { return !asleep_ || state_ != State::idle; });
+      return;
+    }
+  }
+
+  void serve() {
+    while (state_ != State::stopped) {
+      await_work();
+      if (!claim(State::taken)) continue;
+      call_(work_, part_);
+      state_ = State::idle;
+    }
+  }
+
+  std::atomic<State> state_{State::idle};
+  std::atomic<bool> asleep_{false};
+  Call call_ = nullptr;
+  const void* work_ = nullptr;
+  const int part_;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  std::thread thread_;
+};
+
+Team::Team(int helpers) : process_(getpid()) {
+  for (int part = 1; part <= helpers; ++part) helpers_.push_back(std::make_unique<Helper>(part));
+}
+
+Team::~Team() {
+  if (getpid() == process_) return;
+  // A forked child has none of the threads, and would wait for them for ever.
+  for (auto& helper : helpers_) static_cast<void>(helper.release());
+}
+
+void Team::run(int parts, Call call, const void* work) {
+  for (int part = 1; part < parts; ++part) helpers_[part - 1]->offer(call, work);
+  call(work, 0);
+  for (int part = 1; part < parts; ++part) helpers_[part - 1]->finish();
+}
+
+}  // namespace pys2s::cpu

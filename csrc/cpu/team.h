@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <vector>
+
+namespace pys2s::cpu {
+
+// Helper threads that share the products of a lone batch. A hand-over takes well under a
+// microsecond while they spin; they sleep soon after the work stops. One caller at a time.
+class Team {
+ public:
+  explicit Team(int helpers);
+  ~Team();
+
+  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  // Calls work(part) for each part. The caller takes over any part that no helper has begun.
+  template <class Work>
+  void split(int parts, const Work& work) {
+    run(parts, [](const void* erased, int part) { (*static_cast<const Work*>(erased))(part); }, &work);
+  }
+
+ private:
+  using Call = void (*)(const void*, int);
+  class Helper;
+
+  void run(int parts, Call call, const void* work);
+
+  std::vector<std::unique_ptr<Helper>> helpers_;
+  pid_t process_;
+};
+
+}  // namespace pys2s::cpu

@@ -1,0 +1,32 @@
+// The CUDA kernels, for callers that are compiled without CUDA. Failures throw.
+#pragma once
+
+#include <variant>
+
+#include "common/ops.h"
+
+namespace pys2s::cuda {
+
+using Op = std::variant<Start, Combine, Cell, Recurrence, Attend, Select>;
+
+// Grids are sized for these bounds. The kernels read the real counts from the device.
+struct Launch {
+  int rows;
+  int sentences;
+  int step;  // of a Recurrence
+  void* stream;
+};
+
+void run(const Op& op, int device, const Launch& launch);
+
+// Launches an empty kernel, and explains the versions if that fails.
+void probe(int device);
+
+void enqueue(const Start& op, const Launch& launch);
+void enqueue(const Combine& op, const Launch& launch);
+void enqueue(const Cell& op, const Launch& launch);
+void enqueue(const Recurrence& op, const Launch& launch);
+void enqueue(const Attend& op, const Launch& launch);
+void enqueue(const Select& op, const Launch& launch);
+
+}  // namespace pys2s::cuda

@@ -1,0 +1,76 @@
+// The one way in which kernels are launched and get their shared memory.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+#include "cuda/kernels.h"
+
+namespace pys2s::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffff;
+constexpr int kSharedLimit = 48 << 10;
+
+inline void check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
+}
+
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int device) : device_(device) {
+    check(cudaGetDevice(&previous_));
+    if (previous_ != device_) check(cudaSetDevice(device_));
+  }
+  ~DeviceGuard() {
+    if (previous_ != device_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int device_, previous_;
+};
+
+inline int blocks_for(int64_t items, int per_block) {
+  return static_cast<int>((items + per_block - 1) / per_block);
+}
+
+// Every kernel begins with this. From Hopper on, a kernel is scheduled while the one before it is
+// still running, and waits here for its results.
+__device__ __forceinline__ void await_previous_kernel() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+  cudaGridDependencySynchronize();
+#endif
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes, void* stream, const Arguments&... arguments) {
+  // Only code that was compiled with the wait above may start early.
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, kernel));
+  cudaLaunchAttribute early_start{};
+  early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early_start.val.programmaticStreamSerializationAllowed = 1;
+
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = static_cast<cudaStream_t>(stream);
+  config.attrs = &early_start;
+  config.numAttrs = compiled.ptxVersion >= 90 && !getenv("NOPDL") ? 1 : 0;
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+extern __shared__ uint4 dynamic_shared[];
+
+template <class T>
+__device__ __forceinline__ T* shared_memory() {
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+}  // namespace pys2s::cuda

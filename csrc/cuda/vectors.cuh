@@ -1,0 +1,157 @@
+// 16-byte loads and stores of any storage type. Arithmetic is always float32.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <string.h>
+
+#include <initializer_list>
+
+#include "common/matrix.h"
+#include "cuda/launch.cuh"
+
+namespace pys2s::cuda {
+
+// Absolute error below 1e-6; both saturate correctly and keep NaN.
+struct Math {
+  static __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }
+  static __device__ __forceinline__ float tanh(float x) { return 1.f - __fdividef(2.f, 1.f + __expf(2.f * x)); }
+};
+
+template <class T, int N>
+struct Pack {
+  T values[N];
+
+  __device__ __forceinline__ float operator[](int i) const { return static_cast<float>(values[i]); }
+};
+
+template <int N>
+using Floats = Pack<float, N>;
+
+template <int N, class T>
+__device__ __forceinline__ Pack<T, N> load(const T* from) {
+  Pack<T, N> pack;
+  if constexpr (N == 1) {
+    pack.values[0] = *from;
+  } else {
+    uint4 words[sizeof pack / 16];
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof pack / 16); ++i) words[i] = reinterpret_cast<const uint4*>(from)[i];
+    memcpy(static_cast<void*>(&pack), words, sizeof pack);
+  }
+  return pack;
+}
+
+template <int N, class T>
+__device__ __forceinline__ void store(T* to, const Floats<N>& floats) {
+  if constexpr (N == 1) {
+    *to = static_cast<T>(floats[0]);
+  } else {
+    T values[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = static_cast<T>(floats[i]);
+    uint4 words[sizeof values / 16];
+    memcpy(words, values, sizeof values);
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof values / 16); ++i) reinterpret_cast<uint4*>(to)[i] = words[i];
+  }
+}
+
+template <int N, class T>
+__device__ __forceinline__ Floats<N> widen(const Pack<T, N>& pack) {
+  Floats<N> floats;
+#pragma unroll
+  for (int i = 0; i < N; ++i) floats.values[i] = pack[i];
+  return floats;
+}
+
+// One row of a Sum. Its loads are all issued before the first is used.
+template <class T, int kTerms = kMaxTerms>
+struct RowSum {
+  const T* terms[kTerms];  // null where absent
+
+  template <int N>
+  __device__ __forceinline__ Floats<N> at(int column) const {
+    Pack<T, N> packs[kTerms] = {};
+#pragma unroll
+    for (int term = 0; term < kTerms; ++term) {
+      if (terms[term]) packs[term] = load<N>(terms[term] + column);
+    }
+    Floats<N> total = widen(packs[0]);
+#pragma unroll
+    for (int term = 1; term < kTerms; ++term) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) total.values[i] += packs[term][i];
+    }
+    return total;
+  }
+};
+
+template <class T, int kTerms = kMaxTerms>
+__device__ __forceinline__ RowSum<T, kTerms> row_sum(const Sum& sum, int row) {
+  RowSum<T, kTerms> result;
+#pragma unroll
+  for (int term = 0; term < kTerms; ++term) {
+    result.terms[term] = term < sum.size ? row_of<T>(sum.terms[term], row) : nullptr;
+  }
+  return result;
+}
+
+// Reductions over aligned groups of kLanes lanes. Every lane gets the result.
+template <int kLanes = kWarp>
+__device__ __forceinline__ float lane_sum(float value) {
+#pragma unroll
+  for (int step = kLanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+template <int kLanes = kWarp>
+__device__ __forceinline__ float lane_max(float value) {
+#pragma unroll
+  for (int step = kLanes / 2; step > 0; step /= 2) value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
+  return value;
+}
+
+// A storage type, and how many elements of it a thread moves at once.
+template <class Element, int kWidth>
+struct Layout {
+  using T = Element;
+  static constexpr int N = kWidth;
+};
+
+// Every 16-byte alignment that an op needs, or-ed together.
+class Alignment {
+ public:
+  Alignment(std::initializer_list<Matrix> matrices, std::initializer_list<Sum> sums, int columns) : elements_(columns) {
+    for (const Matrix& matrix : matrices) add(matrix);
+    for (const Sum& sum : sums) {
+      for (int term = 0; term < sum.size; ++term) add(sum.terms[term]);
+    }
+  }
+
+  bool allows(int width) const { return addresses_ % 16 == 0 && elements_ % width == 0; }
+
+ private:
+  void add(const Matrix& matrix) {
+    addresses_ |= reinterpret_cast<uintptr_t>(matrix.data);
+    elements_ |= matrix.stride | matrix.columns;
+  }
+
+  uintptr_t addresses_ = 0;
+  int64_t elements_;
+};
+
+// Calls body(Layout) with the widest layout that the alignment allows.
+template <class Body>
+void with_layout(Type type, const Alignment& alignment, Body body) {
+  const auto widest = [&](auto element) {
+    using T = decltype(element);
+    constexpr int kWidth = 16 / sizeof(T);
+    alignment.allows(kWidth) ? body(Layout<T, kWidth>{}) : body(Layout<T, 1>{});
+  };
+  if (type == Type::float16) return widest(__half{});
+  if (type == Type::bfloat16) return widest(__nv_bfloat16{});
+  widest(float{});
+}
+
+}  // namespace pys2s::cuda

@@ -1,0 +1,81 @@
+"""What a device provides to the code that lists a model's ops."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from pys2s import _native
+
+# A numpy array on the CPU, a torch tensor on CUDA. Both are sliced the same way.
+Buffer = Any
+# An op, a packed weight matrix: each in the form that its back end chose.
+Step = Any
+Weights = Any
+
+
+class Count(NamedTuple):
+    """How many rows an op covers: `value` holds the number, and `kind` says what bounds it."""
+
+    kind: Literal["rows", "sentences", "tokens"]
+    value: Buffer
+    selection: Buffer | None = None  # the rows meant, if they are not the first ones
+
+
+class Size(NamedTuple):
+    """The extent of a batch, or the most that a workspace holds."""
+
+    sentences: int
+    source_tokens: int
+    longest_source: int
+    steps: int
+    attention: int
+
+
+# Runs the loaded batch to its end. The flag says that nothing else is running.
+Program = Callable[[Size, bool], None]
+
+
+class Backend(Protocol):
+    description: str
+    workers: int
+    # Whether a job of one batch is better cut up, so that every worker has a part.
+    shares_small_jobs: bool
+    # Whether the products of a state can be limited to the rows that have children.
+    selects_parents: bool
+    # The most elements in a table of embeddings times weights.
+    largest_table: int
+    out_of_memory: tuple[type[Exception], ...]
+
+    def batch_rows(self, vocabulary: int) -> int:
+        """The number of rows at which decoding is fastest."""
+
+    def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer: ...
+
+    def words(self, count: int, shared: bool) -> Buffer: ...
+
+    def constant(self, array: np.ndarray, float32: bool = False) -> Buffer: ...
+
+    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer: ...
+
+    def pack(self, weight: np.ndarray) -> Weights: ...
+
+    def pack_recurrent(self, directions: list[np.ndarray]) -> Weights: ...
+
+    def pack_output(self, weight: np.ndarray, bias: np.ndarray) -> Weights: ...
+
+    def kernel(self, count: Count, op: _native.Op) -> Step: ...
+
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step: ...
+
+    def encoder_layer(self, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step: ...
+
+    def output(self, batch: _native.Batch, features: Buffer, weights: Weights) -> list[Step]:
+        """The output stage of the even step and of the odd one."""
+
+    def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program: ...
+
+    def write(self, buffer: Buffer, rows: Any) -> None:
+        """Copies a caller's array or tensor to the start of a buffer."""
+
+    def read(self, buffer: Buffer) -> np.ndarray: ...

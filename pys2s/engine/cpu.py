@@ -1,0 +1,120 @@
+"""The CPU back end: numpy buffers, and op lists that run natively."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from pys2s import _native
+from pys2s.engine.backend import Buffer, Count, Program, Size, Step, Weights
+from pys2s.errors import DeviceError
+
+_CACHE_LINE = 64
+_BATCH_ROWS = 160
+_LARGEST_TEAM = 4
+# Screening pays only if few tokens need a second look.
+_SMALLEST_SCREENED_VOCABULARY = 512
+_LARGEST_SCREENING_ERROR = 0.1
+
+
+def instruction_set() -> str:
+    supported = _native.instruction_sets()
+    chosen = os.environ.get("PYS2S_ISA") or supported[0]
+    if chosen not in supported:
+        raise DeviceError(f"PYS2S_ISA is {chosen}, but this CPU runs {', '.join(supported)}")
+    return chosen
+
+
+class CpuBackend:
+    shares_small_jobs = True
+    selects_parents = True
+    largest_table = 1 << 26
+    out_of_memory: tuple[type[Exception], ...] = (MemoryError,)
+
+    def __init__(self, compute_type: str, threads: int) -> None:
+        self.isa, self.workers = instruction_set(), threads
+        self.description = f"{compute_type} on the CPU ({self.isa})"
+        self._int8 = compute_type == "int8"
+        # The baseline has no byte instructions, so its int8 is no faster than float32.
+        self._screens = self._int8 or (compute_type == "default" and self.isa != "baseline")
+        self._teams: dict[int, _native.Team] = {}
+
+    def batch_rows(self, vocabulary: int) -> int:
+        return _BATCH_ROWS
+
+    def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
+        size = math.prod(shape)
+        memory = np.zeros(size + _CACHE_LINE // 4, np.float32)
+        start = -memory.ctypes.data % _CACHE_LINE // 4
+        return memory[start : start + size].reshape(shape)
+
+    def words(self, count: int, shared: bool) -> Buffer:
+        return self.zeros((count,)).view(np.int32)
+
+    def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
+        buffer = self.zeros(array.shape)
+        buffer[...] = array
+        return buffer
+
+    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
+        table = self.zeros((len(embedding), len(weight)))
+        weights = _native.PackedWeights(self.isa, self.constant(weight), int8=False)
+        count = np.array([len(embedding)], np.int32)
+        _native.run(self.isa, [_native.linear(count, table, self.constant(embedding), weights)])
+        table += self.constant(bias)
+        return table
+
+    def pack(self, weight: np.ndarray) -> Weights:
+        return _native.PackedWeights(self.isa, self.constant(weight), self._int8)
+
+    def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
+        return [self.pack(weight) for weight in directions]
+
+    def pack_output(self, weight: np.ndarray, bias: np.ndarray) -> Weights:
+        exact, bias = self.constant(weight), self.constant(bias)
+        if self._screens and len(weight) >= _SMALLEST_SCREENED_VOCABULARY:
+            packed = _native.PackedWeights(self.isa, exact, True, bias)
+            # Judged on features spread evenly from -1 to 1; each row is judged again as it comes.
+            if packed.error(1.0, weight.shape[1] / 3) <= _LARGEST_SCREENING_ERROR:
+                return packed, exact
+        return _native.PackedWeights(self.isa, exact, False, bias), None
+
+    def kernel(self, count: Count, op: _native.Op) -> Step:
+        return op
+
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
+        if count.selection is not None:
+            out, x = (out, count.selection), (x, count.selection)
+        return _native.linear(count.value, out, x, weights)
+
+    def encoder_layer(self, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
+        return _native.encoder_layer(op, weights)
+
+    def output(self, batch: _native.Batch, features: Buffer, weights: Weights) -> list[Step]:
+        return [_native.output(batch, parity, features, *weights) for parity in (0, 1)]
+
+    def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program:
+        program = _native.Program(self.isa, batch, prologue, *steps)
+
+        def run_with(team: _native.Team | None) -> None:
+            done = program.run(True, team)
+            while not done:
+                done = program.run(False, team)
+
+        def run(size: Size, alone: bool) -> None:
+            run_with(self._team() if alone and self.workers > 1 else None)
+
+        return run
+
+    def _team(self) -> _native.Team:
+        pid = os.getpid()
+        if pid not in self._teams:
+            self._teams = {pid: _native.Team(min(self.workers, _LARGEST_TEAM) - 1)}
+        return self._teams[pid]
+
+    def write(self, buffer: Buffer, rows: Any) -> None:
+        buffer[: len(rows)] = rows if isinstance(rows, np.ndarray) else rows.float().cpu().numpy()
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        return buffer

@@ -1,0 +1,113 @@
+"""The CUDA back end: torch buffers, cuBLAS products, and our kernels between them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from pys2s import _native
+from pys2s.engine.backend import Buffer, Count, Program, Step, Weights
+from pys2s.engine.gpu import Gpu
+from pys2s.engine.graphs import Bounds, GraphProgram
+from pys2s.errors import DeviceError
+
+_MOST_BATCH_ROWS = 10240
+_MOST_BATCH_LOGITS = 1 << 27
+
+
+class CudaBackend:
+    # While one worker's batch decodes, the other reads results and stages the next.
+    workers = 2
+    shares_small_jobs = False
+    selects_parents = False
+    largest_table = 1 << 28
+    out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
+
+    def __init__(self, compute_type: str, gpu: Gpu) -> None:
+        if compute_type == "bfloat16" and not gpu.has_bfloat16:
+            raise DeviceError(f"{gpu.name} has no bfloat16: use float16")
+        name = "float32" if compute_type == "default" else compute_type
+        self.gpu, self._dtype = gpu, getattr(torch, name)
+        self.description = f"{name} on {gpu.name}"
+
+    def batch_rows(self, vocabulary: int) -> int:
+        return min(_MOST_BATCH_ROWS, _MOST_BATCH_LOGITS // vocabulary)
+
+    def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
+        self.gpu.check_process()
+        return self.gpu.empty(shape, torch.float32 if float32 else self._dtype).zero_()
+
+    def words(self, count: int, shared: bool) -> Buffer:
+        self.gpu.check_process()
+        return self.gpu.shared_words(count) if shared else self.gpu.empty((count,), torch.int32).zero_()
+
+    def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
+        return self.zeros(array.shape, float32).copy_(torch.tensor(array))
+
+    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
+        x, w, b = (self.constant(array, float32=True) for array in (embedding, weight, bias))
+        table = self.zeros((len(x), len(w)))
+        with self.gpu.full_precision():
+            return table.copy_(torch.addmm(b, x, w.T))
+
+    def pack(self, weight: np.ndarray) -> Weights:
+        return self.constant(weight)
+
+    def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
+        return self.constant(np.stack(directions))
+
+    def pack_output(self, weight: np.ndarray, bias: np.ndarray) -> Weights:
+        spare = -len(weight) % _native.LOGIT_TILE
+        padded_bias = np.pad(bias, (0, spare), constant_values=-np.inf)
+        return self.constant(np.pad(weight, ((0, spare), (0, 0)))), self.constant(padded_bias, float32=True)
+
+    def kernel(self, count: Count, op: _native.Op) -> Step:
+        return lambda bounds: self._launch(op, bounds, getattr(bounds, count.kind))
+
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
+        def step(bounds: Bounds) -> None:
+            rows = getattr(bounds, count.kind)
+            self.gpu.multiply(x[:rows], weights.T, out[:rows])
+
+        return step
+
+    def encoder_layer(self, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
+        def step(bounds: Bounds) -> None:
+            x, out = (part[: bounds.sentences].unflatten(1, (len(weights), -1)).transpose(0, 1) for part in (h, hidden))
+            for time in range(bounds.length):
+                if time:
+                    torch.bmm(x, weights.mT, out=out)
+                self._launch(op, bounds, bounds.sentences, time)
+
+        return step
+
+    def output(self, batch: _native.Batch, features: Buffer, weights: Weights) -> list[Step]:
+        weight, bias = weights
+        logits = self.zeros((len(features), len(weight)), float32=True)
+        tiles = self.zeros((logits.numel() // _native.LOGIT_TILE * 2,), float32=True)
+        product = self.linear(Count("rows", None), logits, features, weight)
+
+        def stage(op: _native.Op) -> Step:
+            def step(bounds: Bounds) -> None:
+                product(bounds)
+                self._launch(op, bounds, bounds.rows)
+
+            return step
+
+        return [stage(_native.select(batch, parity, logits, bias, tiles)) for parity in (0, 1)]
+
+    def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program:
+        self.gpu.await_caller()
+        return GraphProgram(self.gpu, batch, prologue, steps)
+
+    def write(self, buffer: Buffer, rows: Any) -> None:
+        self.gpu.check_process()
+        with torch.inference_mode():
+            buffer[: len(rows)].copy_(torch.as_tensor(rows))
+        self.gpu.await_caller()
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        return buffer.cpu().numpy()
+
+    def _launch(self, op: _native.Op, bounds: Bounds, rows: int, time: int = 0) -> None:
+        self.gpu.kernels.launch(op, self.gpu.index, bounds.stream, rows, bounds.sentences, time)

@@ -1,0 +1,88 @@
+"""The output of a caller's own encoder, as numpy arrays or torch tensors."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pys2s.errors import InputError, SentenceError
+from pys2s.model.config import STATES, ModelConfig
+
+
+class Given(NamedTuple):
+    memory: Any  # [sentences, time, width], or None
+    mask: np.ndarray  # [sentences, time], true where the memory is real
+    state: Any  # [sentences, state_size], or None
+    indices: list[int]  # the sentences meant
+
+    def select(self, indices: Sequence[int]) -> "Given":
+        return self._replace(indices=[self.indices[i] for i in indices])
+
+    def memory_rows(self) -> Any:
+        sentences, times = self.mask[self.indices].nonzero()
+        return self.memory[np.array(self.indices)[sentences], times]
+
+    def state_rows(self) -> Any:
+        return self.state[self.indices]
+
+
+def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Given:
+    if memory is None and (config.decoder.memory_size or (config.start == "mean" and state is None)):
+        raise InputError("this model needs a memory")
+    if state is None and config.start == "last":
+        raise InputError("this model starts from its encoder's last state: pass the decoder's start state")
+    if state is not None:
+        state = _flat_state(config, state)
+    if memory is None:
+        count = 1 if state is None else len(state)
+        return Given(None, np.ones((count, 1), bool), state, list(range(count)))
+
+    memory = _floats(memory)
+    if memory.ndim not in (2, 3) or memory.shape[-1] != config.memory_size:
+        raise InputError(f"memory must be [batch, time, {config.memory_size}], not {list(memory.shape)}")
+    memory = memory[:, None] if memory.ndim == 2 else memory
+    shape = tuple(memory.shape[:2])
+    mask = np.ones(shape, bool) if mask is None else np.asarray(mask.cpu() if _is_tensor(mask) else mask)
+    if mask.shape != shape or not np.isin(mask, (0, 1)).all():
+        raise InputError(f"mask must be {list(shape)}, and true or 1 where the memory is real")
+    if state is not None and len(state) != len(memory):
+        raise InputError(f"there are {len(memory)} memories, but {len(state)} states")
+    if (empty := ~mask.any(1)).any():
+        raise SentenceError(int(empty.argmax()), "has no unmasked memory")
+    given = Given(memory, mask.astype(bool), state, list(range(len(memory))))
+    _require_finite(given.memory_rows(), "memory")
+    return given
+
+
+def _flat_state(config: ModelConfig, state: Any) -> Any:
+    """From PyTorch's [layers, batch, hidden], or a pair of them for an LSTM."""
+    decoder = config.decoder
+    parts = [_floats(part) for part in (state if isinstance(state, tuple) else (state,))]
+    parts = [part[None] if part.ndim == 2 else part for part in parts]
+    shape = tuple(parts[0].shape)
+    fits = len(shape) == 3 and shape[::2] == (decoder.layers, decoder.hidden_size)
+    if not fits or len(parts) != STATES[decoder.cell] or tuple(parts[-1].shape) != shape:
+        form = f"[{decoder.layers}, batch, {decoder.hidden_size}]"
+        raise InputError(f"state must be {form if decoder.cell == 'gru' else f'(h, c), each {form}'}")
+    columns = [part[layer] for layer in range(decoder.layers) for part in parts]
+    flat = sys.modules["torch"].hstack(columns) if _is_tensor(parts[0]) else np.hstack(columns)
+    _require_finite(flat, "state")
+    return flat
+
+
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach")
+
+
+def _floats(value: Any) -> Any:
+    try:
+        return value.detach() if _is_tensor(value) else np.asarray(value, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"expected an array of numbers: {error}") from error
+
+
+def _require_finite(array: Any, name: str) -> None:
+    # On a GPU this also waits for the caller's stream, before other threads read the tensor.
+    if not (array.isfinite() if _is_tensor(array) else np.isfinite(array)).all():
+        raise InputError(f"{name} holds NaN or infinite values")

@@ -1,0 +1,65 @@
+"""Takes each weight's product at the point where it covers the fewest rows."""
+
+import numpy as np
+
+from pys2s.engine.backend import Buffer, Step
+from pys2s.engine.plan import Plan, Projection, Rows, Term
+
+Matrices = dict[str, np.ndarray]
+
+
+class StateProducts:
+    """The products of a state: those that this step needs, and those that only its children do.
+
+    The CPU leaves the second kind until the beam has been pruned. A GPU cannot skip rows, and
+    takes both kinds in one launch.
+    """
+
+    def __init__(self, plan: Plan, key: str, now: Matrices, later: Matrices) -> None:
+        self._merged = bool(now) and not plan.backend.selects_parents
+        if self._merged:
+            now, later = now | later, {}
+        self._now = Projection(plan, f"{key}.now", now, plan.row_capacity)
+        self._later = Projection(plan, f"{key}.later", later, plan.row_capacity)
+        self.parts = self._now.parts | self._later.parts
+
+    def now(self, rows: Rows, state: Buffer) -> list[Step]:
+        return self._now.apply(rows.count, state)
+
+    def later(self, children: Rows, state: Buffer) -> list[Step]:
+        return self._later.apply(children.parents, state)
+
+    def first(self, rows: Rows, start_state: Buffer) -> list[Step]:
+        return self.now(rows, start_state) if self._merged else self.later(rows, start_state)
+
+
+class TokenProducts:
+    """Embedding times weights plus bias: looked up in a table, unless that would be too large."""
+
+    def __init__(self, plan: Plan, key: str, weight: np.ndarray, bias_name: str) -> None:
+        self._plan, backend = plan, plan.backend
+        self._projection = None
+        if plan.config.decoder.vocab_size * len(weight) <= backend.largest_table:
+            bias = plan.model.tensor(bias_name)
+            self._table = plan.shared(key, lambda: backend.table(_embedding(plan), weight, bias))
+        else:
+            self._projection = Projection(plan, key, {"all": weight}, plan.row_capacity)
+            self._embedded = plan.buffer(plan.row_capacity, weight.shape[1])
+            self._bias = plan.constant(bias_name)
+
+    def apply(self, rows: Rows) -> tuple[list[Step], list[Term]]:
+        """The ops to run, and the terms that then add up to the product."""
+        if not self._projection:
+            return [], [(self._table, rows.token)]
+        gather = self._plan.combine(rows.count, self._embedded, [embedded(self._plan, rows)])
+        return [gather, *self._projection.apply(rows.count, self._embedded)], [self._projection.whole, self._bias]
+
+
+def embedded(plan: Plan, rows: Rows) -> Term:
+    return plan.shared("target embedding", lambda: plan.backend.constant(_embedding(plan))), rows.token
+
+
+def _embedding(plan: Plan) -> np.ndarray:
+    """Without BOS, the first token is one past the vocabulary, and its embedding is zero."""
+    table = plan.model.tensor("decoder.embedding.weight")
+    return np.pad(table, ((0, 1), (0, 0))) if plan.config.bos_id is None else table

@@ -1,0 +1,89 @@
+"""Stands in for a GPU: the real .cu sources and CUDA back end, with torch's CPU products."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import math
+import mmap
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+
+import native_build
+
+HERE = Path(__file__).parent
+
+
+@functools.cache
+def emulated_kernels():
+    flags = [f"-I{HERE}", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing", "-Wno-unknown-pragmas", "-O1"]
+    flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-x", "c++"]
+    sources = [*sorted(native_build.SOURCES.glob("cuda/*.cu")), HERE / "emulator.cpp"]
+    units = [native_build.cxx_unit(source, *flags) for source in sources]
+    units.append(native_build.binding_unit("cuda_module"))
+    folder = HERE.parents[1] / "build" / "emulator"
+    path = native_build.build(units, native_build.host_linker(), folder, "_cuda.so")
+    spec = importlib.util.spec_from_file_location("_cuda", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def guarded(shape, dtype):
+    """A tensor that ends where an unreadable page begins."""
+    size = math.prod(shape) * dtype.itemsize
+    room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = torch.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), dtype=torch.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr() + room), mmap.PAGESIZE, 0) == 0
+    return memory[room - size : room].view(dtype).view(shape)
+
+
+class ReplayedGraph:
+    def __init__(self, launch):
+        def replay():
+            try:
+                launch()
+            except Exception:
+                traceback.print_exc()
+                return 1
+            return 0
+
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_int)(replay)
+
+    def raw_cuda_graph_exec(self):
+        return ctypes.cast(self._callback, ctypes.c_void_p).value
+
+
+class EmulatedGpu:
+    """The interface of `pys2s.engine.gpu.Gpu`."""
+
+    index = -1
+    name = "the emulator"
+    has_bfloat16 = True
+    empty = staticmethod(guarded)
+    full_precision = staticmethod(contextlib.nullcontext)
+
+    def __init__(self, index=None):
+        self.kernels = emulated_kernels()
+        self.kernels.probe(self.index)
+
+    def check_process(self):
+        pass
+
+    def await_caller(self):
+        pass
+
+    def shared_words(self, count):
+        return guarded((count,), torch.int32)
+
+    def new_stream(self):
+        return SimpleNamespace(cuda_stream=0)
+
+    def multiply(self, x, weight, out):
+        out.copy_(x.float() @ weight.float())
+
+    def capture(self, stream, launch):
+        return ReplayedGraph(launch)

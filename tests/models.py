@@ -1,0 +1,85 @@
+"""Small models with random or hand-set weights."""
+
+import random
+
+import torch
+
+from pys2s import ModelError
+from pys2s.nn import DecoderConfig, EncoderConfig, ModelConfig, Seq2Seq, preset_config
+
+PRESETS = ["luong", "bahdanau", "conditional", "cho", "sutskever"]
+IMPOSSIBLE = -1e4
+
+
+def lively(config, eos_bias=1.0):
+    """Weights large enough that every input matters, and sentences end at different steps."""
+    module = Seq2Seq(config).eval()
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.normal_(std=1.5 / parameter.shape[-1] ** 0.5 if parameter.ndim == 2 else 0.2)
+        module.decoder.embedding.weight.normal_(std=0.4)
+        module.decoder.output.bias[config.eos_id] = eos_bias
+    return module
+
+
+def preset(name, vocab_size=30, embedding_size=16, hidden_size=24, score=None):
+    return lively(preset_config(name, vocab_size, embedding_size, hidden_size, score))
+
+
+def sentences(count, vocab_size=30, longest=7, seed=0):
+    rng = random.Random(seed)
+    return [[rng.randrange(vocab_size) for _ in range(rng.randint(1, longest))] for _ in range(count)]
+
+
+def random_config(seed):
+    """Any valid setting of the switches, with aligned sizes for even seeds."""
+    rng = random.Random(seed)
+    pick = rng.choice
+    sizes = (8, 16, 24) if seed % 2 == 0 else (3, 8, 13, 33)
+    while True:
+        encoder = EncoderConfig(
+            30, pick(sizes), pick(sizes), pick(("gru", "lstm")), pick((1, 2)), pick(("forward", "joined", "summed")),
+            suffix_ids=pick(((), (3,))), prefix_ids=pick(((), (2,))),
+        )
+        try:
+            decoder = DecoderConfig(
+                pick((11, 30, 150)), pick(sizes), pick(sizes), pick(("gru", "lstm")), pick((1, 2, 3)),
+                memory_size=encoder.output_size,
+                score=pick(("none", "dot", "additive")),
+                attention_size=pick(sizes),
+                project_keys=pick((True, False)),
+                attend=pick(("before", "between", "after")),
+                feed=pick(("none", "context", "readout")),
+                readout=pick(("none", "linear", "tanh", "maxout")),
+                readout_size=pick(sizes),
+                readout_context=pick((True, False)),
+                readout_embedding=pick((True, False)),
+            )
+            start, bridge = pick(("zeros", "last", "mean")), pick(("none", "linear", "tanh"))
+            return ModelConfig(decoder, encoder, start, bridge, bos_id=pick((2, None, 3)), pad_id=pick((1, None)))
+        except ModelError:
+            continue
+
+
+def bigram(logits, first, **ids):
+    """A model whose logits are `logits[previous token]`, and `first` at the first step.
+
+    Its update gate is shut, so its state is the previous token, one-hot. EOS is token 0.
+    """
+    size = len(first)
+    config = ModelConfig(
+        DecoderConfig(size, size, size),
+        EncoderConfig(4, 1, 1),
+        **{"eos_id": 0, "bos_id": None, "pad_id": None} | ids,
+    )
+    module = Seq2Seq(config).eval()
+    decoder, first = module.decoder, torch.tensor(first, dtype=torch.float32)
+    with torch.no_grad():
+        for parameter in decoder.parameters():
+            parameter.zero_()
+        decoder.embedding.weight.copy_(torch.eye(size))
+        decoder.cells[0].bias_ih[size : 2 * size] = -50
+        decoder.cells[0].weight_ih[2 * size :] = 50 * torch.eye(size)
+        decoder.output.bias.copy_(first)
+        decoder.output.weight.copy_((torch.as_tensor(logits, dtype=torch.float32) - first).T)
+    return module

@@ -1,0 +1,1 @@
+"""Measures pys2s beside pure PyTorch."""

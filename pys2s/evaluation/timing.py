@@ -1,0 +1,84 @@
+"""Times translators against each other, text in to text out."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from pys2s.translator import Translator
+
+# Takes lines and a batch size, or None for its own choice.
+Translate = Callable[[Sequence[str], Any], list[str]]
+
+
+class Contender(NamedTuple):
+    translate: Translate
+    batch_sizes: Sequence[int | None] = (None,)
+
+
+class Measurement(NamedTuple):
+    sentences_per_second: float
+    batch_size: int | None
+    latency: float  # mean seconds for one sentence at a time
+    outputs: list[str]
+
+
+def native(translator: Translator, **options: Any) -> Contender:
+    def translate(lines: Sequence[str], batch_size: int | None) -> list[str]:
+        return [result.text for result in translator.translate(lines, **options | {"max_batch_size": batch_size})]
+
+    return Contender(translate, (options.get("max_batch_size"),))
+
+
+def measure(
+    contenders: dict[str, Contender], lines: Sequence[str], singles: int, rounds: int = 2
+) -> dict[str, Measurement]:
+    """Each one's best round. They take turns, so that a slow spell of the machine hits them all."""
+    sizes = {name: _best_batch_size(contender, lines) for name, contender in contenders.items()}
+    alone = [[line] for line in lines[:: max(1, len(lines) // singles)][:singles]]
+    batched: dict[str, list[float]] = {name: [] for name in contenders}
+    single: dict[str, list[float]] = {name: [] for name in contenders}
+    outputs = {}
+    for _ in range(rounds):
+        for name, (translate, _) in contenders.items():
+            seconds, outputs[name] = _time(translate, [lines], sizes[name])
+            batched[name].append(seconds)
+            single[name].append(_time(translate, alone, 1)[0])
+    return {
+        name: Measurement(len(lines) / min(batched[name]), sizes[name], min(single[name]) / len(alone), outputs[name])
+        for name in contenders
+    }
+
+
+def table(results: dict[str, Measurement]) -> list[list[str]]:
+    """A header, then each one's figures relative to the first."""
+    base = next(iter(results.values()))
+    rows = [["decoder", "sentences/s", "speed-up", "ms alone", "speed-up", "identical"]]
+    for name, result in results.items():
+        rows.append(
+            [
+                name + (f", batches of {result.batch_size}" if result.batch_size else ""),
+                f"{result.sentences_per_second:,.0f}",
+                f"{result.sentences_per_second / base.sentences_per_second:.1f}×",
+                f"{result.latency * 1000:.2f}",
+                f"{base.latency / result.latency:.1f}×",
+                f"{identical_share(result.outputs, base.outputs):.2%}",
+            ]
+        )
+    return rows
+
+
+def identical_share(outputs: Sequence[str], others: Sequence[str]) -> float:
+    return sum(a == b for a, b in zip(outputs, others, strict=True)) / len(outputs)
+
+
+def _best_batch_size(contender: Contender, lines: Sequence[str]) -> int | None:
+    """Also the warm-up."""
+    contender.translate(lines[:1], 1)
+    seconds = {size: _time(contender.translate, [lines], size)[0] for size in contender.batch_sizes}
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _time(translate: Translate, calls: Iterable[Sequence[str]], batch_size: int | None) -> tuple[float, list[str]]:
+    began = time.perf_counter()
+    outputs = [text for lines in calls for text in translate(lines, batch_size)]
+    return time.perf_counter() - began, outputs

@@ -1,0 +1,67 @@
+"""Runs single ops on any back end."""
+
+import numpy as np
+import torch
+
+from pys2s import _native
+from pys2s.engine.backend import Count
+from pys2s.engine.devices import open_backend
+from pys2s.engine.graphs import Bounds
+
+
+class Rig:
+    def __init__(self, target, compute_type):
+        self.backend = open_backend(target.device, compute_type, 1)
+        self.compute_type, self._on_cpu, self._words = compute_type, target.device == "cpu", {}
+
+    def fetch(self, buffer):
+        return torch.as_tensor(buffer).float().cpu()
+
+    def random(self, *shape, float32=False):
+        """A buffer, and its values as they were stored."""
+        buffer = self.backend.constant(torch.randn(shape).numpy(), float32)
+        return buffer, self.fetch(buffer)
+
+    def poisoned(self, *shape, float32=False):
+        return self.backend.constant(np.full(shape, np.nan, np.float32), float32)
+
+    def integers(self, values):
+        buffer = self.backend.words(len(values), False)
+        torch.as_tensor(buffer).copy_(torch.tensor(values))
+        return buffer
+
+    def count(self, rows):
+        return Count("rows", self.integers([rows]))
+
+    def run(self, steps, rows, sentences=1):
+        if self._on_cpu:
+            _native.run(self.backend.isa, steps)
+            return
+        for step in steps:
+            step(Bounds(stream=0, sentences=sentences, rows=rows))
+
+    def batch(self, lengths, beam, vocabulary):
+        """A loaded batch whose EOS is token 0."""
+        capacity = _native.Capacity(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0)
+        rules = _native.Rules(beam, 1, 0, 0, [], 0, vocabulary, False, self.backend.selects_parents)
+        batch = _native.Batch(
+            capacity, rules, lambda name, count, shared: self._words.setdefault(name, self.backend.words(count, shared))
+        )
+        batch.load(lengths, [3] * len(lengths), 1.0)
+        return batch
+
+    def start(self, batch):
+        return self.backend.kernel(Count("sentences", None), _native.start(batch))
+
+    def rows(self, parity):
+        count = int(self._words[f"counts{parity}"][0])
+        names = ("token", "parent", "sentence", "total")
+        return {name: torch.as_tensor(self._words[f"{name}{parity}"][:count]).cpu() for name in names}
+
+    def batch_after_one_step(self, lengths, beam):
+        """A batch with `beam` live rows for each sentence, and those rows."""
+        batch, count = self.batch(lengths, beam, 20), len(lengths)
+        weights = self.backend.pack_output(torch.randn(20, 8).numpy(), torch.zeros(20).numpy())
+        stage, _ = self.backend.output(batch, self.random(count * beam, 8)[0], weights)
+        self.run([self.start(batch), stage], rows=count, sentences=count)
+        return batch, self.rows(1)

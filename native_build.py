@@ -54,13 +54,16 @@ def binding_unit(name: str) -> Unit:
     return cxx_unit(SOURCES / "bindings" / f"{name}.cpp", *(f"-isystem{path}" for path in headers))
 
 
+def isa_unit(source: Path, isa: str, machine: str) -> Unit:
+    flags = INSTRUCTION_SETS.get(machine, {}).get(isa, [])
+    return cxx_unit(source, "-O3", *flags, f"-DPYS2S_ISA={isa}", f"-DPYS2S_{isa.upper()}", name=isa)
+
+
 def native_units(machine: str = platform.machine()) -> list[Unit]:
     units = [binding_unit(name) for name in ("native_module", "ops", "batch", "view")]
     units += [cxx_unit(source) for source in sorted(SOURCES.glob("cpu/*.cpp"))]
-    for isa, flags in (INSTRUCTION_SETS.get(machine, {}) | {"baseline": []}).items():
-        defines = [f"-DPYS2S_ISA={isa}", f"-DPYS2S_{isa.upper()}"]
-        units.append(cxx_unit(SOURCES / "cpu/isa/kernels.cpp", "-O3", *flags, *defines, name=isa))
-    return units
+    sets = [*INSTRUCTION_SETS.get(machine, {}), "baseline"]
+    return units + [isa_unit(SOURCES / "cpu/isa/kernels.cpp", isa, machine) for isa in sets]
 
 
 def find_nvcc() -> str | None:

@@ -20,7 +20,9 @@ class BuildWithNinja(build_ext):
         else:
             units, linker = native_build.native_units(), native_build.host_linker()
         target = Path(self.get_ext_fullpath(extension.name))
-        built = native_build.build(units, linker, Path(self.build_temp, extension.name), target.name)
+        # Not in pip's temporary folder, so that the next build reuses the objects.
+        objects = Path("build", sys.implementation.cache_tag, extension.name)
+        built = native_build.build(units, linker, objects, target.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(built, target)
 

@@ -5,10 +5,12 @@ import torch
 
 from pys2s import Translator, _native
 from pys2s.engine import gpu
+from tests import foreign
 from tests.emulator import EmulatedGpu
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 INSTRUCTION_SETS = _native.instruction_sets()
+CPUS = ["foreign"] if foreign.PYTHON else INSTRUCTION_SETS
 ON_GPU = pytest.param(
     "cuda",
     marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
@@ -24,22 +26,32 @@ class Target:
 
     def __init__(self, name, monkeypatch):
         self.name = name
-        self.device = "cpu" if name in INSTRUCTION_SETS else "cuda"
-        if self.device == "cpu":
+        self.device = "cpu" if name in CPUS else "cuda"
+        if name in INSTRUCTION_SETS:
             monkeypatch.setenv("PYS2S_ISA", name)
         if name == "emulator":
             monkeypatch.setattr(gpu, "Gpu", EmulatedGpu)
 
     def translator(self, model, compute_type="float32", threads=1):
+        if self.name == "foreign":
+            return foreign.ForeignTranslator(model, compute_type, threads)
         return Translator(model, self.device, compute_type, threads)
 
 
-@pytest.fixture(params=[*INSTRUCTION_SETS, "emulator", ON_GPU])
+def pytest_collection_modifyitems(items):
+    """Drops the combinations that do not exist: the CPU stores only float32."""
+    def exists(parameters):
+        return parameters.get("target") not in CPUS or parameters.get("rig", "float32") == "float32"
+
+    items[:] = [item for item in items if not hasattr(item, "callspec") or exists(item.callspec.params)]
+
+
+@pytest.fixture(params=[*CPUS, "emulator", ON_GPU])
 def target(request, monkeypatch):
     return Target(request.param, monkeypatch)
 
 
-@pytest.fixture(params=INSTRUCTION_SETS)
+@pytest.fixture(params=CPUS)
 def cpu(request, monkeypatch):
     return Target(request.param, monkeypatch)
 

@@ -13,8 +13,6 @@ TOLERANCES = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 @pytest.fixture(params=TOLERANCES)
 def rig(request, target):
-    if target.device == "cpu" and request.param != "float32":
-        pytest.skip("the CPU stores float32")
     return Rig(target, request.param)
 
 
@@ -92,6 +90,18 @@ def test_attention(rig, score, size, lengths, beam):
         scores = {"uniform": 0 * key[:, 0], "dot": key @ queries[row], "additive": (key + queries[row]).tanh() @ energies}
         expected.append((scores[score].softmax(0) @ all_values.split(lengths)[sentence] + addends[row]).tanh())
     assert_close(rig, out, torch.stack(expected), scale=2)
+
+
+@pytest.mark.parametrize("offset", [30, 500])
+def test_additive_attention_when_large_queries_and_keys_cancel(target, offset):
+    rig = Rig(target, "float32")
+    batch, _ = rig.batch_after_one_step([4], 2)
+    queries, keys = torch.randn(2, 8) + offset, torch.randn(4, 8) - offset * torch.tensor([1.0] * 6 + [-1.0] * 2)
+    (values, all_values), (energy, energies), out = rig.random(4, 8), rig.random(8), rig.poisoned(2, 8)
+    query, key = (rig.backend.constant(part.numpy()) for part in (queries, keys))
+    op = _native.attend(batch, 1, "additive", out, values, [query], key, energy)
+    rig.run([rig.backend.kernel(Count("rows", None), op)], rows=2)
+    assert_close(rig, out, ((queries[:, None] + keys).tanh() @ energies).softmax(1) @ all_values)
 
 
 @pytest.mark.parametrize("vocabulary", [7, 128, 1000, 50_257])

@@ -1,8 +1,46 @@
+"""Registers the commands, and turns a user's mistake into one line."""
+
+import contextlib
+import os
+import signal
+import sys
+
 import typer
+
+from pys2s.cli import bench, decode, models, train
 from pys2s.cli.flags import expand_dataclasses
-from pys2s.cli.train import train
-app = typer.Typer()
-app.command()(expand_dataclasses(train))
-@app.command()
-def info(): pass
-def main(): app()
+from pys2s.errors import Pys2sError
+
+app = typer.Typer(
+    help="Fast inference for recurrent encoder-decoder models.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (decode.translate, decode.score, train.train, models.convert, models.info, bench.bench):
+    app.command()(expand_dataclasses(command))
+
+
+def main() -> None:
+    # As other filters do, end quietly when the reader of our output has gone.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="pys2s", standalone_mode=False)
+        sys.stdout.flush()
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See --help.", 2)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except MemoryError:
+        _fail("out of memory", 1)
+    except Pys2sError as error:
+        _fail(str(error), 1)
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> None:
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    print(f"pys2s: {' '.join(message.split())}", file=sys.stderr, flush=True)
+    # Leaves at once: an orderly exit would wait for batches that nobody wants.
+    os._exit(status)

@@ -51,13 +51,13 @@ class Model:
         folder = Path(folder)
         if not (folder / "config.json").is_file():
             raise ModelError(f"{folder} is not a model folder: it has no config.json")
-        with _reading(folder / "config.json") as path:
+        with reading(folder / "config.json") as path:
             document = json.loads(path.read_bytes())
             config = _parse_config(document)
             entries = [document["source_tokenizer"], document["target_tokenizer"]]
-        with _reading(folder / "model.safetensors") as path:
+        with reading(folder / "model.safetensors") as path:
             weights = safetensors.numpy.load_file(path)
-        with _reading(folder):
+        with reading(folder):
             source = entries[0] and Tokenizer.load(folder, entries[0])
             shared = entries[0] == entries[1]
             target = source if shared else entries[1] and Tokenizer.load(folder, entries[1])
@@ -99,12 +99,13 @@ def check_destination(folder: Path) -> None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Path]:
+def reading(path: Path, *errors: type[Exception]) -> Iterator[Path]:
+    """Turns whatever a damaged file causes into a ModelError that names the file."""
     try:
         yield path
     except KeyError as error:
         raise ModelError(f"{path}: the entry {error} is missing") from error
-    except (ValueError, TypeError, OSError, safetensors.SafetensorError) as error:
+    except (ValueError, TypeError, OSError, safetensors.SafetensorError, *errors) as error:
         raise ModelError(f"{path}: {error}") from error
 
 

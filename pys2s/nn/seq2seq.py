@@ -47,7 +47,7 @@ class Seq2Seq(nn.Module):
 
     def encode(self, sources: Sequence[Sequence[int]]) -> tuple[Memory | None, State]:
         """The memory and start state for sentences of ids; one without an encoder ignores them."""
-        weight = self.decoder.output.weight
+        weight = self.decoder.embedding.weight
         if not self.config.encoder:
             zeros = weight.new_zeros(len(sources), self.config.decoder.state_size)
             return None, self.decoder.start(zeros)

@@ -88,7 +88,7 @@ class Tokenizer:
         tokens, special = self.tokens, self.special_ids
         parts = [[tokens[i] for i in ids if i not in special] for ids in sentences]
         if self.kind == "sentencepiece":
-            return _each(self._pieces.decode, parts, threads)
+            return [text.strip() for text in _each(self._pieces.decode, parts, threads)]
         return [(" " if self.kind == "whitespace" else "").join(part) for part in parts]
 
     def save(self, folder: Path, name: str) -> dict[str, Any]:

@@ -7,16 +7,19 @@ from collections import Counter
 Pair = tuple[str, str]
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
-_RARE_LETTERS = "áäåãćčđíïłñńóöøőřšşśúüýžßğıą"
+_ACCENTED = "àáâäãåąçćčđèéêëęğıíîïłñńóôöøőřšşśßùúûüýÿžœæ"
 # Numbers are rare in most text, so their pairs are shown this many times an epoch.
 _NUMBER_REPEATS = 4
 
 
 class CopyAugmenter:
-    def __init__(self, pairs: list[Pair], rate: float, rng: random.Random) -> None:
+    def __init__(self, pairs: list[Pair], tokens: list[str], rate: float, rng: random.Random) -> None:
         self._rate, self._rng = rate, rng
         counts = Counter(word for pair in pairs for side in pair for word in _WORD.findall(side))
         self._words = sorted({word.lower() for word in counts if word.isalpha() and len(word) > 2})
+        # A token that never stood in a name would be translated there, so each gets its turn.
+        self._openings = [t[1:] for t in tokens if t[:1] == "▁" and t[1:].isalpha() and t[1].isupper()] or ["A"]
+        self._endings = [token for token in tokens if token.isalpha() and token.islower()] or ["a"]
         self._pairs: list[tuple[Pair, list[str]]] = []
         for source, target in pairs:
             shared = sorted(
@@ -54,13 +57,15 @@ class CopyAugmenter:
         style = rng.random()
         if style < 0.1:
             return first
-        if style < 0.45:
+        if style < 0.4:
+            word = "".join([rng.choice(self._openings), *rng.choices(self._endings, k=rng.randint(1, 2))])
+        elif style < 0.65:
             onsets = [*"bcdfghjklmnpqrstvwxyz", "ch", "sh", "th", "kh", "ng", "ll", "nn", "sk", ""]
             syllables = (rng.choice(onsets) + rng.choice("aaeiiouy") for _ in range(rng.randint(2, 4)))
             word = "".join(syllables) + rng.choice(("", "", "", *"nlrsmkdvz"))
         else:
             word = first[: rng.randint(2, 5)] + second[-rng.randint(1, 5) :]
-        if rng.random() < 0.08:
+        if rng.random() < 0.15:
             place = rng.randrange(len(word))
-            word = word[:place] + rng.choice(_RARE_LETTERS) + word[place + 1 :]
+            word = word[:place] + rng.choice(_ACCENTED) + word[place + 1 :]
         return word

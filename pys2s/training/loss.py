@@ -18,7 +18,8 @@ class OutputLoss(torch.autograd.Function):
         low_weight, low_bias = weight.to(features.dtype), bias.to(features.dtype)
         gradient = features.new_empty(len(features), len(weight))
         loss = weight.new_zeros(())
-        chunks = (part.split(_CHUNK_ROWS) for part in (features, targets[:, None], gradient))
+        size = _CHUNK_ROWS if features.is_cpu else len(features)
+        chunks = (part.split(size) for part in (features, targets[:, None], gradient))
         for rows, wanted, out in zip(*chunks, strict=True):
             logits = torch.addmm(low_bias, rows, low_weight.T).float()
             logits -= logits.amax(1, keepdim=True)

@@ -1,6 +1,7 @@
 """What a training run can be told."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pys2s.errors import InputError
 from pys2s.model.config import Score
@@ -24,6 +25,7 @@ class TrainingSettings:
     learning_rate: float = option(3e-3, "Peak learning rate.")
     dropout: float = option(0.2, "Dropout probability.")
     copy_rate: float = option(0.0, "How often a name or number on both sides is replaced by a random one, to teach copying.")
+    device: Literal["cpu", "cuda"] = option("cpu", "Where to train.")
     threads: int | None = option(None, "CPU threads; by default, all that are available.")
     seed: int = option(1, "Seed of all random choices.")
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pys2s.errors import InputError
+from pys2s.errors import DeviceError, InputError
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model, check_destination
 from pys2s.model.presets import preset_config
@@ -42,6 +42,7 @@ def train(
     check_destination(output)
     if any((source is None) != (settings.preset == "lm") for source, _ in (files, valid_files)):
         raise InputError("the lm preset takes no source files, and every other preset needs both")
+    device = _device(settings.device)
     pairs, valid_pairs = _read(*files, report), _read(*valid_files, report)
     if settings.threads:
         torch.set_num_threads(settings.threads)
@@ -60,8 +61,8 @@ def train(
         raise InputError("every training or validation pair is too long")
     report(f"{len(examples)} pairs ({len(pairs) - len(examples)} more are too long), {len(tokenizer.tokens)} token types")
     config = _with_length_factor(config, examples)
-    module = Seq2Seq(config, tokenizer if config.encoder else None, tokenizer, settings.dropout)
-    augmenter = CopyAugmenter(pairs, settings.copy_rate, rng) if settings.copy_rate else None
+    module = Seq2Seq(config, tokenizer if config.encoder else None, tokenizer, settings.dropout).to(device)
+    augmenter = CopyAugmenter(pairs, tokenizer.tokens, settings.copy_rate, rng) if settings.copy_rate else None
 
     def next_epoch() -> list[list[Example]]:
         fresh = encode_pairs(augmenter.epoch(), tokenizer, config.eos_id) if augmenter else examples
@@ -70,6 +71,12 @@ def train(
     valid_batches = make_batches(valid, settings.batch_tokens, rng)
     _fit(module, next_epoch, valid_batches, settings, report).save(output)
     report(f"saved {output}")
+
+
+def _device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise DeviceError("torch finds no GPU: install a CUDA build of torch, or train on the CPU")
+    return torch.device(name)
 
 
 def _read(source: Path | None, target: Path, report: Callable[[str], None]) -> list[Pair]:
@@ -132,14 +139,17 @@ def _fit(
 
 def _loss(module: Seq2Seq, batch: list[Example], smoothing: float) -> Tensor:
     """Cross entropy, summed over the batch's target tokens."""
-    targets, lengths = pad([target for _, target in batch])
-    real = torch.arange(targets.size(1)) < lengths[:, None]
-    mixed = torch.cpu._is_avx512_bf16_supported()
-    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-        features = module.features([source for source, _ in batch], targets)[real]
     output = module.decoder.output
+    device = output.weight.device
+    targets, lengths = pad([target for _, target in batch])
+    real = (torch.arange(targets.size(1)) < lengths[:, None]).flatten().nonzero()[:, 0].to(device)
+    targets = targets.to(device)
+    # On a GPU, models of this size wait for launches and not for arithmetic.
+    mixed = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+        features = module.features([source for source, _ in batch], targets).flatten(0, 1)[real]
     features = features.bfloat16() if mixed else features
-    return OutputLoss.apply(features, output.weight, output.bias, targets[real], smoothing)
+    return OutputLoss.apply(features, output.weight, output.bias, targets.flatten()[real], smoothing)
 
 
 @torch.no_grad()

@@ -19,33 +19,59 @@ struct AttentionTile {
   int query_stride, score_stride;
 };
 
-template <Score score, int kRows>
-static void score_keys(const Attend& op, const AttentionTile& tile) {
+// Each way of scoring turns queries and keys into its own form, then adds up one term a lane.
+struct DotScore {
+  PYS2S_INLINE Vec prepare(Vec x) { return x; }
+  PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec) { return fma(query, key, sum); }
+};
+
+struct AdditiveScore {
+  PYS2S_INLINE Vec prepare(Vec x) { return x; }
+  PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec energy) {
+    return fma(energy, Math::tanh(query + key), sum);
+  }
+};
+
+// tanh(q + k) = 1 - 2 / (exp(2q) exp(2k) + 1), and softmax ignores the constant. So each query and
+// each key needs one exponential, where each pair of them needed one.
+struct FactoredScore {
+  // Beyond this, exp2 clamps. A product that overflows or underflows still gives the right limit.
+  static constexpr float kLargestInput = 34;
+  PYS2S_INLINE Vec prepare(Vec x) { return exp2(x * (2 * kLog2e)); }
+  PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec energy) {
+    return sum + (energy * -2.f) / fma(query, key, splat(1));
+  }
+};
+
+// Returns the largest magnitude among the queries and keys.
+template <class Scoring, int kRows>
+static float score_keys(const Attend& op, const AttentionTile& tile) {
   const int size = op.keys.columns;
+  Vec peak{};
   for (int r = 0; r < kRows; ++r) {
-    const RowSum query(op.query, tile.first_row + r);
+    const RowSum sum(op.query, tile.first_row + r);
     for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-      store(tile.queries + r * tile.query_stride + offset, query.at(offset, lanes));
+      const Vec query = sum.at(offset, lanes);
+      peak = max(peak, magnitude(query));
+      store(tile.queries + r * tile.query_stride + offset, Scoring::prepare(query));
     });
   }
   for (int t = 0; t < tile.length; ++t) {
     const float* keys = row_of<float>(op.keys, tile.first_position + t);
     Vec sums[kRows] = {};
     for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-      const Vec key = load(keys + offset, lanes);
+      const Vec raw = load(keys + offset, lanes), key = Scoring::prepare(raw);
+      const Vec energy = op.energy ? load(op.energy + offset, lanes) : Vec{};
+      peak = max(peak, magnitude(raw));
       PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Vec query = load(tile.queries + r * tile.query_stride + offset);
-        if constexpr (score == Score::dot) {
-          sums[r] = fma(query, key, sums[r]);
-        } else {
-          sums[r] = fma(load(op.energy + offset, lanes), Math::tanh(query + key), sums[r]);
-        }
+        sums[r] = Scoring::add(sums[r], load(tile.queries + r * tile.query_stride + offset), key, energy);
       }
     });
     PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
       tile.scores[r * tile.score_stride + t] = lane_sum(sums[r]);
     }
   }
+  return lane_max(peak);
 }
 
 // `scores` has room for whole vectors.
@@ -98,8 +124,10 @@ static void attend(const Attend& op, int s, float* scratch) {
   for_each_row_tile<kAttentionRows>(progress.live, [&](int beam, auto rows) {
     float* scores = scratch + rows.value * query_stride;
     const AttentionTile tile{progress.first_row + beam, sentence.source_offset, length, scratch, scores, query_stride, score_stride};
-    if (op.score == Score::dot) score_keys<Score::dot, rows.value>(op, tile);
-    if (op.score == Score::additive) score_keys<Score::additive, rows.value>(op, tile);
+    if (op.score == Score::dot) score_keys<DotScore, rows.value>(op, tile);
+    if (op.score == Score::additive && score_keys<FactoredScore, rows.value>(op, tile) > FactoredScore::kLargestInput) {
+      score_keys<AdditiveScore, rows.value>(op, tile);
+    }
     for (int r = 0; r < rows.value; ++r, scores += score_stride) {
       if (op.score == Score::uniform) __builtin_memset(scores, 0, length * sizeof(float));
       softmax(scores, length);

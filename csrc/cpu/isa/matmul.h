@@ -66,6 +66,13 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     }
   } while (++step < steps);
 
+  // The barrier ends the sums' life in registers here. Without it GCC spills them inside the loop.
+  Vector done[kRows][kPanelVectors];
+  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+    PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) done[r][v] = sums[r][v];
+  }
+  asm("" : "+m"(done));
+
   const Panels local = weights;
   const int columns = smaller(kPanel, local.outputs - column);
   float last_panel[kRows][kPanel];
@@ -73,7 +80,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     float* out = columns == kPanel ? block.outputs[first_row + r] + column : last_panel[r];
     const float scale = block.scales[first_row + r];
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      const Vec value = Format::finish(sums[r][v], scale, local, column + v * kLanes);
+      const Vec value = Format::finish(done[r][v], scale, local, column + v * kLanes);
       store(out + v * kLanes, local.bias ? value + load(local.bias + column + v * kLanes) : value);
     }
   }
@@ -107,7 +114,7 @@ static Quantized quantize(const float* row, int size, int8_t* out) {
   Vec peak = splat(1e-30f), squares{};
   for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
     const Vec x = load(row + offset, lanes);
-    peak = max(peak, max(x, -x));
+    peak = max(peak, magnitude(x));
     squares = fma(x, x, squares);
   });
   const float largest = lane_max(peak), squared_norm = lane_sum(squares), inverse = 127 / largest;

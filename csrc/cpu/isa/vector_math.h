@@ -16,6 +16,8 @@ PYS2S_INLINE int round_up(int size, int unit) { return (size + unit - 1) / unit 
 // Subtracting zero is exact even for -0, so the compiler drops it.
 PYS2S_INLINE Vec splat(float value) { return value - Vec{}; }
 
+PYS2S_INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
+
 // Lanes past `lanes` are zero.
 template <class V = Vec>
 PYS2S_INLINE V load(const void* from, int lanes = kLanes) {

@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+# The tests that go through Translator alone, and so can run against an emulated CPU.
+FOREIGN_TESTS = $(BIN)/pytest tests/test_architectures.py tests/test_search.py tests/test_screening.py \
+	-k 'foreign and not as_tensor and not token_table'
+
+.PHONY: demo build test lint format test-no-avx test-neon test-install bench gpu-check clean
+
+demo: build
+	@printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais." \
+		| tee /dev/stderr | $(BIN)/pys2s translate
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0 'setuptools>=77' wheel pybind11 ninja
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+	touch $@
+
+build: .venv/ready
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+test: build
+	$(BIN)/pytest
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+format: .venv/ready
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+# Needs qemu-user, on x86-64.
+test-no-avx: build
+	PYS2S_FOREIGN_ISA=baseline PYS2S_FOREIGN_PYTHON='qemu-x86_64 -cpu Nehalem $(BIN)/python' $(FOREIGN_TESTS)
+
+# Needs qemu-user and g++-aarch64-linux-gnu, on Debian.
+test-neon: build
+	bash tests/foreign/build_arm.sh $(BIN)/python
+	PYS2S_FOREIGN_ISA=neon PYS2S_FOREIGN_PYTHON='env PYTHONPATH=build/arm/site qemu-aarch64 \
+		-L $(CURDIR)/build/arm/root build/arm/root/usr/bin/python3' $(FOREIGN_TESTS)
+
+test-install: .venv/ready
+	bash tests/install.sh $(BIN)/python
+
+bench: build
+	$(BIN)/python -m benchmarks.cpu_kernels
+	$(BIN)/python -m benchmarks.cpu_decoding bundled
+	$(BIN)/python -m benchmarks.cpu_decoding large
+
+# Uses the Python on PATH, whose torch has CUDA, and installs nothing.
+gpu-check:
+	PYTHON=$(PYTHON) bash tests/gpu_check.sh
+
+clean:
+	rm -rf build dist reports pys2s/*.so

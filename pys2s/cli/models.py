@@ -1,0 +1,49 @@
+"""`pys2s convert` and `pys2s info`."""
+
+import dataclasses
+import importlib
+import importlib.util
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import pys2s
+from pys2s import _native
+from pys2s.cli.runtime import ModelFolder
+from pys2s.engine.cpu import instruction_set
+from pys2s.engine.devices import available_cpus
+from pys2s.model.folder import BUNDLED_MODEL, Model, check_destination
+
+
+def convert(
+    toolkit: Literal["joeynmt"],
+    checkpoint: Annotated[Path, typer.Argument(help="Its model folder, or a checkpoint in one.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")],
+) -> None:
+    """Import another toolkit's model."""
+    check_destination(output)
+    importlib.import_module(f"pys2s.convert.{toolkit}").convert(checkpoint).save(output)
+    typer.echo(f"saved {output}", err=True)
+
+
+def info(model: ModelFolder = None) -> None:
+    """Describe this build of pys2s, and a model."""
+    folder = model or BUNDLED_MODEL
+    loaded = Model.load(folder)
+    facts = {
+        "version": pys2s.__version__,
+        "instruction set": f"{instruction_set()} (available: {', '.join(_native.instruction_sets())})",
+        "threads": available_cpus(),
+        "CUDA kernels": "built" if importlib.util.find_spec("pys2s._cuda") else "not built",
+        "model": folder,
+        "parameters": f"{sum(array.size for array in loaded.weights.values()):,}",
+        "source tokenizer": loaded.source_tokenizer and loaded.source_tokenizer.kind,
+        "target tokenizer": loaded.target_tokenizer and loaded.target_tokenizer.kind,
+    }
+    for name, value in (facts | dataclasses.asdict(loaded.config)).items():
+        if isinstance(value, dict):
+            value = "".join(f"\n  {key}: {setting}" for key, setting in value.items())
+            typer.echo(f"{name}:{value}")
+        else:
+            typer.echo(f"{name}: {value}")

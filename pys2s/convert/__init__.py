@@ -1,0 +1,1 @@
+"""Imports other toolkits' models, one module for each."""

@@ -1,0 +1,32 @@
+"""One translator against eager PyTorch, on the same weights, device and threads."""
+
+import dataclasses
+
+import torch
+
+from pys2s.evaluation import timing
+from pys2s.evaluation.baseline import TorchDecoder
+from pys2s.nn import Seq2Seq
+from pys2s.options import DecodingOptions
+from pys2s.translator import Translator
+
+BATCH_SIZES = {"cpu": (16, 32, 64, 128), "cuda": (256, 1024, 4096)}
+_SINGLES = 100
+
+
+def compare(
+    translator: Translator, lines: list[str], options: DecodingOptions, device: str, compute_type: str
+) -> dict[str, timing.Measurement]:
+    precision = compute_type if compute_type in ("float16", "bfloat16") else "float32"
+    module = Seq2Seq.from_model(translator.model).to(device, getattr(torch, precision))
+    torch.set_num_threads(translator.threads)
+    baseline = TorchDecoder(module, options, translator.threads)
+    ours = timing.native(translator, **dataclasses.asdict(options))
+    # A sentence that we refuse should be reported before PyTorch spends minutes on it.
+    ours.translate(lines, options.max_batch_size)
+    contenders = {
+        f"PyTorch {precision}": timing.Contender(baseline.translate, BATCH_SIZES[torch.device(device).type]),
+        f"pys2s {compute_type}": ours,
+    }
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return timing.measure(contenders, lines, _SINGLES)

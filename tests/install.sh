@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs the last commit from a git URL, an sdist and a wheel, and translates outside the checkout.
+set -euo pipefail
+python=$PWD/$1
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+git clone --quiet . "$work/clone"
+cd "$work"
+"$python" -m build --outdir dist clone > build.log 2>&1 || { cat build.log; exit 1; }
+"$python" -m venv env
+env/bin/pip install --quiet torch==2.13.0
+for package in dist/*.whl dist/*.tar.gz "git+file://$work/clone"; do
+  env/bin/pip install --quiet --no-cache-dir "$package"
+  answer=$(echo "Où est la gare ?" | env/bin/pys2s translate)
+  echo "$package: $answer"
+  [[ $answer == Where*station* ]]
+  env/bin/pip uninstall --quiet --yes pys2s
+done

@@ -1,0 +1,43 @@
+"""Bad buffers raise; they never crash."""
+
+import numpy as np
+import pytest
+import torch
+
+from pys2s import _native
+from tests.rig import Rig
+
+GOOD = np.zeros((2, 8), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (np.zeros((2, 16), np.float32)[:, ::2], "contiguous"),
+        (GOOD[::-1], "contiguous"),
+        (torch.zeros(8, 2).T, "contiguous"),
+        (GOOD.astype(np.float64), "type"),
+        (GOOD.astype(np.int32), "floats"),
+        (np.zeros((2, 7), np.float32), "width"),
+        (np.zeros((1, 2, 8), np.float32), "dimensions"),
+        (torch.zeros(2, 8, device="meta"), "CPU or on CUDA"),
+        (torch.zeros(2, 8, dtype=torch.float16), "float32"),
+        ([[0.0] * 8] * 2, "numpy array or a torch tensor"),
+    ],
+)
+def test_a_bad_matrix(bad, message):
+    with pytest.raises(ValueError, match=message):
+        _native.run("baseline", [_native.combine(np.array([2], np.int32), GOOD, [bad])])
+
+
+@pytest.mark.parametrize(("lengths", "limits"), [([0], [1]), ([4], [1]), ([1], [0]), ([1], [7]), ([1] * 3, [1] * 3), ([1], [])])
+def test_a_batch_that_does_not_fit(target, lengths, limits):
+    with pytest.raises(ValueError, match="does not fit"):
+        Rig(target, "float32").batch([3, 2], 2, 10).load(lengths, limits, 1.0)
+
+
+def test_a_launch_past_the_buffers(cuda):
+    rig = Rig(cuda, "float32")
+    count = rig.count(2)
+    with pytest.raises(ValueError, match="that many rows"):
+        rig.run([rig.backend.kernel(count, _native.combine(count.value, rig.poisoned(2, 8), []))], rows=3)

@@ -1,0 +1,102 @@
+"""The `pys2s` command, run as users run it."""
+
+import gzip
+import subprocess
+import sys
+
+import pytest
+
+from pys2s import Translator
+
+COMMAND = [sys.executable, "-m", "pys2s"]
+LINES = ["Il fait froid.", "", "Où est la gare ?"]
+
+
+def pys2s(*arguments, given=b"", cwd=None):
+    return subprocess.run([*COMMAND, *map(str, arguments)], input=given, capture_output=True, cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return "".join(f"{result.text}\n" for result in Translator().translate(LINES)).encode()
+
+
+@pytest.mark.parametrize("text", ["\n".join(LINES), "\ufeff" + "\r\n".join(LINES) + "\r\n", "Il\u2028fait\rfroid.\n\f\nOù\x85est la gare ?\n"])
+def test_line_n_translates_line_n(expected, text):
+    result = pys2s("translate", given=text.encode())
+    assert (result.stdout, result.stderr, result.returncode) == (expected, b"", 0)
+
+
+def test_files(tmp_path, expected):
+    (tmp_path / "in.gz").write_bytes(gzip.compress("\n".join(LINES).encode()))
+    assert pys2s("translate", "-i", "in.gz", "-o", "out", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "out").read_bytes() == expected
+    assert pys2s("translate", "-o", "out", cwd=tmp_path).returncode == 0
+    assert sorted((path.name, path.stat().st_size > 0) for path in tmp_path.iterdir()) == [("in.gz", True), ("out", False)]
+
+
+def test_n_best_lists_and_truncation():
+    result = pys2s("translate", "--num-hypotheses", 2, "--max-decoding-length", 2, given=b"Il fait froid.\nJe suis ici.")
+    rows = [line.split("\t") for line in result.stdout.decode().splitlines()]
+    assert [row[0] for row in rows] == ["1", "1", "2", "2"]
+    assert float(rows[0][1]) > float(rows[1][1])
+    assert result.stderr == b"pys2s: lines truncated at the length limit: 2\n"
+
+
+def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*COMMAND, "translate"], stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:
+        for line, answer in zip(LINES, expected.splitlines(keepends=True), strict=True):
+            process.stdin.write(f"{line}\n".encode())
+            assert process.stdout.readline() == answer
+        process.stdout.close()
+        process.stdin.write(b"Oui.\n")
+        assert process.stderr.read() == b""
+
+
+def test_score(tmp_path):
+    (tmp_path / "fr").write_text("Il fait froid.\n" * 2)
+    (tmp_path / "en").write_text("It's cold.\nI like trains.\n")
+    lines = pys2s("score", "--source", "fr", "--target", "en", cwd=tmp_path).stdout.splitlines()
+    scored = Translator().score(["Il fait froid."] * 2, ["It's cold.", "I like trains."])
+    assert lines == [f"{h.log_prob:.6f}\t{len(h.ids)}".encode() for h in scored]
+
+
+def test_info_and_bench():
+    assert b"score: additive" in pys2s("info").stdout
+    table = pys2s("bench", "--sentences", 8, "--threads", 1).stdout.decode().splitlines()
+    assert "PyTorch float32" in table[2] and "pys2s default" in table[3] and "100.00%" in table[3]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "given", "message"),
+    [
+        ("translate --beam-size 0", b"", "beam_size must be from 1"),
+        ("translate --beam-size many", b"", "--beam-size"),
+        ("translate --colour", b"", "No such option"),
+        ("translate nowhere", b"", "nowhere is not a model folder"),
+        ("translate -i nowhere -o two", b"", "nowhere: No such file"),
+        ("translate -i .", b"", "Is a directory"),
+        ("translate -i two -o two", b"", "would overwrite the input"),
+        ("translate -o nowhere/out", b"", "nowhere does not exist"),
+        ("translate -i two -o /dev/full", b"", "No space left"),
+        ("translate -o two", "Oui\nété\n".encode("latin-1"), "line 2: not UTF-8"),
+        ("translate", "Oui\n".encode("utf-16"), "line 1: not UTF-8"),
+        ("translate", b"Oui\rNon\r", "CR alone"),
+        pytest.param("translate", b"Oui\n" + b"oui " * 5000, "line 2 has", id="long sentence"),
+        pytest.param("translate", b"a" * 3_000_000, "line 1: longer than", id="long line"),
+        ("score --source one --target two", b"", "one has 1 lines, but two has 2"),
+        ("score --target two", b"", "give their sources"),
+        ("convert joeynmt . -o model", b"", "best.ckpt does not exist"),
+        ("convert fairseq . -o model", b"", "joeynmt"),
+        ("train --target two --valid-target two -o one", b"", "one already exists"),
+        ("train --target two --valid-target two -o model --epochs 0", b"", "epochs must be above 0"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, arguments, given, message):
+    (tmp_path / "one").write_text("a\n")
+    (tmp_path / "two").write_text("a\nb\n")
+    result = pys2s(*arguments.split(), given=given, cwd=tmp_path)
+    (line,) = result.stderr.decode().splitlines()
+    assert result.returncode != 0 and message in line
+    assert (tmp_path / "two").read_text() == "a\nb\n"

@@ -57,7 +57,7 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     plan.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES, 1.0)
     h, out, gates = random(backend, ROWS, HIDDEN), random(backend, ROWS, HIDDEN), random(backend, ROWS, 3 * HIDDEN)
     weight, keys = random(backend, VOCABULARY, HIDDEN) * 0.3, random(backend, SENTENCES * LENGTH, HIDDEN)
-    first, output = backend.output(plan.batch, h, backend.pack_output(weight, np.zeros(VOCABULARY)))
+    (first,), (output,) = backend.output(plan.batch, [], h, backend.pack_output(weight, np.zeros(VOCABULARY)))
     _native.run(backend.isa, [_native.start(plan.batch), first])
     rows, state, table, both = plan.rows[1], torch.tensor(h), torch.tensor(weight), torch.tensor(gates)
     yield (

@@ -1,7 +1,9 @@
 """What decoding returns."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -21,19 +23,37 @@ class Hypothesis:
     score: float
     log_prob: float
     truncated: bool
-    attention: np.ndarray | None = None
+    attention: np.ndarray | None = field(default=None, compare=False)
 
 
-@dataclass(slots=True)
 class Translation:
-    """A sentence's hypotheses, the best first."""
+    """The best hypothesis's `text` and `score`, and all the `hypotheses`, the best first.
 
-    hypotheses: list[Hypothesis]
+    Those are built by `expand(found)` when first asked for: on a GPU, making their lists takes
+    longer than decoding.
+    """
+
+    __slots__ = ("_expand", "_found", "_hypotheses", "text")
+
+    def __init__(self, text: str, found: Any, expand: Callable[[Any], list[Hypothesis]] = list) -> None:
+        self.text, self._found, self._expand = text, found, expand
+        self._hypotheses: list[Hypothesis] | None = None
 
     @property
-    def text(self) -> str:
-        return self.hypotheses[0].text if self.hypotheses else ""
+    def hypotheses(self) -> list[Hypothesis]:
+        if self._hypotheses is None:
+            self._hypotheses = self._expand(self._found)
+        return self._hypotheses
 
     @property
     def score(self) -> float:
         return self.hypotheses[0].score if self.hypotheses else -math.inf
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Translation) and self.hypotheses == other.hypotheses
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Translation, (self.text, self.hypotheses)
+
+    def __repr__(self) -> str:
+        return f"Translation(text={self.text!r}, score={self.score:.4f})"

@@ -1,12 +1,14 @@
 """Between what users hand over or get back, and the ids that the engine works on."""
 
+import functools
+import itertools
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pys2s.engine.workspace import RawHypothesis
+from pys2s.engine.workspace import Found
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.model.config import EncoderConfig
 from pys2s.model.folder import Model
@@ -50,22 +52,33 @@ def check_lengths(lengths: list[int], limit: int) -> None:
         raise SentenceError(lengths.index(longest), f"has {longest} tokens; the limit is {limit}")
 
 
-def build_translations(results: list[list[RawHypothesis]], model: Model, threads: int) -> list[Translation]:
-    tokenizer, eos = model.target_tokenizer, model.config.eos_id
-    found = [raw for hypotheses in results for raw in hypotheses]
-    texts = tokenizer.decode([raw[0] for raw in found], threads) if tokenizer else [""] * len(found)
-    names = tokenizer.tokens if tokenizer else None
-    built = iter(
-        [
-            Hypothesis(text, [names[i] for i in ids] if names else [], ids, log_probs, score, total, ids[-1] != eos, *attention)
-            for text, (ids, log_probs, score, total, *attention) in zip(texts, found, strict=True)
-        ]
-    )
-    return [Translation([next(built) for _ in hypotheses]) for hypotheses in results]
+def build_translations(results: list[Found], model: Model, threads: int) -> list[Translation]:
+    tokenizer = model.target_tokenizer
+    best = [found[0][0] if found else () for found in results]
+    texts = tokenizer.decode(best, threads) if tokenizer else [""] * len(best)
+    expand = functools.partial(_build_hypotheses, tokenizer, model.config.eos_id)
+    return list(map(Translation, texts, results, itertools.repeat(expand)))
 
 
-def empty_hypothesis(with_attention: bool) -> Hypothesis:
-    return Hypothesis("", [], [], [], 0.0, 0.0, False, np.zeros((0, 0), np.float32) if with_attention else None)
+def _build_hypotheses(tokenizer: Tokenizer | None, eos: int, found: Found) -> list[Hypothesis]:
+    return [
+        Hypothesis(
+            tokenizer.decode([ids])[0] if tokenizer else "",
+            [tokenizer.tokens[i] for i in ids] if tokenizer else [],
+            list(ids),
+            np.frombuffer(log_probs, np.float32).tolist(),
+            score,
+            log_prob,
+            ids[-1] != eos,
+            *attention,
+        )
+        for ids, log_probs, score, log_prob, *attention in found
+    ]
+
+
+def empty_translation(with_attention: bool) -> Translation:
+    attention = np.zeros((0, 0), np.float32) if with_attention else None
+    return Translation("", [Hypothesis("", [], [], [], 0.0, 0.0, False, attention)])
 
 
 def place_attention(translation: Translation, positions: Any, width: int) -> None:

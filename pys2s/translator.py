@@ -26,7 +26,7 @@ Pending = Callable[[], list[Translation]]
 _options = functools.lru_cache(maxsize=64, typed=True)(DecodingOptions)
 # Lines are sorted by length within a window of this many batches for each worker.
 _WINDOW_BATCHES = 32
-_LARGEST_WINDOW = 1 << 15
+_LARGEST_WINDOW = 1 << 13
 _MOST_THREADS = 1024
 
 
@@ -124,8 +124,8 @@ class Translator:
             if len(ids) != len(forced):
                 raise InputError(f"there are {len(ids)} sources, but {len(forced)} targets")
             job = Job(mode, settings.length_penalty, self._prepare(ids), forced)
-            if [] in job.sources:
-                raise SentenceError(job.sources.index([]), "is blank, and this model cannot encode that")
+            if () in job.sources:
+                raise SentenceError(job.sources.index(()), "is blank, and this model cannot encode that")
         translations = self._submit_unless_empty(job, forced, settings, wait=True)()
         return [translation.hypotheses[0] for translation in translations]
 
@@ -137,8 +137,8 @@ class Translator:
 
     def _stream(self, lines: Iterator[str], settings: DecodingOptions) -> Iterator[Translation]:
         """Tokenises each window while the one before it decodes."""
-        batches = _WINDOW_BATCHES * self._engine.backend.workers
-        size = min(batches * self._engine.batch_size(settings.beam_size, settings.max_batch_size), _LARGEST_WINDOW)
+        batch = self._engine.batch_size(settings.beam_size, settings.max_batch_size)
+        size = max(batch, min(batch * _WINDOW_BATCHES * self._engine.backend.workers, _LARGEST_WINDOW))
         pending: Pending = list
         for first in itertools.count(0, size):
             try:
@@ -170,7 +170,7 @@ class Translator:
 
         def collect() -> list[Translation]:
             found = iter(pending())
-            return [next(found) if ids else Translation([convert.empty_hypothesis(job.mode.attention)]) for ids in contents]
+            return [next(found) if ids else convert.empty_translation(job.mode.attention) for ids in contents]
 
         return collect
 
@@ -192,7 +192,7 @@ class Translator:
             return [ids + text_suffix for ids in convert.encode_text(sentences, tokenizer, self.threads)]
         return [list(ids) for ids in convert.encode_tokens(sentences, tokenizer, vocab_size)]
 
-    def _prepare(self, ids: list[list[int]]) -> list[list[int]]:
+    def _prepare(self, ids: list[list[int]]) -> list[tuple[int, ...]]:
         convert.check_lengths(list(map(len, ids)), MAX_SOURCE_LENGTH)
         return list(map(self._encoder.prepare, ids))
 

@@ -62,6 +62,6 @@ class Rig:
         """A batch with `beam` live rows for each sentence, and those rows."""
         batch, count = self.batch(lengths, beam, 20), len(lengths)
         weights = self.backend.pack_output(torch.randn(20, 8).numpy(), torch.zeros(20).numpy())
-        stage, _ = self.backend.output(batch, self.random(count * beam, 8)[0], weights)
-        self.run([self.start(batch), stage], rows=count, sentences=count)
+        stage, _ = self.backend.output(batch, [self.count(count)] * 2, self.random(count * beam, 8)[0], weights)
+        self.run([self.start(batch), *stage], rows=count, sentences=count)
         return batch, self.rows(1)

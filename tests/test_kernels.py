@@ -110,8 +110,8 @@ def test_top_k_of_the_first_step(rig, vocabulary, beam):
     sentences = 2
     batch = rig.batch([1] * sentences, beam, vocabulary)
     (features, rounded), (_, weight), bias = rig.random(sentences * beam, 16), rig.random(vocabulary, 16), torch.randn(vocabulary)
-    stage, _ = rig.backend.output(batch, features, rig.backend.pack_output(weight.numpy(), bias.numpy()))
-    rig.run([rig.start(batch), stage], rows=sentences, sentences=sentences)
+    stage, _ = rig.backend.output(batch, [rig.count(sentences)] * 2, features, rig.backend.pack_output(weight.numpy(), bias.numpy()))
+    rig.run([rig.start(batch), *stage], rows=sentences, sentences=sentences)
 
     rows = rig.rows(1)
     log_probs = (rounded[:sentences] @ weight.T + bias).log_softmax(1)

@@ -10,7 +10,7 @@ namespace {
 
 // Returns the number of ids.
 int copy_ids(py::handle sentence, int* to, int64_t room, int vocabulary) {
-  const auto ids = sentence.cast<py::list>();
+  const py::tuple ids(py::reinterpret_borrow<py::object>(sentence));
   if (static_cast<int64_t>(ids.size()) > room) throw py::value_error("the batch has too many ids");
   for (const py::handle item : ids) {
     const long id = PyLong_AsLong(item.ptr());
@@ -111,22 +111,25 @@ void Batch::load(const py::list& sources, const py::list& targets, float length_
 
 py::list Batch::results() const {
   py::list sentences(loaded_);
+  std::vector<float> log_probs;
   for (int s = 0; s < loaded_; ++s) {
     const int count = search_.outcomes[s].hypotheses;
     if (count == kNotANumber) {
       py::set_error(PyExc_FloatingPointError, "the model's scores are NaN");
       throw py::error_already_set();
     }
-    py::list hypotheses(count);
+    py::tuple hypotheses(count);
     for (int h = 0; h < count; ++h) {
       const Ending& ending = search_.best[int64_t{s} * rules.num_hypotheses + h];
       const Link* path = path_of(search_, search_.staged.sentences[s], h);
-      py::list ids(ending.length), log_probs(ending.length);
+      py::tuple ids(ending.length);
+      log_probs.resize(ending.length);
       for (int step = 0; step < ending.length; ++step) {
-        PyList_SET_ITEM(ids.ptr(), step, py::int_(path[step].token).release().ptr());
-        PyList_SET_ITEM(log_probs.ptr(), step, py::float_(path[step].log_prob).release().ptr());
+        PyTuple_SET_ITEM(ids.ptr(), step, py::int_(path[step].token).release().ptr());
+        log_probs[step] = path[step].log_prob;
       }
-      hypotheses[h] = py::make_tuple(ids, log_probs, ending.score, ending.last.total);
+      const py::bytes packed(reinterpret_cast<const char*>(log_probs.data()), ending.length * sizeof(float));
+      hypotheses[h] = py::make_tuple(ids, packed, ending.score, ending.last.total);
     }
     sentences[s] = hypotheses;
   }

@@ -33,7 +33,8 @@ class Batch {
   // Sources are lists of ids, or else lengths. Targets are limits, or lists of ids if forced.
   void load(const py::list& sources, const py::list& targets, float length_penalty);
 
-  // For each sentence, a list of (ids, token log-probabilities, score, log-probability).
+  // For each sentence, its hypotheses as (ids, token log-probabilities as float32 bytes, score,
+  // log-probability). These are all tuples, which Python's garbage collector need not follow.
   py::list results() const;
 
   // For each token of a hypothesis, where its attention weights begin.

@@ -36,6 +36,16 @@ BoundOp combine(Array count, Array out, const py::list& terms, const std::string
   return bind.finish(op);
 }
 
+BoundOp product(Array count, Array out, Array input, Array weights, int groups) {
+  Binder bind;
+  Product op{bind.count(count), bind.any_matrix(out, "out"), bind.matrix(input, "input"), {}, groups};
+  require(groups > 0 && op.out.columns % groups == 0 && op.input.columns % groups == 0, "groups", "does not fit");
+  require(op.out.type == op.input.type || op.out.type == Type::float32, "out", "differs in type from the input");
+  require(!op.input.index, "input", "cannot be indexed");
+  op.weights = bind.table(weights, "weights", op.out.columns, op.input.columns / groups);
+  return bind.finish(op);
+}
+
 BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::list& input, const py::list& hidden, Array carried) {
   Binder bind;
   Cell op{};
@@ -140,6 +150,8 @@ void register_ops(py::module_& module) {
   py::class_<BoundOp>(module, "Op");
   module.attr("LOGIT_TILE") = Select::kTile;
   module.def("start", &start, "batch"_a);
+  module.attr("PRODUCT_ROWS") = Product::kMostRows;
+  module.def("product", &product, "count"_a, "out"_a, "input"_a, "weights"_a, "groups"_a = 1);
   module.def("combine", &combine, "count"_a, "out"_a, "terms"_a, "activation"_a = "none");
   module.def("cell", &cell, "count"_a, "kind"_a, "h"_a, "c"_a, "input"_a, "hidden"_a, "carried"_a);
   module.def("recurrence", &recurrence, "batch"_a, "kind"_a, "directions"_a, "outputs"_a, "h"_a, "c"_a, "input"_a, "input_bias"_a, "hidden"_a, "hidden_bias"_a);

@@ -24,6 +24,15 @@ struct Combine {
   Activation activation;
 };
 
+// out = input * weights', for so few rows that reading the weights is all the work. With several
+// groups, each has its own columns of input and out, and its own rows of weights.
+struct Product {
+  static constexpr int kMostRows = 8;
+  const int* count;
+  Matrix out, input, weights;
+  int groups;
+};
+
 // One GRU or LSTM step, from the products of its input and of its old state. `carried` is the old
 // h of a GRU or the old c of an LSTM. c is always float32.
 struct Cell {

@@ -7,7 +7,7 @@
 
 namespace pys2s::cuda {
 
-using Op = std::variant<Start, Combine, Cell, Recurrence, Attend, Select>;
+using Op = std::variant<Start, Product, Combine, Cell, Recurrence, Attend, Select>;
 
 // Grids are sized for these bounds. The kernels read the real counts from the device.
 struct Launch {
@@ -23,6 +23,7 @@ void run(const Op& op, int device, const Launch& launch);
 void probe(int device);
 
 void enqueue(const Start& op, const Launch& launch);
+void enqueue(const Product& op, const Launch& launch);
 void enqueue(const Combine& op, const Launch& launch);
 void enqueue(const Cell& op, const Launch& launch);
 void enqueue(const Recurrence& op, const Launch& launch);

@@ -88,11 +88,11 @@ class CpuBackend:
             out, x = (out, count.selection), (x, count.selection)
         return _native.linear(count.value, out, x, weights)
 
-    def encoder_layer(self, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
+    def encoder_layer(self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
         return _native.encoder_layer(op, weights)
 
-    def output(self, batch: _native.Batch, features: Buffer, weights: Weights) -> list[Step]:
-        return [_native.output(batch, parity, features, *weights) for parity in (0, 1)]
+    def output(self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights) -> list[list[Step]]:
+        return [[_native.output(batch, parity, features, *weights)] for parity in (0, 1)]
 
     def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program:
         program = _native.Program(self.isa, batch, prologue, *steps)

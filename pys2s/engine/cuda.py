@@ -65,36 +65,27 @@ class CudaBackend:
         return lambda bounds: self._launch(op, bounds, getattr(bounds, count.kind))
 
     def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
-        def step(bounds: Bounds) -> None:
-            rows = getattr(bounds, count.kind)
-            self.gpu.multiply(x[:rows], weights.T, out[:rows])
+        return self._product(count, out, x, weights[None])
 
-        return step
+    def encoder_layer(self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
+        product = self._product(count, hidden, h, weights)
 
-    def encoder_layer(self, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
         def step(bounds: Bounds) -> None:
-            x, out = (part[: bounds.sentences].unflatten(1, (len(weights), -1)).transpose(0, 1) for part in (h, hidden))
             for time in range(bounds.length):
                 if time:
-                    torch.bmm(x, weights.mT, out=out)
+                    product(bounds)
                 self._launch(op, bounds, bounds.sentences, time)
 
         return step
 
-    def output(self, batch: _native.Batch, features: Buffer, weights: Weights) -> list[Step]:
+    def output(self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights) -> list[list[Step]]:
         weight, bias = weights
         logits = self.zeros((len(features), len(weight)), float32=True)
         tiles = self.zeros((logits.numel() // _native.LOGIT_TILE * 2,), float32=True)
-        product = self.linear(Count("rows", None), logits, features, weight)
-
-        def stage(op: _native.Op) -> Step:
-            def step(bounds: Bounds) -> None:
-                product(bounds)
-                self._launch(op, bounds, bounds.rows)
-
-            return step
-
-        return [stage(_native.select(batch, parity, logits, bias, tiles)) for parity in (0, 1)]
+        return [
+            [self.linear(count, logits, features, weight), self.kernel(count, _native.select(batch, parity, logits, bias, tiles))]
+            for parity, count in enumerate(counts)
+        ]
 
     def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program:
         self.gpu.await_caller()
@@ -108,6 +99,23 @@ class CudaBackend:
 
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer.cpu().numpy()
+
+    def _product(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
+        """`weights` is [groups, outputs, inputs]; each group has its own columns of x and out."""
+        groups = len(weights)
+        few_rows = _native.product(count.value, out, x, weights.flatten(0, 1), groups)
+
+        def step(bounds: Bounds) -> None:
+            rows = getattr(bounds, count.kind)
+            if rows <= _native.PRODUCT_ROWS and not __import__("os").environ.get("NOSKINNY"):
+                self._launch(few_rows, bounds, rows)
+            elif groups == 1:
+                self.gpu.multiply(x[:rows], weights[0].T, out[:rows])
+            else:
+                left, result = (part[:rows].unflatten(1, (groups, -1)).transpose(0, 1) for part in (x, out))
+                torch.bmm(left, weights.mT, out=result)
+
+        return step
 
     def _launch(self, op: _native.Op, bounds: Bounds, rows: int, time: int = 0) -> None:
         self.gpu.kernels.launch(op, self.gpu.index, bounds.stream, rows, bounds.sentences, time)

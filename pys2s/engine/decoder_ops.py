@@ -46,7 +46,7 @@ class DecoderOps:
             self.context = ContextOps(plan, memory, self._context_consumers(), raw)
         self._features = plan.buffer(plan.row_capacity, config.feature_size)
         output = plan.shared("output", lambda: plan.backend.pack_output(self._weight("output.weight"), self._weight("output.bias")))
-        self._outputs = plan.backend.output(plan.batch, self._features, output)
+        self._outputs = plan.backend.output(plan.batch, [rows.count for rows in plan.rows], self._features, output)
 
     def prologue(self, encoded: Encoded) -> list[Step]:
         """Leaves everything as an odd step would have, for the first step to read."""
@@ -70,7 +70,7 @@ class DecoderOps:
                 ops.append(self._advance_layer(parity, layer, below, state))
             ops += products.now(self._plan.rows[parity], state.h)
         ops += self._read_out(parity)
-        ops.append(self._outputs[parity])
+        ops += self._outputs[parity]
         for layer in range(config.layers):
             ops += self._products[layer].later(children, self._states[parity][layer].h)
         return ops + self._fed.later(children, self._features)

@@ -82,7 +82,7 @@ class EncoderOps:
             plan.batch, config.cell, len(suffixes), outputs, h, c, gates.whole, bias("bias_ih"), hidden, bias("bias_hh")
         )
         weights = plan.shared(f"encoder.{layer}.hidden", lambda: backend.pack_recurrent(tensors("weight_hh")))
-        self.ops += [*gates.apply(plan.tokens, x), backend.encoder_layer(op, h, hidden, weights)]
+        self.ops += [*gates.apply(plan.tokens, x), backend.encoder_layer(plan.sentences, op, h, hidden, weights)]
         return outputs
 
     def _mean(self, memory: Buffer) -> Buffer:

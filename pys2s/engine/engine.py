@@ -10,12 +10,12 @@ from typing import Any
 from pys2s.engine.backend import Backend, Size
 from pys2s.engine.batching import split_job
 from pys2s.engine.plan import Mode, Plan
-from pys2s.engine.workspace import Job, RawHypothesis, Workspace
+from pys2s.engine.workspace import Found, Job, Workspace
 from pys2s.errors import DeviceError, ModelError
 from pys2s.model.folder import Model
 
 # Turns the hypotheses of a batch's sentences into one result for each.
-Finish = Callable[[list[list[RawHypothesis]]], list[Any]]
+Finish = Callable[[list[Found]], list[Any]]
 
 _SMALLEST_WORKSPACE = Size(sentences=1, source_tokens=128, longest_source=128, steps=512, attention=0)
 _SPARE_WORKSPACES = 3
@@ -74,7 +74,7 @@ class Engine:
 
         return collect
 
-    def _run(self, job: Job, alone: bool) -> list[list[RawHypothesis]]:
+    def _run(self, job: Job, alone: bool) -> list[Found]:
         """Out of memory, halves the batch and goes on."""
         size = job.size()
         try:
@@ -91,7 +91,7 @@ class Engine:
         halves = (range(half), range(half, size.sentences))
         return [result for part in halves for result in self._run(job.select(part), alone)]
 
-    def _run_whole(self, job: Job, size: Size, alone: bool) -> list[list[RawHypothesis]]:
+    def _run_whole(self, job: Job, size: Size, alone: bool) -> list[Found]:
         process = self._process
         with process.lock:
             workspace = _take(process.idle, job.mode)

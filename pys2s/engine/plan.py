@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     """The live hypotheses of the even or of the odd steps."""
 
     count: Count
-    parents: Count  # the rows of the step before that these extend
+    parents: Count  # the rows of the step before: all, or only those that these extend
     token: Buffer
     parent: Buffer
     sentence: Buffer
@@ -67,7 +67,9 @@ class Plan:
         self.rows = [
             Rows(
                 Count("rows", words[f"counts{parity}"][0:1]),
-                Count("rows", words[f"counts{parity}"][2:3], words.get(f"distinct_parents{parity}")),
+                Count("rows", words[f"counts{parity}"][2:3], words[f"distinct_parents{parity}"])
+                if backend.selects_parents
+                else Count("rows", words[f"counts{1 - parity}"][0:1]),
                 *(words[f"{name}{parity}"] for name in ("token", "parent", "sentence")),
             )
             for parity in (0, 1)

@@ -30,7 +30,7 @@ class StateProducts:
         return self._later.apply(children.parents, state)
 
     def first(self, rows: Rows, start_state: Buffer) -> list[Step]:
-        return self.now(rows, start_state) if self._merged else self.later(rows, start_state)
+        return (self._now if self._merged else self._later).apply(rows.count, start_state)
 
 
 class TokenProducts:

@@ -10,8 +10,8 @@ from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.encoder_ops import EncoderOps
 from pys2s.engine.plan import Mode, Plan
 
-# Ids, token log-probabilities, score and log-probability; then attention, if it was asked for.
-RawHypothesis = tuple[Any, ...]
+# A sentence's hypotheses, as `Batch.results` gives them; each ends in its attention if asked.
+Found = tuple[Any, ...]
 
 
 class Job(NamedTuple):
@@ -52,7 +52,7 @@ class Workspace:
         prologue = encoder.ops + decoder.prologue(encoder.encoded)
         self._program = plan.backend.program(plan.batch, prologue, [decoder.step(0), decoder.step(1)])
 
-    def run(self, job: Job, size: Size, alone: bool) -> list[list[RawHypothesis]]:
+    def run(self, job: Job, size: Size, alone: bool) -> list[Found]:
         self._batch.load(job.sources, job.targets, job.length_penalty)
         if self._encoder.given_memory is not None:
             self._backend.write(self._encoder.given_memory, job.given.memory_rows())
@@ -62,13 +62,13 @@ class Workspace:
         results = self._batch.results()
         return self._with_attention(results, job, size) if self.mode.attention else results
 
-    def _with_attention(self, results: list[list[RawHypothesis]], job: Job, size: Size) -> list[list[RawHypothesis]]:
+    def _with_attention(self, results: list[Found], job: Job, size: Size) -> list[Found]:
         assert self._decoder.context.weights is not None
         weights = self._backend.read(self._decoder.context.weights[: size.attention])
         return [
-            [
+            tuple(
                 (*found, weights[np.add.outer(self._batch.attention_offsets(s, rank), np.arange(length))])
                 for rank, found in enumerate(hypotheses)
-            ]
+            )
             for s, (hypotheses, length) in enumerate(zip(results, job.lengths()[0], strict=True))
         ]

@@ -54,9 +54,9 @@ class EncoderConfig:
         """Width of all final states side by side: each layer's h, then its c."""
         return self.layers * STATES[self.cell] * self.output_size
 
-    def prepare(self, ids: Sequence[int]) -> list[int]:
+    def prepare(self, ids: Sequence[int]) -> tuple[int, ...]:
         """A sentence as the encoder reads it."""
-        return [*self.prefix_ids, *(reversed(ids) if self.reverse else ids), *self.suffix_ids]
+        return self.prefix_ids + tuple(ids[::-1] if self.reverse else ids) + self.suffix_ids
 
 
 @dataclass(frozen=True)

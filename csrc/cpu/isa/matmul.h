@@ -120,8 +120,7 @@ static Quantized quantize(const float* row, int size, int8_t* out) {
   const float largest = lane_max(peak), squared_norm = lane_sum(squares), inverse = 127 / largest;
   for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
     const Vec rounded = fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kByteOffset));
-    const Bytes bytes = __builtin_convertvector((Ints)rounded, Bytes);
-    __builtin_memcpy(out + offset, &bytes, sizeof bytes);
+    store_bytes(out + offset, (Ints)rounded);
   });
   // Bytes cannot hold NaN, so the scale carries it.
   return {squared_norm == squared_norm ? largest / 127 : squared_norm, squared_norm};

@@ -35,12 +35,12 @@ constexpr int kLanes = 4, kTileRows = 2;
 using Vec = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
-using Bytes = int8_t __attribute__((vector_size(kLanes)));
 
 // Each set defines:
 //   fma(a, b, c)            a * b + c
 //   max(a, b), min(a, b)    b if either is NaN, or else NaN
 //   at_least(a, b)          bit i is set where a[i] >= b[i]
+//   store_bytes(to, a)      the low byte of each lane
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane; x holds
 //                           value + kByteOffset, and no value is -128
 #if defined(PYS2S_AVX512)
@@ -52,6 +52,7 @@ PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 PYS2S_INLINE unsigned at_least(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 PYS2S_INLINE float lane_sum(Vec a) { return _mm512_reduce_add_ps(a); }
 PYS2S_INLINE float lane_max(Vec a) { return _mm512_reduce_max_ps(a); }
+PYS2S_INLINE void store_bytes(int8_t* to, Ints a) { _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8((__m512i)a)); }
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // With the intrinsic, GCC 12 copies every accumulator in and out of another register.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
@@ -76,6 +77,11 @@ PYS2S_INLINE float lane_max(Vec a) {
   a = max(a, _mm256_permute_ps(a, 0x4e));
   return max(a, _mm256_permute_ps(a, 0xb1))[0];
 }
+PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
+  const Ints low = (Ints)_mm256_shuffle_epi8((__m256i)a, _mm256_set1_epi32(0x0c080400));
+  const int32_t halves[2] = {low[0], low[4]};
+  __builtin_memcpy(to, halves, sizeof halves);
+}
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // Moving x's sign to w keeps a pair of products within 2 * 127 * 127, so nothing saturates.
   const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x),
@@ -94,6 +100,10 @@ PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
 }
 PYS2S_INLINE float lane_sum(Vec a) { return vaddvq_f32(a); }
 PYS2S_INLINE float lane_max(Vec a) { return vmaxvq_f32(a); }
+PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
+  const int32_t low = vreinterpretq_s32_s8(vqtbl1q_s8(vreinterpretq_s8_s32(a), (uint8x16_t)vdupq_n_u32(0x0c080400)))[0];
+  __builtin_memcpy(to, &low, sizeof low);
+}
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   return vdotq_s32(sums, vreinterpretq_s8_s32(x), vreinterpretq_s8_s32(w));
 }
@@ -112,6 +122,9 @@ PYS2S_INLINE float lane_sum(Vec a) { return (a[0] + a[2]) + (a[1] + a[3]); }
 PYS2S_INLINE float lane_max(Vec a) {
   a = max(a, Vec{a[2], a[3], a[0], a[1]});
   return a[0] > a[1] ? a[0] : a[1];
+}
+PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
+  for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<int8_t>(a[lane]);
 }
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   using Shorts = int16_t __attribute__((vector_size(16)));

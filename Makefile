@@ -30,9 +30,9 @@ lint: .venv/ready
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
 format: .venv/ready
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(NATIVE_SOURCES)
 
 # Needs qemu-user, on x86-64.
 test-no-avx: build

@@ -105,16 +105,36 @@ def cuda_units(nvcc: str) -> list[Unit]:
     architectures = gpu_architectures(nvcc)
     codes = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in architectures]
     codes.append(f"-gencode=arch=compute_{architectures[-1]},code=compute_{architectures[-1]}")
-    command = [*_nvcc_command(nvcc), "-O3", "--expt-relaxed-constexpr", "-ftz=true", "-lineinfo", f"-I{SOURCES}", *codes]
-    command += ["-Xcompiler=-fPIC,-fvisibility=hidden", "-Xfatbin=-compress-all", "-Xptxas=-warn-spills"]
+    command = [
+        *_nvcc_command(nvcc),
+        "-O3",
+        "--expt-relaxed-constexpr",
+        "-ftz=true",
+        "-lineinfo",
+        f"-I{SOURCES}",
+        *codes,
+    ]
+    command += [
+        "-Xcompiler=-fPIC,-fvisibility=hidden",
+        "-Xfatbin=-compress-all",
+        "-Xptxas=-warn-spills",
+    ]
     command += shlex.split(os.environ.get("NVCCFLAGS", ""))
-    kernels = [Unit(f"cuda_{path.stem}", path, command) for path in sorted(SOURCES.glob("cuda/*.cu"))]
+    kernels = [
+        Unit(f"cuda_{path.stem}", path, command) for path in sorted(SOURCES.glob("cuda/*.cu"))
+    ]
     return [binding_unit("cuda_module"), *kernels]
 
 
 def host_linker() -> list[str]:
     lookup = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    return [*host_compiler(), "-shared", "-pthread", *lookup, *shlex.split(os.environ.get("LDFLAGS", ""))]
+    return [
+        *host_compiler(),
+        "-shared",
+        "-pthread",
+        *lookup,
+        *shlex.split(os.environ.get("LDFLAGS", "")),
+    ]
 
 
 def cuda_linker(nvcc: str) -> list[str]:

@@ -16,7 +16,9 @@ LARGE_STEPS = 24
 def large_model(hidden_size: int) -> Seq2Seq:
     """The bundled architecture with random weights, and logits spread as a trained model's are."""
     torch.manual_seed(0)
-    tokenizer = Tokenizer("whitespace", [*SPECIAL_TOKENS, *(f"w{i}" for i in range(4, LARGE_VOCABULARY))])
+    tokenizer = Tokenizer(
+        "whitespace", [*SPECIAL_TOKENS, *(f"w{i}" for i in range(4, LARGE_VOCABULARY))]
+    )
     config = preset_config("luong", LARGE_VOCABULARY, hidden_size, hidden_size, "additive")
     module = Seq2Seq(config, tokenizer, tokenizer).eval().requires_grad_(False)
     for parameter in module.parameters():
@@ -30,4 +32,6 @@ def large_model(hidden_size: int) -> Seq2Seq:
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
     header, *body = rows
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body]) + "\n"
+    return (
+        "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body]) + "\n"
+    )

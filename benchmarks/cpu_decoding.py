@@ -29,7 +29,12 @@ def restart_with_mkl_fix() -> None:
     """MKL takes its fast path only if it believes that the CPU is Intel's."""
     source = "".join(f"int mkl_serv_intel_cpu{end}() {{ return 1; }}" for end in ("", "_true"))
     MKL_FIX.parent.mkdir(exist_ok=True)
-    subprocess.run([*native_build.host_compiler(), "-shared", "-fPIC", "-xc", "-", "-o", MKL_FIX], input=source, text=True, check=True)
+    subprocess.run(
+        [*native_build.host_compiler(), "-shared", "-fPIC", "-xc", "-", "-o", MKL_FIX],
+        input=source,
+        text=True,
+        check=True,
+    )
     os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": str(MKL_FIX)})
 
 
@@ -52,31 +57,45 @@ def main() -> None:
     parser.add_argument("--input", type=Path, help="sentences; by default, made-up ones")
     parser.add_argument("--reference", type=Path, help="their translations, for BLEU")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--fix-mkl", action="store_true", help="give PyTorch on AMD the speed that it has on Intel")
+    parser.add_argument(
+        "--fix-mkl", action="store_true", help="give PyTorch on AMD the speed that it has on Intel"
+    )
     arguments = parser.parse_args()
     if arguments.fix_mkl and os.environ.get("LD_PRELOAD") != str(MKL_FIX):
         restart_with_mkl_fix()
     torch.set_num_threads(arguments.threads)
 
     options: dict[str, Any] = {}
+    sizes: tuple[int, ...]
     if arguments.model == "large":
         module, options = large_model(512), {"max_decoding_length": LARGE_STEPS}
         assert module.source_tokenizer
-        lines, sizes, singles = samples.random_sentences(module.source_tokenizer, 48, 10, 30), (16, 48), 8
+        lines, sizes, singles = (
+            samples.random_sentences(module.source_tokenizer, 48, 10, 30),
+            (16, 48),
+            8,
+        )
     else:
         module = Seq2Seq.load(BUNDLED_MODEL if arguments.model == "bundled" else arguments.model)
         lines = read_lines(arguments.input) if arguments.input else samples.french_sentences(1000)
         sizes, singles = BATCH_SIZES["cpu"], 200
 
     decoders = pytorch_decoders(module, DecodingOptions(**options))
-    contenders = {name: timing.Contender(decoder.translate, sizes) for name, decoder in decoders.items()}
+    contenders = {
+        name: timing.Contender(decoder.translate, sizes) for name, decoder in decoders.items()
+    }
     for kind in ("float32", "default", "int8"):
-        contenders[f"pys2s {kind}"] = timing.native(Translator(module, "cpu", kind, arguments.threads), **options)
+        contenders[f"pys2s {kind}"] = timing.native(
+            Translator(module, "cpu", kind, arguments.threads), **options
+        )
     results = timing.measure(contenders, lines, singles)
     table = timing.table(results)
     if arguments.reference:
         references = [read_lines(arguments.reference)]
-        scores = [f"{sacrebleu.corpus_bleu(result.outputs, references).score:.2f}" for result in results.values()]
+        scores = [
+            f"{sacrebleu.corpus_bleu(result.outputs, references).score:.2f}"
+            for result in results.values()
+        ]
         table = [[*row, score] for row, score in zip(table, ["BLEU", *scores], strict=True)]
     print(markdown(table))
 

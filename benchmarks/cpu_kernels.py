@@ -33,7 +33,9 @@ def seconds(work: Callable[[], object]) -> float:
 
 def peaks(isa: str) -> dict[str, float]:
     unit = native_build.isa_unit(Path(__file__).with_name("peak.cpp"), isa, platform.machine())
-    spin = ctypes.CDLL(str(native_build.build([unit], native_build.host_linker(), Path("build/peak"), "peak.so"))).spin
+    spin = ctypes.CDLL(
+        str(native_build.build([unit], native_build.host_linker(), Path("build/peak"), "peak.so"))
+    ).spin
     spin.restype, spin.argtypes = ctypes.c_double, (ctypes.c_long, ctypes.c_bool)
     runs = {name: functools.partial(spin, 10**6, name == "int8") for name in ("float32", "int8")}
     return {name: run() / seconds(run) for name, run in runs.items()}
@@ -44,24 +46,58 @@ def random(backend: CpuBackend, *shape: int) -> Any:
 
 
 def products(backend: CpuBackend) -> Iterator[Case]:
-    for rows, inputs, outputs in [(5, 256, 768), (ROWS, 256, 768), (5, 256, 6000), (60, 256, 6000), (60, 512, 32_000)]:
-        x, weight, out = random(backend, rows, inputs), random(backend, outputs, inputs), random(backend, rows, outputs)
+    for rows, inputs, outputs in [
+        (5, 256, 768),
+        (ROWS, 256, 768),
+        (5, 256, 6000),
+        (60, 256, 6000),
+        (60, 512, 32_000),
+    ]:
+        x, weight, out = (
+            random(backend, rows, inputs),
+            random(backend, outputs, inputs),
+            random(backend, rows, outputs),
+        )
         op = backend.linear(Count("rows", np.array([rows], np.int32)), out, x, backend.pack(weight))
-        theirs = functools.partial(torch.nn.functional.linear, torch.tensor(x), torch.tensor(weight))
+        theirs = functools.partial(
+            torch.nn.functional.linear, torch.tensor(x), torch.tensor(weight)
+        )
         yield f"product, {rows} × {inputs} × {outputs:,}", op, 2 * rows * inputs * outputs, theirs
 
 
 def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     module = Seq2Seq(preset_config("luong", VOCABULARY, score="additive"))
-    plan = Plan(module.to_model(), backend, {}, Mode(BEAM), Size(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0))
+    plan = Plan(
+        module.to_model(),
+        backend,
+        {},
+        Mode(BEAM),
+        Size(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0),
+    )
     plan.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES, 1.0)
-    h, out, gates = random(backend, ROWS, HIDDEN), random(backend, ROWS, HIDDEN), random(backend, ROWS, 3 * HIDDEN)
-    weight, keys = random(backend, VOCABULARY, HIDDEN) * 0.3, random(backend, SENTENCES * LENGTH, HIDDEN)
-    (first,), (output,) = backend.output(plan.batch, [], h, backend.pack_output(weight, np.zeros(VOCABULARY)))
+    h, out, gates = (
+        random(backend, ROWS, HIDDEN),
+        random(backend, ROWS, HIDDEN),
+        random(backend, ROWS, 3 * HIDDEN),
+    )
+    weight, keys = (
+        random(backend, VOCABULARY, HIDDEN) * 0.3,
+        random(backend, SENTENCES * LENGTH, HIDDEN),
+    )
+    (first,), (output,) = backend.output(
+        plan.batch, [], h, backend.pack_output(weight, np.zeros(VOCABULARY))
+    )
     _native.run(backend.isa, [_native.start(plan.batch), first])
-    rows, state, table, both = plan.rows[1], torch.tensor(h), torch.tensor(weight), torch.tensor(gates)
+    rows, state, table, both = (
+        plan.rows[1],
+        torch.tensor(h),
+        torch.tensor(weight),
+        torch.tensor(gates),
+    )
     yield (
-        f"output layer to beam update, {ROWS} × {HIDDEN} × {VOCABULARY:,}", output, 2 * ROWS * weight.size,
+        f"output layer to beam update, {ROWS} × {HIDDEN} × {VOCABULARY:,}",
+        output,
+        2 * ROWS * weight.size,
         lambda: (state @ table.T).log_softmax(1).view(SENTENCES, -1).topk(2 * BEAM),
     )
     if backend.description.startswith("int8"):
@@ -74,11 +110,20 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     memory = torch.tensor(keys).view(SENTENCES, LENGTH, HIDDEN)
 
     def attend() -> torch.Tensor:
-        return ((state.view(SENTENCES, BEAM, 1, -1) + memory[:, None]).tanh() @ state[0]).softmax(-1) @ memory
+        return ((state.view(SENTENCES, BEAM, 1, -1) + memory[:, None]).tanh() @ state[0]).softmax(
+            -1
+        ) @ memory
 
-    cell = _native.cell(rows.count.value, "gru", out, None, [gates], [(gates, rows.parent)], (h, rows.parent))
+    cell = _native.cell(
+        rows.count.value, "gru", out, None, [gates], [(gates, rows.parent)], (h, rows.parent)
+    )
     yield f"GRU gates, {ROWS} × {HIDDEN}", cell, 0, gru
-    yield f"additive attention, {ROWS} × {LENGTH} × {HIDDEN}", _native.attend(plan.batch, 1, "additive", out, keys, [h], keys, h[0]), 0, attend
+    yield (
+        f"additive attention, {ROWS} × {LENGTH} × {HIDDEN}",
+        _native.attend(plan.batch, 1, "additive", out, keys, [h], keys, h[0]),
+        0,
+        attend,
+    )
 
 
 def main() -> None:
@@ -92,7 +137,9 @@ def main() -> None:
             for label, op, operations, theirs in cases(backend):
                 ours = seconds(functools.partial(_native.run, isa, [op], 20)) / 20
                 share = f"{operations / ours / peak:.0%}" if operations else ""
-                table.append([label, name, f"{ours * 1e6:,.1f}", share, f"{seconds(theirs) * 1e6:,.0f}"])
+                table.append(
+                    [label, name, f"{ours * 1e6:,.1f}", share, f"{seconds(theirs) * 1e6:,.0f}"]
+                )
     print(f"{isa} peak: {limits['float32'] / 1e9:.0f} GFLOP/s, {limits['int8'] / 1e9:.0f} GOP/s\n")
     print(markdown(table))
 

@@ -49,11 +49,15 @@ def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> 
     graphed.translate(lines[:1], 1)
     ready.wait()
     with turn:
-        results = timing.measure(contenders, lines, singles=200 if name == "bundled" else 40, rounds=3)
+        results = timing.measure(
+            contenders, lines, singles=200 if name == "bundled" else 40, rounds=3
+        )
         report = f"### {name} model, {precision}\n\n{markdown(timing.table(results))}"
         if precision == "float32":
             some = lines[: COMPARED_WITH_CPU[name]]
-            on_cpu = timing.native(Translator(model, "cpu", "float32"), **options).translate(some, None)
+            on_cpu = timing.native(Translator(model, "cpu", "float32"), **options).translate(
+                some, None
+            )
             share = timing.identical_share(results["pys2s"].outputs[: len(some)], on_cpu)
             report += f"\nIdentical to the CPU engine on {share:.2%} of {len(some)} sentences.\n"
         print(report, flush=True)
@@ -64,11 +68,15 @@ def main() -> None:
     parser.add_argument("--input", type=Path, help="French sentences; by default, made-up ones")
     parser.add_argument("--precisions", nargs="+", default=["float32", "float16"])
     arguments = parser.parse_args()
-    cases = [(name, precision) for name in ("bundled", "large") for precision in arguments.precisions]
+    cases = [
+        (name, precision) for name in ("bundled", "large") for precision in arguments.precisions
+    ]
     # All the cases compile at once, and then take turns on an idle machine.
     context = multiprocessing.get_context("spawn")
     ready, turn = context.Barrier(len(cases), timeout=240), context.Lock()
-    workers = [context.Process(target=run, args=(*case, arguments.input, ready, turn)) for case in cases]
+    workers = [
+        context.Process(target=run, args=(*case, arguments.input, ready, turn)) for case in cases
+    ]
     for worker in workers:
         worker.start()
     for worker in workers:

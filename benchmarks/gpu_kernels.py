@@ -40,13 +40,21 @@ def seconds(gpu: Gpu, launch: Callable[[], object], repeats: int = 10) -> float:
 
 
 def run(steps: list[Any], sentences: int, rows: int) -> None:
-    bounds = Bounds(torch.cuda.current_stream().cuda_stream, sentences, rows, sentences * LENGTH, LENGTH)
+    bounds = Bounds(
+        torch.cuda.current_stream().cuda_stream, sentences, rows, sentences * LENGTH, LENGTH
+    )
     for step in steps:
         step(bounds)
 
 
 def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:
-    plan = Plan(model, backend, {}, Mode(BEAM), Size(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0))
+    plan = Plan(
+        model,
+        backend,
+        {},
+        Mode(BEAM),
+        Size(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0),
+    )
     plan.batch.load(torch.randint(4, 1000, (sentences, LENGTH)).tolist(), [8] * sentences, 1.0)
     return plan
 
@@ -54,30 +62,63 @@ def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:
 def kernel_rows(backend: CudaBackend, model: Any) -> list[list[str]]:
     gpu, plan = backend.gpu, loaded_plan(backend, model, SENTENCES)
     source = torch.randn(1 << 28, device="cuda")
-    bandwidth = 2 * source.nbytes / seconds(gpu, functools.partial(torch.empty_like(source).copy_, source))
+    bandwidth = (
+        2 * source.nbytes / seconds(gpu, functools.partial(torch.empty_like(source).copy_, source))
+    )
 
     def random(*shape: int, float32: bool = False) -> torch.Tensor:
         return backend.zeros(shape, float32).normal_()
 
-    logits, bias = 3 * random(ROWS, LARGE_VOCABULARY, float32=True), random(LARGE_VOCABULARY, float32=True)
+    logits, bias = (
+        3 * random(ROWS, LARGE_VOCABULARY, float32=True),
+        random(LARGE_VOCABULARY, float32=True),
+    )
     bias[model.config.eos_id] = -100
     tiles = random(logits.numel() // _native.LOGIT_TILE * 2, float32=True)
     rows = plan.rows[1]
     start = backend.kernel(plan.sentences, _native.start(plan.batch))
-    first, select = (backend.kernel(rows.count, _native.select(plan.batch, p, logits, bias, tiles)) for p in (0, 1))
-    gates, product, h, new_h = random(ROWS, 3 * HIDDEN), random(ROWS, 3 * HIDDEN), random(ROWS, HIDDEN), random(ROWS, HIDDEN)
+    first, select = (
+        backend.kernel(rows.count, _native.select(plan.batch, p, logits, bias, tiles))
+        for p in (0, 1)
+    )
+    gates, product, h, new_h = (
+        random(ROWS, 3 * HIDDEN),
+        random(ROWS, 3 * HIDDEN),
+        random(ROWS, HIDDEN),
+        random(ROWS, HIDDEN),
+    )
     keys, values = random(SENTENCES * LENGTH, HIDDEN), random(SENTENCES * LENGTH, HIDDEN)
-    cell = _native.cell(rows.count.value, "gru", new_h, None, [gates], [(product, rows.parent)], (h, rows.parent))
-    cases = {"top-k and beam update, 2,560 × 32,000": (select, logits.nbytes), "GRU step": (backend.kernel(rows.count, cell), gates.nbytes + h.nbytes + (product.nbytes + h.nbytes) // BEAM)}
+    cell = _native.cell(
+        rows.count.value, "gru", new_h, None, [gates], [(product, rows.parent)], (h, rows.parent)
+    )
+    cases = {
+        "top-k and beam update, 2,560 × 32,000": (select, logits.nbytes),
+        "GRU step": (
+            backend.kernel(rows.count, cell),
+            gates.nbytes + h.nbytes + (product.nbytes + h.nbytes) // BEAM,
+        ),
+    }
     for score in ("dot", "additive"):
-        op = _native.attend(plan.batch, 1, score, new_h, values, [h], keys, random(HIDDEN, float32=True))
-        cases[f"{score} attention"] = (backend.kernel(rows.count, op), 2 * keys.nbytes + 2 * h.nbytes)
+        op = _native.attend(
+            plan.batch, 1, score, new_h, values, [h], keys, random(HIDDEN, float32=True)
+        )
+        cases[f"{score} attention"] = (
+            backend.kernel(rows.count, op),
+            2 * keys.nbytes + 2 * h.nbytes,
+        )
 
     table = [["kernel", "µs", "GB/s", f"of a copy's {bandwidth / 1e9:,.0f} GB/s"]]
     for name, (step, size) in cases.items():
         run([start, first], SENTENCES, SENTENCES)
         time = seconds(gpu, functools.partial(run, [step], SENTENCES, ROWS))
-        table.append([name, f"{time * 1e6:.1f}", f"{size / time / 1e9:,.0f}", f"{size / time / bandwidth:.0%}"])
+        table.append(
+            [
+                name,
+                f"{time * 1e6:.1f}",
+                f"{size / time / 1e9:,.0f}",
+                f"{size / time / bandwidth:.0%}",
+            ]
+        )
     return table
 
 
@@ -88,8 +129,13 @@ def encoder_rows(backend: CudaBackend) -> list[list[str]]:
         module = large_model(hidden)
         model, encoder = module.to_model(), module.encoder.to("cuda", torch.float16)
         for sentences in (1, SENTENCES):
-            ours = functools.partial(run, EncoderOps(loaded_plan(backend, model, sentences)).ops, sentences, sentences)
-            theirs = functools.partial(encoder.rnn, encoder.embedding(torch.randint(1000, (sentences, LENGTH), device="cuda")))
+            ours = functools.partial(
+                run, EncoderOps(loaded_plan(backend, model, sentences)).ops, sentences, sentences
+            )
+            theirs = functools.partial(
+                encoder.rnn,
+                encoder.embedding(torch.randint(1000, (sentences, LENGTH), device="cuda")),
+            )
             times = [f"{seconds(backend.gpu, launch, 3) * 1e6:.0f}" for launch in (theirs, ours)]
             table.append([str(hidden), str(sentences), *times])
     return table

@@ -34,7 +34,9 @@ class GraphedDecoder(TorchDecoder):
             graph.replay()
         return best
 
-    def _start(self, sources: list[list[int]], limits: list[int]) -> tuple[list[Tensor], list[Tensor]]:
+    def _start(
+        self, sources: list[list[int]], limits: list[int]
+    ) -> tuple[list[Tensor], list[Tensor]]:
         count, beam, device = len(sources), self.options.beam_size, self.device
         memory, state = self.module.encode(sources)
         assert memory is not None
@@ -64,9 +66,15 @@ class GraphedDecoder(TorchDecoder):
     def _advance(self, constants: list[Tensor], variables: list[Tensor]) -> list[Tensor]:
         best, _, step, scores, totals, history, embedded, *state = variables
         log_probs, state = self.predict(embedded, state, Memory(*constants[:3]))
-        found = self.extend(log_probs + torch.where(step == 0, self.masks[0], self.masks[1]), totals)
-        live, finished, done = self.settle(found, Finished(scores, best), history, constants[3] == step + 1, step)
-        parents = (live.parents + torch.arange(len(totals), device=self.device)[:, None] * totals.size(1)).flatten()
+        found = self.extend(
+            log_probs + torch.where(step == 0, self.masks[0], self.masks[1]), totals
+        )
+        live, finished, done = self.settle(
+            found, Finished(scores, best), history, constants[3] == step + 1, step
+        )
+        parents = (
+            live.parents + torch.arange(len(totals), device=self.device)[:, None] * totals.size(1)
+        ).flatten()
         here = torch.arange(history.size(2), device=self.device) == step
         return [
             finished.best,
@@ -74,13 +82,17 @@ class GraphedDecoder(TorchDecoder):
             step + 1,
             finished.scores,
             live.totals.masked_fill(done[:, None], -torch.inf),
-            torch.where(here, live.tokens[:, :, None], history.flatten(0, 1)[parents].view_as(history)),
+            torch.where(
+                here, live.tokens[:, :, None], history.flatten(0, 1)[parents].view_as(history)
+            ),
             self.module.decoder.embedding(live.tokens.flatten()),
             *(part[parents] for part in state),
         ]
 
     def _capture(self, constants: list[Tensor], variables: list[Tensor]) -> Any:
-        constants, variables = ([part.clone() for part in parts] for parts in (constants, variables))
+        constants, variables = (
+            [part.clone() for part in parts] for parts in (constants, variables)
+        )
 
         def steps() -> None:
             current = variables

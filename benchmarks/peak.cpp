@@ -25,6 +25,8 @@ double spin(long rounds, int products_per_lane, Step step) {
 
 extern "C" __attribute__((visibility("default"))) double spin(long rounds, bool int8) {
   // Each sum is also a factor, so that the compiler can hoist nothing.
-  if (int8) return spin<Ints>(rounds, 4, [](Ints sum, Ints x, Ints) { return add_dots(sum, x, sum); });
-  return spin<Vec>(rounds, 1, [](Vec sum, Vec x, Vec w) { return pys2s::cpu::PYS2S_ISA::fma(sum, x, w); });
+  if (int8)
+    return spin<Ints>(rounds, 4, [](Ints sum, Ints x, Ints) { return add_dots(sum, x, sum); });
+  return spin<Vec>(rounds, 1,
+                   [](Vec sum, Vec x, Vec w) { return pys2s::cpu::PYS2S_ISA::fma(sum, x, w); });
 }

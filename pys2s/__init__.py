@@ -9,7 +9,16 @@ from pys2s.results import Hypothesis, Translation
 from pys2s.translator import Translator
 
 __version__ = "0.1.0"
-__all__ = ["DecodingOptions", "DeviceError", "Hypothesis", "InputError", "ModelError", "Pys2sError", "Translation", "Translator"]
+__all__ = [
+    "DecodingOptions",
+    "DeviceError",
+    "Hypothesis",
+    "InputError",
+    "ModelError",
+    "Pys2sError",
+    "Translation",
+    "Translator",
+]
 
 
 def __getattr__(name: str) -> Any:

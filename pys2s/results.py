@@ -35,7 +35,9 @@ class Translation:
 
     __slots__ = ("_expand", "_found", "_hypotheses", "text")
 
-    def __init__(self, text: str, found: Any, expand: Callable[[Any], list[Hypothesis]] = list) -> None:
+    def __init__(
+        self, text: str, found: Any, expand: Callable[[Any], list[Hypothesis]] = list
+    ) -> None:
         self.text, self._found, self._expand = text, found, expand
         self._hypotheses: list[Hypothesis] | None = None
 

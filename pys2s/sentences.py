@@ -18,7 +18,9 @@ from pys2s.text.tokenizer import Tokenizer
 
 def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int) -> list[list[int]]:
     if not tokenizer:
-        raise ModelError("this model has no tokenizer: pass ids to translate_batch, or a memory to decode")
+        raise ModelError(
+            "this model has no tokenizer: pass ids to translate_batch, or a memory to decode"
+        )
     for index, line in enumerate(lines):
         if not isinstance(line, str):
             raise SentenceError(index, f"is {type(line).__name__}, not text")
@@ -29,7 +31,9 @@ def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int)
     return tokenizer.encode(lines, threads)
 
 
-def encode_tokens(sentences: Sequence[Any], tokenizer: Tokenizer | None, vocab_size: int) -> list[list[int]]:
+def encode_tokens(
+    sentences: Sequence[Any], tokenizer: Tokenizer | None, vocab_size: int
+) -> list[list[int]]:
     """Takes each sentence as tokens, or as ids in a list, array or tensor."""
     encoded = []
     for index, sentence in enumerate(sentences):
@@ -40,7 +44,12 @@ def encode_tokens(sentences: Sequence[Any], tokenizer: Tokenizer | None, vocab_s
         if kinds == {str} and tokenizer:
             items = tokenizer.to_ids(items)
         elif kinds != {int} and not all(issubclass(kind, numbers.Integral) for kind in kinds):
-            raise SentenceError(index, "must be all tokens or all ids" if tokenizer else "must be ids: this model has no tokenizer")
+            raise SentenceError(
+                index,
+                "must be all tokens or all ids"
+                if tokenizer
+                else "must be ids: this model has no tokenizer",
+            )
         if items and not (min(items) >= 0 and max(items) < vocab_size):
             raise SentenceError(index, f"has an id outside the vocabulary of {vocab_size}")
         encoded.append(items)

@@ -61,12 +61,14 @@ class Translator:
         return self._engine.backend.description
 
     @overload
-    def translate(self, text: str, **options: Any) -> Translation: ...  # type: ignore[overload-overlap]
+    def translate(self, text: str, **options: Any) -> Translation: ...
 
     @overload
     def translate(self, text: Iterable[str], **options: Any) -> list[Translation]: ...
 
-    def translate(self, text: str | Iterable[str], **options: Any) -> Translation | list[Translation]:
+    def translate(
+        self, text: str | Iterable[str], **options: Any
+    ) -> Translation | list[Translation]:
         """Translates one sentence, or a list of them."""
         if isinstance(text, str):
             return self._submit_text([text], _options(**options), wait=True)()[0]
@@ -78,12 +80,18 @@ class Translator:
             raise InputError(f"expected sentences, not one {type(lines).__name__}")
         return self._stream(iter(lines), _options(**options))
 
-    def translate_batch(self, batch: Iterable[Sequence[str] | Sequence[int]], **options: Any) -> list[Translation]:
+    def translate_batch(
+        self, batch: Iterable[Sequence[str] | Sequence[int]], **options: Any
+    ) -> list[Translation]:
         """Translates lists of tokens or of ids. The model adds its own special tokens."""
-        ids = convert.encode_tokens(list(batch), self.model.source_tokenizer, self._encoder.vocab_size)
+        ids = convert.encode_tokens(
+            list(batch), self.model.source_tokenizer, self._encoder.vocab_size
+        )
         return self._submit_ids(ids, _options(**options), wait=True)()
 
-    def decode(self, memory: Any, state: Any = None, mask: Any = None, **options: Any) -> list[Translation]:
+    def decode(
+        self, memory: Any, state: Any = None, mask: Any = None, **options: Any
+    ) -> list[Translation]:
         """Decodes from your own encoder's output, in numpy or torch.
 
         `memory` is [batch, time, width], or None for a model that takes none. `mask` is
@@ -113,19 +121,25 @@ class Translator:
         if isinstance(targets, str):
             return self.score(sources if sources is None else [sources], [targets], **options)[0]
         settings, model = _options(**options), self.model
-        forced = self._encode(targets, model.target_tokenizer, model.config.decoder.vocab_size, [model.config.eos_id])
+        forced = self._encode(
+            targets, model.target_tokenizer, model.config.decoder.vocab_size, [model.config.eos_id]
+        )
         convert.check_lengths(list(map(len, forced)), MAX_DECODING_LENGTH)
         mode = self._mode(settings)._replace(beam_size=1, num_hypotheses=1, forced=True)
         if sources is None and not model.config.encoder:
             check_given(model.config, None, None, None)
-            job = Job(mode._replace(from_text=False), settings.length_penalty, [1] * len(forced), forced)
+            job = Job(
+                mode._replace(from_text=False), settings.length_penalty, [1] * len(forced), forced
+            )
         else:
             ids = self._encode(sources, model.source_tokenizer, self._encoder.vocab_size, [])
             if len(ids) != len(forced):
                 raise InputError(f"there are {len(ids)} sources, but {len(forced)} targets")
             job = Job(mode, settings.length_penalty, self._prepare(ids), forced)
             if () in job.sources:
-                raise SentenceError(job.sources.index(()), "is blank, and this model cannot encode that")
+                raise SentenceError(
+                    job.sources.index(()), "is blank, and this model cannot encode that"
+                )
         translations = self._submit_unless_empty(job, forced, settings, wait=True)()
         return [translation.hypotheses[0] for translation in translations]
 
@@ -138,7 +152,9 @@ class Translator:
     def _stream(self, lines: Iterator[str], settings: DecodingOptions) -> Iterator[Translation]:
         """Tokenises each window while the one before it decodes."""
         batch = self._engine.batch_size(settings.beam_size, settings.max_batch_size)
-        size = max(batch, min(batch * _WINDOW_BATCHES * self._engine.backend.workers, _LARGEST_WINDOW))
+        size = max(
+            batch, min(batch * _WINDOW_BATCHES * self._engine.backend.workers, _LARGEST_WINDOW)
+        )
         pending: Pending = list
         for first in itertools.count(0, size):
             try:
@@ -156,21 +172,35 @@ class Translator:
         yield from pending()
 
     def _submit_text(self, lines: list[str], settings: DecodingOptions, wait: bool) -> Pending:
-        return self._submit_ids(convert.encode_text(lines, self.model.source_tokenizer, self.threads), settings, wait)
+        return self._submit_ids(
+            convert.encode_text(lines, self.model.source_tokenizer, self.threads), settings, wait
+        )
 
     def _submit_ids(self, ids: list[list[int]], settings: DecodingOptions, wait: bool) -> Pending:
-        job = Job(self._mode(settings), settings.length_penalty, self._prepare(ids), self._limits(list(map(len, ids)), settings))
+        job = Job(
+            self._mode(settings),
+            settings.length_penalty,
+            self._prepare(ids),
+            self._limits(list(map(len, ids)), settings),
+        )
         return self._submit_unless_empty(job, ids, settings, wait)
 
-    def _submit_unless_empty(self, job: Job, contents: list[list[int]], settings: DecodingOptions, wait: bool) -> Pending:
+    def _submit_unless_empty(
+        self, job: Job, contents: list[list[int]], settings: DecodingOptions, wait: bool
+    ) -> Pending:
         """A sentence without contents gets an empty hypothesis, and never reaches the engine."""
         if all(contents):
             return self._submit(job, settings, wait)
-        pending = self._submit(job.select([i for i, ids in enumerate(contents) if ids]), settings, wait)
+        pending = self._submit(
+            job.select([i for i, ids in enumerate(contents) if ids]), settings, wait
+        )
 
         def collect() -> list[Translation]:
             found = iter(pending())
-            return [next(found) if ids else convert.empty_translation(job.mode.attention) for ids in contents]
+            return [
+                next(found) if ids else convert.empty_translation(job.mode.attention)
+                for ids in contents
+            ]
 
         return collect
 
@@ -184,12 +214,16 @@ class Translator:
 
         return self._engine.submit(job, finish, settings.max_batch_size, wait)
 
-    def _encode(self, sentences: Any, tokenizer: Any, vocab_size: int, text_suffix: list[int]) -> list[list[int]]:
+    def _encode(
+        self, sentences: Any, tokenizer: Any, vocab_size: int, text_suffix: list[int]
+    ) -> list[list[int]]:
         if isinstance(sentences, str) or not isinstance(sentences, Iterable):
             raise InputError("sources and targets must both be lists, or both be strings")
         sentences = list(sentences)
         if sentences and isinstance(sentences[0], str):
-            return [ids + text_suffix for ids in convert.encode_text(sentences, tokenizer, self.threads)]
+            return [
+                ids + text_suffix for ids in convert.encode_text(sentences, tokenizer, self.threads)
+            ]
         return [list(ids) for ids in convert.encode_tokens(sentences, tokenizer, vocab_size)]
 
     def _prepare(self, ids: list[list[int]]) -> list[tuple[int, ...]]:
@@ -199,7 +233,10 @@ class Translator:
     def _limits(self, lengths: list[int], settings: DecodingOptions) -> list[int]:
         if settings.max_decoding_length:
             return [settings.max_decoding_length] * len(lengths)
-        limits = {length: min(self.model.config.length_limit(length), MAX_DECODING_LENGTH) for length in set(lengths)}
+        limits = {
+            length: min(self.model.config.length_limit(length), MAX_DECODING_LENGTH)
+            for length in set(lengths)
+        }
         return [limits[length] for length in lengths]
 
     def _mode(self, settings: DecodingOptions) -> Mode:
@@ -214,5 +251,7 @@ def _open_model(model: Any) -> Model:
     if isinstance(model, Model):
         return model
     if not hasattr(model, "to_model"):
-        raise InputError(f"model must be a folder or a pys2s.nn.Seq2Seq, not {type(model).__name__}")
+        raise InputError(
+            f"model must be a folder or a pys2s.nn.Seq2Seq, not {type(model).__name__}"
+        )
     return model.to_model()

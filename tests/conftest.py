@@ -40,10 +40,13 @@ class Target:
 
 def pytest_collection_modifyitems(items):
     """Drops the combinations that do not exist: the CPU stores only float32."""
+
     def exists(parameters):
         return parameters.get("target") not in CPUS or parameters.get("rig", "float32") == "float32"
 
-    items[:] = [item for item in items if not hasattr(item, "callspec") or exists(item.callspec.params)]
+    items[:] = [
+        item for item in items if not hasattr(item, "callspec") or exists(item.callspec.params)
+    ]
 
 
 @pytest.fixture(params=[*CPUS, "emulator", ON_GPU])

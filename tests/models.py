@@ -28,7 +28,9 @@ def preset(name, vocab_size=30, embedding_size=16, hidden_size=24, score=None):
 
 def sentences(count, vocab_size=30, longest=7, seed=0):
     rng = random.Random(seed)
-    return [[rng.randrange(vocab_size) for _ in range(rng.randint(1, longest))] for _ in range(count)]
+    return [
+        [rng.randrange(vocab_size) for _ in range(rng.randint(1, longest))] for _ in range(count)
+    ]
 
 
 def random_config(seed):
@@ -38,12 +40,22 @@ def random_config(seed):
     sizes = (8, 16, 24) if seed % 2 == 0 else (3, 8, 13, 33)
     while True:
         encoder = EncoderConfig(
-            30, pick(sizes), pick(sizes), pick(("gru", "lstm")), pick((1, 2)), pick(("forward", "joined", "summed")),
-            suffix_ids=pick(((), (3,))), prefix_ids=pick(((), (2,))),
+            30,
+            pick(sizes),
+            pick(sizes),
+            pick(("gru", "lstm")),
+            pick((1, 2)),
+            pick(("forward", "joined", "summed")),
+            suffix_ids=pick(((), (3,))),
+            prefix_ids=pick(((), (2,))),
         )
         try:
             decoder = DecoderConfig(
-                pick((11, 30, 150)), pick(sizes), pick(sizes), pick(("gru", "lstm")), pick((1, 2, 3)),
+                pick((11, 30, 150)),
+                pick(sizes),
+                pick(sizes),
+                pick(("gru", "lstm")),
+                pick((1, 2, 3)),
                 memory_size=encoder.output_size,
                 score=pick(("none", "dot", "additive")),
                 attention_size=pick(sizes),
@@ -56,7 +68,9 @@ def random_config(seed):
                 readout_embedding=pick((True, False)),
             )
             start, bridge = pick(("zeros", "last", "mean")), pick(("none", "linear", "tanh"))
-            return ModelConfig(decoder, encoder, start, bridge, bos_id=pick((2, None, 3)), pad_id=pick((1, None)))
+            return ModelConfig(
+                decoder, encoder, start, bridge, bos_id=pick((2, None, 3)), pad_id=pick((1, None))
+            )
         except ModelError:
             continue
 

@@ -45,7 +45,11 @@ class Rig:
         capacity = _native.Capacity(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0)
         rules = _native.Rules(beam, 1, 0, 0, [], 0, vocabulary, False, self.backend.selects_parents)
         batch = _native.Batch(
-            capacity, rules, lambda name, count, shared: self._words.setdefault(name, self.backend.words(count, shared))
+            capacity,
+            rules,
+            lambda name, count, shared: self._words.setdefault(
+                name, self.backend.words(count, shared)
+            ),
         )
         batch.load(lengths, [3] * len(lengths), 1.0)
         return batch
@@ -56,12 +60,16 @@ class Rig:
     def rows(self, parity):
         count = int(self._words[f"counts{parity}"][0])
         names = ("token", "parent", "sentence", "total")
-        return {name: torch.as_tensor(self._words[f"{name}{parity}"][:count]).cpu() for name in names}
+        return {
+            name: torch.as_tensor(self._words[f"{name}{parity}"][:count]).cpu() for name in names
+        }
 
     def batch_after_one_step(self, lengths, beam):
         """A batch with `beam` live rows for each sentence, and those rows."""
         batch, count = self.batch(lengths, beam, 20), len(lengths)
-        weights = self.backend.pack_output(torch.randn(20, 8).numpy(), torch.zeros(20).numpy())
-        stage, _ = self.backend.output(batch, [self.count(count)] * 2, self.random(count * beam, 8)[0], weights)
+        weights = self.backend.pack_output(self.random(20, 8)[0], torch.zeros(20).numpy())
+        stage, _ = self.backend.output(
+            batch, [self.count(count)] * 2, self.random(count * beam, 8)[0], weights
+        )
         self.run([self.start(batch), *stage], rows=count, sentences=count)
         return batch, self.rows(1)

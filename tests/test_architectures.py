@@ -16,7 +16,11 @@ from tests import models, reference
 def check(translator, module, sources, beam_size=3, limit=8):
     attention = module.config.decoder.score != "none"
     results = translator.translate_batch(
-        sources, beam_size=beam_size, num_hypotheses=beam_size, max_decoding_length=limit, return_attention=attention
+        sources,
+        beam_size=beam_size,
+        num_hypotheses=beam_size,
+        max_decoding_length=limit,
+        return_attention=attention,
     )
     for source, result in zip(sources, results, strict=True):
         reference.assert_same(result, reference.translate(module, source, beam_size, limit))
@@ -43,8 +47,15 @@ def test_awkward_sizes(target, vocab_size, hidden_size):
 
 def test_every_state_of_a_deep_lstm_follows_its_parent(target):
     config = preset_config("luong", 30, 16, 16, "additive")
-    module = models.lively(dataclasses.replace(config, decoder=dataclasses.replace(config.decoder, cell="lstm", layers=3)), eos_bias=-2)
-    (result,) = target.translator(module).translate_batch([[5, 6, 7]], beam_size=6, num_hypotheses=6)
+    module = models.lively(
+        dataclasses.replace(
+            config, decoder=dataclasses.replace(config.decoder, cell="lstm", layers=3)
+        ),
+        eos_bias=-2,
+    )
+    (result,) = target.translator(module).translate_batch(
+        [[5, 6, 7]], beam_size=6, num_hypotheses=6
+    )
     assert len({tuple(h.ids[:3]) for h in result.hypotheses}) < 6, "the beams never shared a parent"
     check(target.translator(module), module, [[5, 6, 7]], beam_size=6, limit=12)
 
@@ -66,9 +77,15 @@ def test_a_workspace_grows_and_is_reused(target):
 def test_attention_over_a_reversed_source_is_in_reading_order(target):
     module = models.preset("luong")
     forward = target.translator(module).translate_batch([[9, 8, 7]], return_attention=True)[0]
-    module.config = dataclasses.replace(module.config, encoder=dataclasses.replace(module.config.encoder, reverse=True))
+    module.config = dataclasses.replace(
+        module.config, encoder=dataclasses.replace(module.config.encoder, reverse=True)
+    )
     backward = target.translator(module).translate_batch([[7, 8, 9]], return_attention=True)[0]
-    np.testing.assert_allclose(backward.hypotheses[0].attention, forward.hypotheses[0].attention[:, [2, 1, 0, 3]], atol=1e-6)
+    np.testing.assert_allclose(
+        backward.hypotheses[0].attention,
+        forward.hypotheses[0].attention[:, [2, 1, 0, 3]],
+        atol=1e-6,
+    )
 
 
 @pytest.mark.parametrize("name", [*models.PRESETS, "lm"])
@@ -91,7 +108,9 @@ def test_forced_scores_in_every_compute_type(target, name, kind, tolerance):
 @pytest.mark.parametrize("given_state", [False, True])
 @pytest.mark.parametrize("as_array", [np.asarray, torch.as_tensor])
 def test_decoding_from_another_encoder(target, score, given_state, as_array):
-    decoder = DecoderConfig(20, 8, 16, "lstm", 2, memory_size=12, score=score, attention_size=8, attend="before")
+    decoder = DecoderConfig(
+        20, 8, 16, "lstm", 2, memory_size=12, score=score, attention_size=8, attend="before"
+    )
     module = models.lively(ModelConfig(decoder, start="mean", bridge="tanh"))
     memory, h, c = torch.randn(3, 5, 12), torch.randn(2, 3, 16), torch.randn(2, 3, 16)
     mask = torch.tensor([[1, 1, 1, 1, 1], [0, 1, 0, 1, 0], [1, 0, 0, 0, 0]], dtype=torch.bool)
@@ -99,7 +118,10 @@ def test_decoding_from_another_encoder(target, score, given_state, as_array):
         as_array(memory.mT.contiguous().mT.double()),
         (as_array(h), as_array(c)) if given_state else None,
         as_array(mask),
-        beam_size=3, num_hypotheses=3, max_decoding_length=6, return_attention=score != "none",
+        beam_size=3,
+        num_hypotheses=3,
+        max_decoding_length=6,
+        return_attention=score != "none",
     )
     for i, result in enumerate(results):
         state = torch.cat([h[0, i], c[0, i], h[1, i], c[1, i]])[None] if given_state else None

@@ -30,7 +30,10 @@ def test_a_bad_matrix(bad, message):
         _native.run("baseline", [_native.combine(np.array([2], np.int32), GOOD, [bad])])
 
 
-@pytest.mark.parametrize(("lengths", "limits"), [([0], [1]), ([4], [1]), ([1], [0]), ([1], [7]), ([1] * 3, [1] * 3), ([1], [])])
+@pytest.mark.parametrize(
+    ("lengths", "limits"),
+    [([0], [1]), ([4], [1]), ([1], [0]), ([1], [7]), ([1] * 3, [1] * 3), ([1], [])],
+)
 def test_a_batch_that_does_not_fit(target, lengths, limits):
     with pytest.raises(ValueError, match="does not fit"):
         Rig(target, "float32").batch([3, 2], 2, 10).load(lengths, limits, 1.0)
@@ -40,4 +43,7 @@ def test_a_launch_past_the_buffers(cuda):
     rig = Rig(cuda, "float32")
     count = rig.count(2)
     with pytest.raises(ValueError, match="that many rows"):
-        rig.run([rig.backend.kernel(count, _native.combine(count.value, rig.poisoned(2, 8), []))], rows=3)
+        rig.run(
+            [rig.backend.kernel(count, _native.combine(count.value, rig.poisoned(2, 8), []))],
+            rows=3,
+        )

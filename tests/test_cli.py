@@ -13,7 +13,9 @@ LINES = ["Il fait froid.", "", "Où est la gare ?"]
 
 
 def pys2s(*arguments, given=b"", cwd=None):
-    return subprocess.run([*COMMAND, *map(str, arguments)], input=given, capture_output=True, cwd=cwd)
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], input=given, capture_output=True, cwd=cwd
+    )
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +23,14 @@ def expected():
     return "".join(f"{result.text}\n" for result in Translator().translate(LINES)).encode()
 
 
-@pytest.mark.parametrize("text", ["\n".join(LINES), "\ufeff" + "\r\n".join(LINES) + "\r\n", "Il\u2028fait\rfroid.\n\f\nOù\x85est la gare ?\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(LINES),
+        "\ufeff" + "\r\n".join(LINES) + "\r\n",
+        "Il\u2028fait\rfroid.\n\f\nOù\x85est la gare ?\n",
+    ],
+)
 def test_line_n_translates_line_n(expected, text):
     result = pys2s("translate", given=text.encode())
     assert (result.stdout, result.stderr, result.returncode) == (expected, b"", 0)
@@ -32,11 +41,21 @@ def test_files(tmp_path, expected):
     assert pys2s("translate", "-i", "in.gz", "-o", "out", cwd=tmp_path).returncode == 0
     assert (tmp_path / "out").read_bytes() == expected
     assert pys2s("translate", "-o", "out", cwd=tmp_path).returncode == 0
-    assert sorted((path.name, path.stat().st_size > 0) for path in tmp_path.iterdir()) == [("in.gz", True), ("out", False)]
+    assert sorted((path.name, path.stat().st_size > 0) for path in tmp_path.iterdir()) == [
+        ("in.gz", True),
+        ("out", False),
+    ]
 
 
 def test_n_best_lists_and_truncation():
-    result = pys2s("translate", "--num-hypotheses", 2, "--max-decoding-length", 2, given=b"Il fait froid.\nJe suis ici.")
+    result = pys2s(
+        "translate",
+        "--num-hypotheses",
+        2,
+        "--max-decoding-length",
+        2,
+        given=b"Il fait froid.\nJe suis ici.",
+    )
     rows = [line.split("\t") for line in result.stdout.decode().splitlines()]
     assert [row[0] for row in rows] == ["1", "1", "2", "2"]
     assert float(rows[0][1]) > float(rows[1][1])
@@ -45,7 +64,9 @@ def test_n_best_lists_and_truncation():
 
 def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
     pipe = subprocess.PIPE
-    with subprocess.Popen([*COMMAND, "translate"], stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:
+    with subprocess.Popen(
+        [*COMMAND, "translate"], stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0
+    ) as process:
         for line, answer in zip(LINES, expected.splitlines(keepends=True), strict=True):
             process.stdin.write(f"{line}\n".encode())
             assert process.stdout.readline() == answer
@@ -90,7 +111,11 @@ def test_info_and_bench():
         ("convert joeynmt . -o model", b"", "best.ckpt does not exist"),
         ("convert fairseq . -o model", b"", "joeynmt"),
         ("train --target two --valid-target two -o one", b"", "one already exists"),
-        ("train --target two --valid-target two -o model --epochs 0", b"", "epochs must be above 0"),
+        (
+            "train --target two --valid-target two -o model --epochs 0",
+            b"",
+            "epochs must be above 0",
+        ),
     ],
 )
 def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, arguments, given, message):

@@ -26,7 +26,9 @@ def test_the_bundled_model_agrees_with_the_cpu_engine(cuda):
     expected = Translator(compute_type="float32").translate(lines)
     results = cuda.translator(None).translate(lines, max_batch_size=len(lines) // 3)
     assert [result.text for result in results] == [result.text for result in expected]
-    assert [result.score for result in results] == pytest.approx([r.score for r in expected], abs=1e-4)
+    assert [result.score for result in results] == pytest.approx(
+        [r.score for r in expected], abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", models.PRESETS)
@@ -35,12 +37,18 @@ def test_half_precision_finds_hypotheses_as_good(cuda, name, compute_type, toler
     module, sources = models.preset(name), models.sentences(4)
     results = cuda.translator(module, compute_type).translate_batch(sources, max_decoding_length=6)
     exact = Translator(module, compute_type="float32").score(sources, ids_of(results))
-    assert [result.score for result in results] == pytest.approx([h.score for h in exact], abs=tolerance)
+    assert [result.score for result in results] == pytest.approx(
+        [h.score for h in exact], abs=tolerance
+    )
 
 
 def test_finished_sentences_stop_costing_work(cuda, monkeypatch):
     rows, linear = set(), CudaBackend._launch
-    monkeypatch.setattr(CudaBackend, "_launch", lambda self, op, bounds, *rest: (rows.add(bounds.rows), linear(self, op, bounds, *rest)))
+    monkeypatch.setattr(
+        CudaBackend,
+        "_launch",
+        lambda self, op, bounds, *rest: (rows.add(bounds.rows), linear(self, op, bounds, *rest)),
+    )
     translator = cuda.translator(models.bigram([[models.IMPOSSIBLE, 0, 1]] * 3, [0, 0, 1]))
     results = translator.translate_batch([[1]] * 7 + [[1] * 5], beam_size=2)
     assert [len(ids) for ids in ids_of(results)] == [13] * 7 + [25]
@@ -65,10 +73,15 @@ def test_out_of_memory_halves_the_batch(cuda, monkeypatch):
 
 def test_threads_share_a_translator(cuda):
     module = models.preset("bahdanau")
-    jobs = [models.sentences(1 + seed % 4, seed=seed) for seed in range(8 if cuda.name == "emulator" else 64)]
+    jobs = [
+        models.sentences(1 + seed % 4, seed=seed)
+        for seed in range(8 if cuda.name == "emulator" else 64)
+    ]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         results = list(pool.map(cuda.translator(module).translate_batch, jobs))
-    assert list(map(ids_of, results)) == [ids_of(Translator(module).translate_batch(job)) for job in jobs]
+    assert list(map(ids_of, results)) == [
+        ids_of(Translator(module).translate_batch(job)) for job in jobs
+    ]
 
 
 def test_int8_is_refused():
@@ -82,7 +95,9 @@ def test_a_build_without_cuda_says_so(monkeypatch):
         Translator(device="cuda")
 
 
-@pytest.mark.parametrize(("torch_has_cuda", "message"), [(False, "CUDA build of torch"), (True, "no GPU was found")])
+@pytest.mark.parametrize(
+    ("torch_has_cuda", "message"), [(False, "CUDA build of torch"), (True, "no GPU was found")]
+)
 def test_a_missing_gpu_is_an_error(monkeypatch, torch_has_cuda, message):
     monkeypatch.setattr(gpu, "load_kernels", lambda: None)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: torch_has_cuda)
@@ -107,7 +122,9 @@ def test_a_callers_precision_settings_are_ignored_and_kept(device, monkeypatch, 
     lines = french_sentences(40)
     with torch.autocast("cuda"), torch.inference_mode():
         scores = [result.score for result in Translator(device=device).translate(lines)]
-    assert scores == pytest.approx([r.score for r in Translator(compute_type="float32").translate(lines)], abs=2e-5)
+    assert scores == pytest.approx(
+        [r.score for r in Translator(compute_type="float32").translate(lines)], abs=2e-5
+    )
     assert getattr(torch.backends.cuda.matmul, setting[0]) == setting[1]
 
 
@@ -127,17 +144,31 @@ def test_a_memory_made_on_the_callers_stream(device):
 def test_more_logits_than_32_bits_can_index(device):
     module = models.preset("luong", vocab_size=50_257)
     sources = models.sentences(10, 50_257) * 900
-    results = Translator(module, device).translate_batch(sources, max_decoding_length=3, max_batch_size=9000)
-    assert ids_of(results) == ids_of(Translator(module, compute_type="float32").translate_batch(sources[:10], max_decoding_length=3)) * 900
+    results = Translator(module, device).translate_batch(
+        sources, max_decoding_length=3, max_batch_size=9000
+    )
+    assert (
+        ids_of(results)
+        == ids_of(
+            Translator(module, compute_type="float32").translate_batch(
+                sources[:10], max_decoding_length=3
+            )
+        )
+        * 900
+    )
 
 
 @on_gpu
 def test_really_running_out_of_memory(device):
     module, sources = models.preset("luong", vocab_size=50_257), models.sentences(8, 50_257) * 256
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 600e6) / torch.cuda.mem_get_info()[1])
+    torch.cuda.set_per_process_memory_fraction(
+        (torch.cuda.memory_reserved() + 600e6) / torch.cuda.mem_get_info()[1]
+    )
     try:
-        results = Translator(module, device).translate_batch(sources, max_decoding_length=3, max_batch_size=2048)
+        results = Translator(module, device).translate_batch(
+            sources, max_decoding_length=3, max_batch_size=2048
+        )
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert ids_of(results) == ids_of(results[:8]) * 256
@@ -157,4 +188,6 @@ if not os.fork():
     os._exit(0)
 os.wait()
 """
-    assert "after fork" in subprocess.check_output([sys.executable, "-c", program], text=True, timeout=100)
+    assert "after fork" in subprocess.check_output(
+        [sys.executable, "-c", program], text=True, timeout=100
+    )

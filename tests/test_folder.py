@@ -27,17 +27,27 @@ def test_any_model_comes_back_as_it_was_saved(tmp_path, seed):
     module.save(tmp_path / "model")
     loaded = Seq2Seq.load(tmp_path / "model")
     assert loaded.config == module.config
-    assert all(tensor.equal(loaded.state_dict()[name]) for name, tensor in module.state_dict().items())
+    assert all(
+        tensor.equal(loaded.state_dict()[name]) for name, tensor in module.state_dict().items()
+    )
 
 
 def test_a_folder_may_hold_a_decoder_alone(tmp_path):
-    module = models.lively(ModelConfig(DecoderConfig(9, 4, 4, memory_size=6, score="dot", readout_context=True)))
+    module = models.lively(
+        ModelConfig(DecoderConfig(9, 4, 4, memory_size=6, score="dot", readout_context=True))
+    )
     module.save(tmp_path)
     memory = np.random.default_rng(0).normal(size=(2, 3, 6))
     assert Translator(tmp_path).decode(memory) == Translator(module).decode(memory)
 
 
-@pytest.mark.parametrize(("kind", "tokens"), [("whitespace", ["a", "<unk>", "<unk>", "bc"]), ("characters", ["a", " ", "<unk>", " ", *["<unk>"] * 4, " ", "b", "c"])])
+@pytest.mark.parametrize(
+    ("kind", "tokens"),
+    [
+        ("whitespace", ["a", "<unk>", "<unk>", "bc"]),
+        ("characters", ["a", " ", "<unk>", " ", *["<unk>"] * 4, " ", "b", "c"]),
+    ],
+)
 def test_simple_tokenizers(tmp_path, kind, tokens):
     tokenizer = learn_tokenizer(["a bc", "bc a"], kind, 100)
     module = models.preset("luong", len(tokenizer.tokens))

@@ -25,17 +25,31 @@ def model(fixture):
 
 @pytest.mark.parametrize("compute_type", ["float32", "default"])
 def test_greedy_output_and_scores_are_joeynmts(fixture, model, compute_type):
-    translator, sources = Translator(model, compute_type=compute_type), read_lines(fixture / "input.de")
+    translator, sources = (
+        Translator(model, compute_type=compute_type),
+        read_lines(fixture / "input.de"),
+    )
     results = translator.translate(sources, beam_size=1, max_decoding_length=100)
-    assert sum(r.text != line for r, line in zip(results, read_lines(fixture / "greedy.en"), strict=True)) <= 1
+    assert (
+        sum(
+            r.text != line
+            for r, line in zip(results, read_lines(fixture / "greedy.en"), strict=True)
+        )
+        <= 1
+    )
     scored = translator.score(sources, read_lines(fixture / "reference.en"))
     for hypothesis, recorded in zip(scored, read_lines(fixture / "reference.logprob"), strict=True):
         assert abs(hypothesis.log_prob - float(recorded)) / len(hypothesis.ids) < 0.001
 
 
 def test_beam_search_in_every_compute_type(shared, model):
-    sources, references = (read_lines(shared / f"data/multi30k/test2016.{side}.gz") for side in ("de", "en"))
-    exact, default, int8 = ([r.text for r in Translator(model, compute_type=kind).translate(sources)] for kind in ("float32", "default", "int8"))
+    sources, references = (
+        read_lines(shared / f"data/multi30k/test2016.{side}.gz") for side in ("de", "en")
+    )
+    exact, default, int8 = (
+        [r.text for r in Translator(model, compute_type=kind).translate(sources)]
+        for kind in ("float32", "default", "int8")
+    )
     bleu = [sacrebleu.corpus_bleu(texts, [references]).score for texts in (exact, int8)]
     assert sum(a != b for a, b in zip(exact, default, strict=True)) <= 5
     assert bleu[0] > 39.05 - 0.5 and abs(bleu[0] - bleu[1]) < 0.3

@@ -26,14 +26,19 @@ def assert_close(rig, buffer, expected, scale=1):
 def test_cell_with_gather_by_parent(rig, kind, size):
     rows, bound, units = 5, 7, size * (3 if kind == "gru" else 4)
     parent = [2, 2, 0, 5, 1, 0, 0]
-    (x, xs), (product, products), (bias, biases) = (rig.random(*s) for s in [(bound, units), (6, units), (units,)])
+    (x, xs), (product, products), (bias, biases) = (
+        rig.random(*s) for s in [(bound, units), (6, units), (units,)]
+    )
     old, olds = rig.random(6, size, float32=kind == "lstm")
     h, c = rig.poisoned(bound, size), rig.poisoned(bound, size, float32=True)
     count, index = rig.count(rows), rig.integers(parent)
     op = _native.cell(count.value, kind, h, c, [x], [(product, index), bias], (old, index))
     rig.run([rig.backend.kernel(count, op)], rows=bound)
 
-    gates = xs[:rows].chunk(units // size, 1), (products[parent[:rows]] + biases).chunk(units // size, 1)
+    gates = (
+        xs[:rows].chunk(units // size, 1),
+        (products[parent[:rows]] + biases).chunk(units // size, 1),
+    )
     old = olds[parent[:rows]]
     if kind == "gru":
         (xr, xz, xn), (hr, hz, hn) = gates
@@ -53,15 +58,26 @@ def test_combine(rig, activation, size):
     width = size * (2 if activation == "maxout" else 1)
     (a, first), (b, second) = rig.random(3, width), rig.random(width)
     out, count = rig.poisoned(3, size), rig.count(3)
-    rig.run([rig.backend.kernel(count, _native.combine(count.value, out, [a, b], activation))], rows=3)
+    rig.run(
+        [rig.backend.kernel(count, _native.combine(count.value, out, [a, b], activation))], rows=3
+    )
     total = first + second
-    assert_close(rig, out, total.tanh() if activation == "tanh" else total.view(3, size, -1).amax(2))
+    assert_close(
+        rig, out, total.tanh() if activation == "tanh" else total.view(3, size, -1).amax(2)
+    )
 
 
 def test_tanh_saturates(rig):
     values = np.array([[-6e4, -200, -45, -1e-4, 0, 30, 90, 6e4]], np.float32)
     out, count = rig.poisoned(1, 8), rig.count(1)
-    rig.run([rig.backend.kernel(count, _native.combine(count.value, out, [rig.backend.constant(values)], "tanh"))], rows=1)
+    rig.run(
+        [
+            rig.backend.kernel(
+                count, _native.combine(count.value, out, [rig.backend.constant(values)], "tanh")
+            )
+        ],
+        rows=1,
+    )
     assert_close(rig, out, torch.tensor(values).tanh())
 
 
@@ -73,12 +89,18 @@ def test_more_rows_than_a_grid_dimension_holds(target):
 
 
 @pytest.mark.parametrize("score", ["uniform", "dot", "additive"])
-@pytest.mark.parametrize(("size", "lengths", "beam"), [(1, [1], 1), (33, [3, 1, 40], 5), (264, [9, 17], 3), (16, [2, 5] * 12, 11)])
+@pytest.mark.parametrize(
+    ("size", "lengths", "beam"),
+    [(1, [1], 1), (33, [3, 1, 40], 5), (264, [9, 17], 3), (16, [2, 5] * 12, 11)],
+)
 def test_attention(rig, score, size, lengths, beam):
     batch, rows = rig.batch_after_one_step(lengths, beam)
     capacity = len(lengths) * beam
     (query, queries), (addend, addends) = rig.random(capacity, size), rig.random(capacity, size + 8)
-    (keys, all_keys), (values, all_values) = rig.random(sum(lengths), size), rig.random(sum(lengths), size + 8)
+    (keys, all_keys), (values, all_values) = (
+        rig.random(sum(lengths), size),
+        rig.random(sum(lengths), size + 8),
+    )
     energy, energies = rig.random(size, float32=True)
     out = rig.poisoned(capacity, size + 8)
     op = _native.attend(batch, 1, score, out, values, [query], keys, energy, [addend], "tanh")
@@ -87,8 +109,14 @@ def test_attention(rig, score, size, lengths, beam):
     expected = []
     for row, sentence in enumerate(rows["sentence"]):
         key = all_keys.split(lengths)[sentence]
-        scores = {"uniform": 0 * key[:, 0], "dot": key @ queries[row], "additive": (key + queries[row]).tanh() @ energies}
-        expected.append((scores[score].softmax(0) @ all_values.split(lengths)[sentence] + addends[row]).tanh())
+        scores = {
+            "uniform": 0 * key[:, 0],
+            "dot": key @ queries[row],
+            "additive": (key + queries[row]).tanh() @ energies,
+        }
+        expected.append(
+            (scores[score].softmax(0) @ all_values.split(lengths)[sentence] + addends[row]).tanh()
+        )
     assert_close(rig, out, torch.stack(expected), scale=2)
 
 
@@ -96,8 +124,15 @@ def test_attention(rig, score, size, lengths, beam):
 def test_additive_attention_when_large_queries_and_keys_cancel(target, offset):
     rig = Rig(target, "float32")
     batch, _ = rig.batch_after_one_step([4], 2)
-    queries, keys = torch.randn(2, 8) + offset, torch.randn(4, 8) - offset * torch.tensor([1.0] * 6 + [-1.0] * 2)
-    (values, all_values), (energy, energies), out = rig.random(4, 8), rig.random(8), rig.poisoned(2, 8)
+    queries, keys = (
+        torch.randn(2, 8) + offset,
+        torch.randn(4, 8) - offset * torch.tensor([1.0] * 6 + [-1.0] * 2),
+    )
+    (values, all_values), (energy, energies), out = (
+        rig.random(4, 8),
+        rig.random(8),
+        rig.poisoned(2, 8),
+    )
     query, key = (rig.backend.constant(part.numpy()) for part in (queries, keys))
     op = _native.attend(batch, 1, "additive", out, values, [query], key, energy)
     rig.run([rig.backend.kernel(Count("rows", None), op)], rows=2)
@@ -109,32 +144,53 @@ def test_additive_attention_when_large_queries_and_keys_cancel(target, offset):
 def test_top_k_of_the_first_step(rig, vocabulary, beam):
     sentences = 2
     batch = rig.batch([1] * sentences, beam, vocabulary)
-    (features, rounded), (_, weight), bias = rig.random(sentences * beam, 16), rig.random(vocabulary, 16), torch.randn(vocabulary)
-    stage, _ = rig.backend.output(batch, [rig.count(sentences)] * 2, features, rig.backend.pack_output(weight.numpy(), bias.numpy()))
+    (features, rounded), (stored, weight), bias = (
+        rig.random(sentences * beam, 16),
+        rig.random(vocabulary, 16),
+        torch.randn(vocabulary),
+    )
+    stage, _ = rig.backend.output(
+        batch,
+        [rig.count(sentences)] * 2,
+        features,
+        rig.backend.pack_output(stored, bias.numpy()),
+    )
     rig.run([rig.start(batch), *stage], rows=sentences, sentences=sentences)
 
     rows = rig.rows(1)
     log_probs = (rounded[:sentences] @ weight.T + bias).log_softmax(1)
     log_probs[:, 0] = -torch.inf
-    for sentence, (totals, tokens) in enumerate(zip(*log_probs.topk(min(beam, vocabulary - 1)), strict=True)):
+    for sentence, (totals, tokens) in enumerate(
+        zip(*log_probs.topk(min(beam, vocabulary - 1)), strict=True)
+    ):
         mine = rows["sentence"] == sentence
         assert rows["token"][mine].tolist() == tokens.tolist()
         assert rows["parent"][mine].tolist() == [sentence] * len(tokens)
-        torch.testing.assert_close(rows["total"][mine].view(torch.float32), totals, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            rows["total"][mine].view(torch.float32), totals, atol=1e-4, rtol=0
+        )
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (5, 256, 200), (8, 33, 65), (13, 1000, 7), (200, 24, 130)])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"),
+    [(1, 1, 1), (5, 256, 200), (8, 33, 65), (13, 1000, 7), (200, 24, 130)],
+)
 def test_linear(rig, rows, inputs, outputs):
     (x, values), (_, weight) = rig.random(rows, inputs), rig.random(outputs, inputs)
     out = rig.poisoned(rows, outputs)
-    rig.run([rig.backend.linear(rig.count(rows), out, x, rig.backend.pack(weight.numpy()))], rows=rows)
+    rig.run(
+        [rig.backend.linear(rig.count(rows), out, x, rig.backend.pack(weight.numpy()))], rows=rows
+    )
     assert_close(rig, out, (values.double() @ weight.double().T).float(), scale=inputs**0.5)
 
 
 def int8_product(cpu, x, weight):
     rig = Rig(cpu, "int8")
     out = rig.poisoned(len(x), len(weight))
-    rig.run([rig.backend.linear(rig.count(len(x)), out, x.numpy(), rig.backend.pack(weight.numpy()))], rows=len(x))
+    rig.run(
+        [rig.backend.linear(rig.count(len(x)), out, x.numpy(), rig.backend.pack(weight.numpy()))],
+        rows=len(x),
+    )
     return rig.fetch(out)
 
 

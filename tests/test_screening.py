@@ -20,10 +20,15 @@ def peaked_model():
 def assert_keeps_float32s_answers(cpu, module, tolerance):
     sources = models.sentences(12, VOCABULARY)
     options = {"num_hypotheses": 3, "max_decoding_length": 6}
-    exact, screened = (cpu.translator(module, kind).translate_batch(sources, **options) for kind in ("float32", "default"))
+    exact, screened = (
+        cpu.translator(module, kind).translate_batch(sources, **options)
+        for kind in ("float32", "default")
+    )
     for wanted, got in zip(exact, screened, strict=True):
         assert got.hypotheses[0].ids == wanted.hypotheses[0].ids
-        assert [h.score for h in got.hypotheses] == pytest.approx([h.score for h in wanted.hypotheses], abs=tolerance)
+        assert [h.score for h in got.hypotheses] == pytest.approx(
+            [h.score for h in wanted.hypotheses], abs=tolerance
+        )
 
 
 def test_an_ordinary_model(cpu):

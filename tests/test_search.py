@@ -33,13 +33,17 @@ def test_a_wide_beam_lists_every_output_in_order(target, length_penalty):
         log_probs = module([[1]], torch.tensor([ids]))[0].log_softmax(1)
         return log_probs[range(len(ids)), ids].sum().item() / len(ids) ** length_penalty
 
-    result = search(target, module, beam_size=128, max_decoding_length=4, length_penalty=length_penalty)
+    result = search(
+        target, module, beam_size=128, max_decoding_length=4, length_penalty=length_penalty
+    )
     assert ids_of(result) == sorted(outputs, key=score, reverse=True)
     assert sum(hypothesis.truncated for hypothesis in result.hypotheses) == 81
 
 
 def test_a_beam_wider_than_the_vocabulary_gives_no_filler(target):
-    result = search(target, models.bigram([[0, 0], [0, 1]], [0, 0]), beam_size=20, max_decoding_length=3)
+    result = search(
+        target, models.bigram([[0, 0], [0, 1]], [0, 0]), beam_size=20, max_decoding_length=3
+    )
     assert sorted(ids_of(result)) == [[1, 0], [1, 1, 0], [1, 1, 1]]
     assert all(math.isfinite(hypothesis.score) for hypothesis in result.hypotheses)
 
@@ -49,7 +53,9 @@ def test_wide_beams_over_many_tiles(target, beam_size):
     module = models.preset("luong", vocab_size=700)
     result = search(target, module, beam_size=beam_size, max_decoding_length=3)
     expected = reference.translate(module, [1], beam_size, 3)
-    assert [h.score for h in result.hypotheses] == pytest.approx([f.score for f in expected], abs=1e-5)
+    assert [h.score for h in result.hypotheses] == pytest.approx(
+        [f.score for f in expected], abs=1e-5
+    )
     assert sorted(ids_of(result)) == sorted(found.ids for found in expected)
 
 
@@ -86,7 +92,9 @@ def test_padding_and_bos_are_never_produced_but_keep_their_probability(target):
 
 
 def test_at_least_one_token_comes_before_eos(target):
-    assert ids_of(search(target, models.bigram([[9, 0, 1]] * 3, [9, 0, 1]), beam_size=1)) == [[2, 0]]
+    assert ids_of(search(target, models.bigram([[9, 0, 1]] * 3, [9, 0, 1]), beam_size=1)) == [
+        [2, 0]
+    ]
 
 
 def test_a_vocabulary_of_only_eos_gives_no_hypothesis(target):
@@ -95,7 +103,9 @@ def test_a_vocabulary_of_only_eos_gives_no_hypothesis(target):
 
 
 def test_a_sentence_does_not_depend_on_its_batch_or_the_threads(cpu):
-    module = models.preset("luong", vocab_size=1500, embedding_size=96, hidden_size=96, score="additive")
+    module = models.preset(
+        "luong", vocab_size=1500, embedding_size=96, hidden_size=96, score="additive"
+    )
     sources = [*models.sentences(40, 1500), list(range(200))]
     for compute_type in ("float32", "default", "int8"):
         one, two = (cpu.translator(module, compute_type, threads) for threads in (1, 2))
@@ -103,7 +113,9 @@ def test_a_sentence_does_not_depend_on_its_batch_or_the_threads(cpu):
         together = one.translate_batch(sources, **options)
         assert two.translate_batch(sources[::-1], **options, max_batch_size=7)[::-1] == together
         for translator in (one, two):
-            assert [translator.translate_batch([s], **options)[0] for s in sources[:8]] == together[:8]
+            assert [translator.translate_batch([s], **options)[0] for s in sources[:8]] == together[
+                :8
+            ]
 
 
 @pytest.mark.parametrize("vocab_size", [5, 300])
@@ -125,9 +137,13 @@ def test_ties_among_more_candidates_than_fit_in_shared_memory(target):
 def test_a_hypothesis_scores_to_its_own_log_probability(target, compute_type):
     translator = target.translator(models.preset("conditional", vocab_size=600), compute_type)
     found = translator.translate_batch([[5, 6, 7]], num_hypotheses=5)[0].hypotheses
-    for hypothesis, forced in zip(found, translator.score([[5, 6, 7]] * 5, [h.ids for h in found]), strict=True):
+    for hypothesis, forced in zip(
+        found, translator.score([[5, 6, 7]] * 5, [h.ids for h in found]), strict=True
+    ):
         assert forced.token_log_probs == pytest.approx(hypothesis.token_log_probs, abs=1e-5)
-        assert (forced.log_prob, forced.score) == pytest.approx((hypothesis.log_prob, hypothesis.score), abs=1e-4)
+        assert (forced.log_prob, forced.score) == pytest.approx(
+            (hypothesis.log_prob, hypothesis.score), abs=1e-4
+        )
         assert forced.truncated == hypothesis.truncated
 
 

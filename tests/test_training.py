@@ -26,12 +26,21 @@ def corpus(folder, name, count):
 
 @pytest.mark.parametrize("device", ["cpu", ON_GPU])
 def test_a_model_learns_a_task(tmp_path, device):
-    settings = TrainingSettings(tokenizer="whitespace", epochs=8, learning_rate=0.02, device=device, **SMALL)
-    train(corpus(tmp_path, "train", 1000), corpus(tmp_path, "valid", 20), tmp_path / "model", settings)
+    settings = TrainingSettings(
+        tokenizer="whitespace", epochs=8, learning_rate=0.02, device=device, **SMALL
+    )
+    train(
+        corpus(tmp_path, "train", 1000), corpus(tmp_path, "valid", 20), tmp_path / "model", settings
+    )
     assert Translator(tmp_path / "model").translate("e a d b").text == "E A D B"
 
 
-@pytest.mark.parametrize(("preset", "tokenizer"), list(zip([*models.PRESETS, "lm"], ["sentencepiece", "whitespace", "characters"] * 2, strict=True)))
+@pytest.mark.parametrize(
+    ("preset", "tokenizer"),
+    list(
+        zip([*models.PRESETS, "lm"], ["sentencepiece", "whitespace", "characters"] * 2, strict=True)
+    ),
+)
 def test_every_preset_trains(tmp_path, preset, tokenizer):
     source, target = corpus(tmp_path, "train", 200)
     files, log = (None if preset == "lm" else source, target), []
@@ -52,12 +61,27 @@ def test_the_chunked_loss_is_cross_entropy():
     inputs = [torch.randn(*shape, requires_grad=True) for shape in [(600, 8), (20, 8), (20,)]]
     targets = torch.randint(20, (600,))
     ours = OutputLoss.apply(*inputs, targets, 0.1) / 7
-    theirs = functional.cross_entropy(functional.linear(*inputs), targets, reduction="sum", label_smoothing=0.1) / 7
-    torch.testing.assert_close((ours, *torch.autograd.grad(ours, inputs)), (theirs, *torch.autograd.grad(theirs, inputs)), atol=1e-4, rtol=1e-5)
+    theirs = (
+        functional.cross_entropy(
+            functional.linear(*inputs), targets, reduction="sum", label_smoothing=0.1
+        )
+        / 7
+    )
+    torch.testing.assert_close(
+        (ours, *torch.autograd.grad(ours, inputs)),
+        (theirs, *torch.autograd.grad(theirs, inputs)),
+        atol=1e-4,
+        rtol=1e-5,
+    )
 
 
 def test_names_and_numbers_change_on_both_sides_alike():
-    pairs = CopyAugmenter([("Tom a 12 chats", "Tom has 12 cats"), ("Je dors", "I sleep")], ["▁Je", "s"], 1.0, random.Random(0)).epoch()
+    pairs = CopyAugmenter(
+        [("Tom a 12 chats", "Tom has 12 cats"), ("Je dors", "I sleep")],
+        ["▁Je", "s"],
+        1.0,
+        random.Random(0),
+    ).epoch()
     assert pairs.pop() == ("Je dors", "I sleep")
     for source, target in pairs:
         assert not source.startswith("Tom ")

@@ -43,17 +43,29 @@ def test_french_becomes_english(translator):
 def test_the_pytorch_baseline_runs_the_same_search(translator, beam_size):
     baseline = TorchDecoder(Seq2Seq.load(BUNDLED_MODEL), DecodingOptions(beam_size=beam_size))
     lines = ["", *LINES]
-    assert baseline.translate(lines, 16) == [r.text for r in translator.translate(lines, beam_size=beam_size)]
+    assert baseline.translate(lines, 16) == [
+        r.text for r in translator.translate(lines, beam_size=beam_size)
+    ]
 
 
 def test_blank_lines_keep_their_places(translator):
     results = translator.translate(["", "Merci.", " \t", "Merci."])
     assert [bool(result.text) for result in results] == [False, True, False, True]
     assert results[0].hypotheses[0].ids == []
-    assert translator.translate([]) == translator.translate_batch([]) == translator.score([], []) == []
+    assert (
+        translator.translate([]) == translator.translate_batch([]) == translator.score([], []) == []
+    )
 
 
-@pytest.mark.parametrize("typed", ["C’est l’été ?", " C'est\tl'été\u00a0? \r", "C'est l'e\u0301te\u0301\u202f?", "\ufeffC'est l'été ?"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "C’est l’été ?",
+        " C'est\tl'été\u00a0? \r",
+        "C'est l'e\u0301te\u0301\u202f?",
+        "\ufeffC'est l'été ?",
+    ],
+)
 def test_ways_of_typing_a_sentence(translator, typed):
     assert translator.translate(typed) == translator.translate("C'est l'été ?")
 
@@ -73,13 +85,18 @@ def test_tokens_and_ids_give_what_text_gives(translator):
 def test_scoring_text_appends_eos(translator):
     best = translator.translate("Je suis fatigué.").hypotheses[0]
     assert translator.score("Je suis fatigué.", best.text) == best
-    assert translator.score(["Je suis fatigué."], [best.ids[:-1]])[0].token_log_probs == best.token_log_probs[:-1]
+    assert (
+        translator.score(["Je suis fatigué."], [best.ids[:-1]])[0].token_log_probs
+        == best.token_log_probs[:-1]
+    )
     assert translator.score("", "").ids == best.ids[-1:]
 
 
 def test_an_iterable_is_read_lazily_and_in_order(translator):
     drawn = itertools.count()
-    results = translator.translate_iterable((LINES[next(drawn) % 60] for _ in itertools.count()), max_batch_size=2)
+    results = translator.translate_iterable(
+        (LINES[next(drawn) % 60] for _ in itertools.count()), max_batch_size=2
+    )
     assert list(itertools.islice(results, 300)) == translator.translate(LINES) * 5
     assert next(drawn) < 600
 
@@ -87,13 +104,18 @@ def test_an_iterable_is_read_lazily_and_in_order(translator):
 def test_a_sentence_past_the_limit_is_named_and_earlier_windows_are_kept(translator):
     results = []
     with pytest.raises(InputError, match=r"sentence 201 has \d+ tokens; the limit is 4096"):
-        results.extend(translator.translate_iterable(["Oui."] * 200 + ["oui " * 5000], max_batch_size=1))
+        results.extend(
+            translator.translate_iterable(["Oui."] * 200 + ["oui " * 5000], max_batch_size=1)
+        )
     assert len(results) > 128
 
 
 def test_threads_share_a_translator(translator):
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        alone, batches = pool.map(translator.translate, LINES), pool.map(translator.translate, [LINES] * 4)
+        alone, batches = (
+            pool.map(translator.translate, LINES),
+            pool.map(translator.translate, [LINES] * 4),
+        )
         assert [list(alone)] * 4 == list(batches)
 
 
@@ -104,14 +126,17 @@ def test_fork_and_pickle_after_use(translator):
 
     expected = work(translator)
     assert work(pickle.loads(pickle.dumps(translator))) == expected
-    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(work(translator) != expected), daemon=True)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(work(translator) != expected), daemon=True
+    )
     child.start()
     child.join(60)
     assert child.exitcode == 0
 
 
 def test_translating_does_not_import_torch():
-    program = "import sys, pys2s.cli.main; pys2s.Translator().translate('Oui.'); print('torch' in sys.modules)"
+    program = "import sys, pys2s.cli.main; pys2s.Translator().translate('Oui.');"
+    program += "print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
@@ -127,7 +152,10 @@ def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch):
     [
         (lambda t: t.translate("a", beam_size=0), "beam_size must be from 1 to 256"),
         (lambda t: t.translate("a", beam_size=2.5), "beam_size must be int"),
-        (lambda t: t.translate("a", beam_size=2, num_hypotheses=3), "num_hypotheses must be from 1 to 2"),
+        (
+            lambda t: t.translate("a", beam_size=2, num_hypotheses=3),
+            "num_hypotheses must be from 1 to 2",
+        ),
         (lambda t: t.translate("a", length_penalty=float("nan")), "finite"),
         (lambda t: t.translate("a", max_decoding_length=10**9), "max_decoding_length"),
         (lambda t: t.translate(["a", None]), "sentence 2 is NoneType"),

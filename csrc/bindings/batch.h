@@ -53,7 +53,8 @@ class Batch {
 
  private:
   template <class T>
-  T* make(const py::function& allocate, const std::string& name, int64_t count, bool shared = false);
+  T* make(const py::function& allocate, const std::string& name, int64_t count,
+          bool shared = false);
   Inputs make_inputs(const py::function& allocate, bool staged);
   Rows make_rows(const py::function& allocate, const std::string& suffix);
 

@@ -46,7 +46,8 @@ class Binder {
   Matrix table(py::handle argument, const char* name, int64_t rows, int columns = kAnyWidth) {
     const View array = view(argument, name, columns);
     require(array.rows >= rows, name, "has too few rows");
-    require(array.matrix.type == type_.value_or(array.matrix.type), name, "differs in type from the others");
+    require(array.matrix.type == type_.value_or(array.matrix.type), name,
+            "differs in type from the others");
     return array.matrix;
   }
 
@@ -59,12 +60,15 @@ class Binder {
 
   float* floats(py::handle argument, const char* name, int64_t least) {
     const View array = view(argument, name, kAnyWidth);
-    require(array.is_vector && array.matrix.type == Type::float32, name, "must be a float32 vector");
+    require(array.is_vector && array.matrix.type == Type::float32, name,
+            "must be a float32 vector");
     require(array.matrix.columns >= least, name, "is too short");
     return static_cast<float*>(array.matrix.data);
   }
 
-  const int* count(py::handle argument) { return static_cast<const int*>(integers(argument, "count").matrix.data); }
+  const int* count(py::handle argument) {
+    return static_cast<const int*>(integers(argument, "count").matrix.data);
+  }
 
   const Batch& batch(py::handle argument) {
     const Batch& batch = keep<Batch>(argument);

@@ -10,7 +10,9 @@
 namespace pys2s::bindings {
 
 struct BoundOp {
-  std::variant<Start, Product, Combine, Cell, Recurrence, Attend, Select, cpu::Linear, cpu::EncoderLayer, cpu::Output> body;
+  std::variant<Start, Product, Combine, Cell, Recurrence, Attend, Select, cpu::Linear,
+               cpu::EncoderLayer, cpu::Output>
+      body;
   int device;
   int64_t rows;  // the most that its buffers hold
   int sentences;

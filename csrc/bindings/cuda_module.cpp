@@ -22,13 +22,17 @@ void launch(const BoundOp& op, int device, uintptr_t stream, int rows, int sente
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
-  module.def("launch", &launch, "op"_a, "device"_a, "stream"_a, "rows"_a, "sentences"_a, "step"_a = 0);
+  module.def("launch", &launch, "op"_a, "device"_a, "stream"_a, "rows"_a, "sentences"_a,
+             "step"_a = 0);
   module.def("probe", &cuda::probe, "device"_a);
   module.def("bucket", &cuda::bucket);
   py::class_<cuda::Loop>(module, "Loop", py::module_local())
-      .def(py::init([](const Batch& batch, int device, uintptr_t stream, cuda::Loop::Capture capture) {
-             return std::make_unique<cuda::Loop>(batch.search(0), device, reinterpret_cast<void*>(stream), std::move(capture));
-           }), py::keep_alive<1, 2>())
+      .def(py::init(
+               [](const Batch& batch, int device, uintptr_t stream, cuda::Loop::Capture capture) {
+                 return std::make_unique<cuda::Loop>(
+                     batch.search(0), device, reinterpret_cast<void*>(stream), std::move(capture));
+               }),
+           py::keep_alive<1, 2>())
       .def("run", &cuda::Loop::run, py::call_guard<py::gil_scoped_release>());
 }
 

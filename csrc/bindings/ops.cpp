@@ -20,7 +20,9 @@ Enum choose(const std::string& value, std::initializer_list<const char*> names) 
 
 CellKind cell_kind(const std::string& name) { return choose<CellKind>(name, {"gru", "lstm"}); }
 
-int64_t most_rows(const Batch& batch) { return int64_t{batch.capacity.sentences} * batch.rules.beam_size; }
+int64_t most_rows(const Batch& batch) {
+  return int64_t{batch.capacity.sentences} * batch.rules.beam_size;
+}
 
 BoundOp start(py::handle batch) {
   Binder bind;
@@ -29,24 +31,32 @@ BoundOp start(py::handle batch) {
 
 BoundOp combine(Array count, Array out, const py::list& terms, const std::string& activation) {
   Binder bind;
-  Combine op{bind.count(count), bind.any_matrix(out, "out"), {}, choose<Activation>(activation, {"none", "tanh", "maxout"})};
+  Combine op{bind.count(count),
+             bind.any_matrix(out, "out"),
+             {},
+             choose<Activation>(activation, {"none", "tanh", "maxout"})};
   op.sum = bind.sum(terms, "terms", op.out.columns * (op.activation == Activation::maxout ? 2 : 1));
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
-  require(in == op.out.type || in == Type::float32 || op.out.type == Type::float32, "out", "differs in type from the terms");
+  require(in == op.out.type || in == Type::float32 || op.out.type == Type::float32, "out",
+          "differs in type from the terms");
   return bind.finish(op);
 }
 
 BoundOp product(Array count, Array out, Array input, Array weights, int groups) {
   Binder bind;
-  Product op{bind.count(count), bind.any_matrix(out, "out"), bind.matrix(input, "input"), {}, groups};
-  require(groups > 0 && op.out.columns % groups == 0 && op.input.columns % groups == 0, "groups", "does not fit");
-  require(op.out.type == op.input.type || op.out.type == Type::float32, "out", "differs in type from the input");
+  Product op{
+      bind.count(count), bind.any_matrix(out, "out"), bind.matrix(input, "input"), {}, groups};
+  require(groups > 0 && op.out.columns % groups == 0 && op.input.columns % groups == 0, "groups",
+          "does not fit");
+  require(op.out.type == op.input.type || op.out.type == Type::float32, "out",
+          "differs in type from the input");
   require(!op.input.index, "input", "cannot be indexed");
   op.weights = bind.table(weights, "weights", op.out.columns, op.input.columns / groups);
   return bind.finish(op);
 }
 
-BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::list& input, const py::list& hidden, Array carried) {
+BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::list& input,
+             const py::list& hidden, Array carried) {
   Binder bind;
   Cell op{};
   op.count = bind.count(count);
@@ -56,11 +66,14 @@ BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::l
   op.input = bind.sum(input, "input", units);
   op.hidden = bind.sum(hidden, "hidden", units, Cell::kHiddenTerms);
   if (op.kind == CellKind::lstm) op.c = bind.float32_matrix(c, "c", size);
-  op.carried = op.kind == CellKind::lstm ? bind.float32_matrix(carried, "carried", size) : bind.matrix(carried, "carried", size);
+  op.carried = op.kind == CellKind::lstm ? bind.float32_matrix(carried, "carried", size)
+                                         : bind.matrix(carried, "carried", size);
   return bind.finish(op);
 }
 
-BoundOp recurrence(py::handle batch_object, const std::string& kind, int directions, Array outputs, Array h, Array c, Array input, Array input_bias, Array hidden, Array hidden_bias) {
+BoundOp recurrence(py::handle batch_object, const std::string& kind, int directions, Array outputs,
+                   Array h, Array c, Array input, Array input_bias, Array hidden,
+                   Array hidden_bias) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
   Recurrence op{};
@@ -69,7 +82,8 @@ BoundOp recurrence(py::handle batch_object, const std::string& kind, int directi
   op.directions = directions;
   op.h = bind.matrix(h, "h");
   const int width = op.h.columns, units = gate_count(op.kind) * width;
-  require((directions == 1 || directions == 2) && width % directions == 0, "directions", "does not fit h");
+  require((directions == 1 || directions == 2) && width % directions == 0, "directions",
+          "does not fit h");
   if (op.kind == CellKind::lstm) op.c = bind.float32_matrix(c, "c", width);
   op.outputs = bind.table(outputs, "outputs", batch.capacity.source_tokens, width);
   op.input = bind.table(input, "input", batch.capacity.source_tokens, units);
@@ -79,7 +93,9 @@ BoundOp recurrence(py::handle batch_object, const std::string& kind, int directi
   return bind.finish(op, batch.capacity.sentences);
 }
 
-BoundOp attend(py::handle batch_object, int parity, const std::string& score, Array out, Array values, const py::list& query, Array keys, Array energy, const py::list& addends, const std::string& activation, Array weights) {
+BoundOp attend(py::handle batch_object, int parity, const std::string& score, Array out,
+               Array values, const py::list& query, Array keys, Array energy,
+               const py::list& addends, const std::string& activation, Array weights) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
   Attend op{};
@@ -105,16 +121,24 @@ BoundOp select_tokens(py::handle batch_object, int parity, Array logits, Array b
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
   const int width = cpu::padded(batch.rules.target_vocabulary, Select::kTile);
-  const Select op{batch.search(parity), bind.float32_matrix(logits, "logits", width), bind.floats(bias, "bias", width), bind.floats(tiles, "tiles", most_rows(batch) * (width / Select::kTile) * 2)};
+  const Select op{batch.search(parity), bind.float32_matrix(logits, "logits", width),
+                  bind.floats(bias, "bias", width),
+                  bind.floats(tiles, "tiles", most_rows(batch) * (width / Select::kTile) * 2)};
   const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
-  require((address(op.logits.data) | op.logits.stride * sizeof(float) | address(op.bias) | 2 * address(op.tiles)) % 16 == 0, "a buffer", "is misaligned");
+  require((address(op.logits.data) | op.logits.stride * sizeof(float) | address(op.bias) |
+           2 * address(op.tiles)) %
+                  16 ==
+              0,
+          "a buffer", "is misaligned");
   return bind.finish(op, most_rows(batch));
 }
 
 BoundOp linear(Array count, Array out, Array input, py::handle weights) {
   Binder bind;
   const auto& packed = bind.keep<cpu::PackedWeights>(weights);
-  return bind.finish(cpu::Linear{bind.count(count), bind.matrix(out, "out", packed.panels().outputs), bind.matrix(input, "input", packed.inputs()), &packed});
+  return bind.finish(cpu::Linear{bind.count(count),
+                                 bind.matrix(out, "out", packed.panels().outputs),
+                                 bind.matrix(input, "input", packed.inputs()), &packed});
 }
 
 BoundOp encoder_layer(BoundOp op, const py::list& weights) {
@@ -123,7 +147,9 @@ BoundOp encoder_layer(BoundOp op, const py::list& weights) {
   require(static_cast<int>(weights.size()) == directions, "weights", "needs one entry a direction");
   for (int direction = 0; direction < directions; ++direction) {
     const auto& packed = weights[direction].cast<const cpu::PackedWeights&>();
-    require(packed.inputs() * directions == layer.recurrence.h.columns && packed.panels().outputs * directions == layer.recurrence.hidden.columns, "weights", "has the wrong shape");
+    require(packed.inputs() * directions == layer.recurrence.h.columns &&
+                packed.panels().outputs * directions == layer.recurrence.hidden.columns,
+            "weights", "has the wrong shape");
     layer.weights[direction] = &packed;
     op.owners.push_back(weights[direction]);
   }
@@ -131,13 +157,20 @@ BoundOp encoder_layer(BoundOp op, const py::list& weights) {
   return op;
 }
 
-BoundOp output(py::handle batch_object, int parity, Array features, py::handle weights, Array exact) {
+BoundOp output(py::handle batch_object, int parity, Array features, py::handle weights,
+               Array exact) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
   const auto& packed = bind.keep<cpu::PackedWeights>(weights);
   const int vocabulary = batch.rules.target_vocabulary;
-  require(packed.panels().bias && packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel), "weights", "does not fit the vocabulary");
-  cpu::Output op{batch.search(parity), bind.matrix(features, "features", packed.inputs()), &packed, {}, vocabulary};
+  require(packed.panels().bias &&
+              packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
+          "weights", "does not fit the vocabulary");
+  cpu::Output op{batch.search(parity),
+                 bind.matrix(features, "features", packed.inputs()),
+                 &packed,
+                 {},
+                 vocabulary};
   require(!op.features.index, "features", "cannot be indexed");
   if (packed.is_int8()) op.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
   return bind.finish(op, most_rows(batch));
@@ -154,8 +187,11 @@ void register_ops(py::module_& module) {
   module.def("product", &product, "count"_a, "out"_a, "input"_a, "weights"_a, "groups"_a = 1);
   module.def("combine", &combine, "count"_a, "out"_a, "terms"_a, "activation"_a = "none");
   module.def("cell", &cell, "count"_a, "kind"_a, "h"_a, "c"_a, "input"_a, "hidden"_a, "carried"_a);
-  module.def("recurrence", &recurrence, "batch"_a, "kind"_a, "directions"_a, "outputs"_a, "h"_a, "c"_a, "input"_a, "input_bias"_a, "hidden"_a, "hidden_bias"_a);
-  module.def("attend", &attend, "batch"_a, "parity"_a, "score"_a, "out"_a, "values"_a, "query"_a = py::list(), "keys"_a = none, "energy"_a = none, "addends"_a = py::list(), "activation"_a = "none", "weights"_a = none);
+  module.def("recurrence", &recurrence, "batch"_a, "kind"_a, "directions"_a, "outputs"_a, "h"_a,
+             "c"_a, "input"_a, "input_bias"_a, "hidden"_a, "hidden_bias"_a);
+  module.def("attend", &attend, "batch"_a, "parity"_a, "score"_a, "out"_a, "values"_a,
+             "query"_a = py::list(), "keys"_a = none, "energy"_a = none, "addends"_a = py::list(),
+             "activation"_a = "none", "weights"_a = none);
   module.def("select", &select_tokens, "batch"_a, "parity"_a, "logits"_a, "bias"_a, "tiles"_a);
   module.def("linear", &linear, "count"_a, "out"_a, "input"_a, "weights"_a);
   module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a);

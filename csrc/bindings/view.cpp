@@ -12,14 +12,16 @@ void require(bool condition, const std::string& name, const char* problem) {
   if (!condition) throw py::value_error(name + " " + problem);
 }
 
-View::View(py::handle array, const std::string& name) : owner(py::reinterpret_borrow<py::object>(array)) {
+View::View(py::handle array, const std::string& name)
+    : owner(py::reinterpret_borrow<py::object>(array)) {
   std::vector<py::ssize_t> shape, strides;
   std::string type;
   if (PyObject_CheckBuffer(array.ptr())) {
     const py::buffer_info info = py::reinterpret_borrow<py::buffer>(array).request();
     matrix.data = info.ptr;
     shape = info.shape;
-    for (const py::ssize_t bytes : info.strides) strides.push_back(bytes % info.itemsize ? -1 : bytes / info.itemsize);
+    for (const py::ssize_t bytes : info.strides)
+      strides.push_back(bytes % info.itemsize ? -1 : bytes / info.itemsize);
     type = info.format;
   } else {
     require(py::hasattr(array, "data_ptr"), name, "must be a numpy array or a torch tensor");
@@ -43,7 +45,8 @@ View::View(py::handle array, const std::string& name) : owner(py::reinterpret_bo
   require(shape.size() == 1 || shape.size() == 2, name, "must have one or two dimensions");
   require(shape.front() > 0 && shape.back() > 0, name, "is empty");
   require(shape.back() <= INT_MAX, name, "is too wide");
-  require((strides.back() == 1 || shape.back() == 1) && strides.front() >= 0, name, "must have contiguous rows");
+  require((strides.back() == 1 || shape.back() == 1) && strides.front() >= 0, name,
+          "must have contiguous rows");
   is_vector = shape.size() == 1;
   rows = is_vector ? 1 : shape.front();
   matrix.type = types.at(type);

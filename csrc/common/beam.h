@@ -116,7 +116,8 @@ PYS2S_INLINE int advance_beam(const Search& search, int s, Link* candidates, int
     const Link link = candidates[rank];
     if (step + 1 == sentence.limit || (link.token == search.eos && !search.inputs.forced_ids)) {
       if (rank >= beam_size) continue;
-      finished = insert_ending(endings, finished, beam_size, {link, link.total / divisor, step + 1});
+      finished =
+          insert_ending(endings, finished, beam_size, {link, link.total / divisor, step + 1});
     } else if (live < beam_size) {
       history[live] = candidates[live] = link;
       ++live;
@@ -155,7 +156,8 @@ PYS2S_INLINE void trace_hypothesis(const Search& search, int s, int hypothesis) 
 // Where the attention weights of one row go, in a ragged [sentence][step][beam][source] buffer.
 PYS2S_INLINE int64_t attention_offset(const Search& search, const Sentence& sentence, int step,
                                       int beam) {
-  return sentence.attention_offset + (int64_t{step} * search.beam_size + beam) * sentence.source_length;
+  return sentence.attention_offset +
+         (int64_t{step} * search.beam_size + beam) * sentence.source_length;
 }
 
 }  // namespace pys2s

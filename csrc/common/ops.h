@@ -49,10 +49,10 @@ struct Recurrence {
   Inputs inputs;
   CellKind kind;
   int directions;
-  Matrix outputs;                // [source tokens]
-  Matrix h, c;                   // [sentences]; the final states, in the end
-  Matrix input, input_bias;      // [source tokens]
-  Matrix hidden, hidden_bias;    // [sentences]; h times the recurrent weights
+  Matrix outputs;              // [source tokens]
+  Matrix h, c;                 // [sentences]; the final states, in the end
+  Matrix input, input_bias;    // [source tokens]
+  Matrix hidden, hidden_bias;  // [sentences]; h times the recurrent weights
 };
 
 // For each live row, out = activation(addends + softmax(score(query, keys)) * values), over the

@@ -7,10 +7,18 @@
 
 namespace pys2s::cpu {
 
-namespace avx512 { extern const Kernels kernels; }
-namespace avx2 { extern const Kernels kernels; }
-namespace neon { extern const Kernels kernels; }
-namespace baseline { extern const Kernels kernels; }
+namespace avx512 {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace neon {
+extern const Kernels kernels;
+}
+namespace baseline {
+extern const Kernels kernels;
+}
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported;

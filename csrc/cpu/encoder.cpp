@@ -6,7 +6,8 @@
 namespace pys2s::cpu {
 namespace {
 
-void encode_direction(const Recurrence& op, int direction, const PackedWeights& weights, Context& context) {
+void encode_direction(const Recurrence& op, int direction, const PackedWeights& weights,
+                      Context& context) {
   std::vector<int> running(op.inputs.header->sentences), positions(running.size());
   std::iota(running.begin(), running.end(), 0);
   const auto part = [&](Matrix matrix, const int* index) {
@@ -27,7 +28,8 @@ void encode_direction(const Recurrence& op, int direction, const PackedWeights& 
   for (int step = 0; rows > 0; ++step) {
     for (int r = 0; r < rows; ++r) {
       const Sentence& sentence = op.inputs.sentences[running[r]];
-      positions[r] = sentence.source_offset + (direction ? sentence.source_length - 1 - step : step);
+      positions[r] =
+          sentence.source_offset + (direction ? sentence.source_length - 1 - step : step);
     }
     // The first state is zero, and so is its product.
     if (step > 0) multiply(hidden, h, weights, rows, context);

@@ -21,7 +21,8 @@ void multiply_block(const RowBlock& block, const PackedWeights& weights, Team* t
 
 }  // namespace
 
-void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows, Context& context, float* errors) {
+void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
+              Context& context, float* errors) {
   const size_t stride = padded(input.columns, kPadding);
   int8_t* bytes = at_least(context.quantized, stride * RowBlock::kCapacity);
   RowBlock block;
@@ -34,7 +35,8 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
       block.outputs[r] = row_of<float>(out, first + r);
       block.scales[r] = 1;
       if (!weights.is_int8()) continue;
-      const Quantized quantized = weights.kernels().quantize(row, input.columns, bytes + r * stride);
+      const Quantized quantized =
+          weights.kernels().quantize(row, input.columns, bytes + r * stride);
       block.inputs[r] = bytes + r * stride;
       block.scales[r] = quantized.scale;
       if (errors) errors[first + r] = weights.error(quantized);

@@ -13,6 +13,7 @@ struct Linear {
 };
 
 // With int8 weights, `errors` may receive each row's PackedWeights::error.
-void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows, Context& context, float* errors = nullptr);
+void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
+              Context& context, float* errors = nullptr);
 
 }  // namespace pys2s::cpu

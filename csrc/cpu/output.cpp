@@ -41,7 +41,8 @@ void OutputStage::run(const Output& op, Context& context) {
     }
     Matrix features = op.features;
     features.data = row_of<float>(op.features, first_row);
-    const Matrix logits{at_least(logits_, size_t{1} * rows * width_), width_, nullptr, width_, Type::float32};
+    const Matrix logits{at_least(logits_, size_t{1} * rows * width_), width_, nullptr, width_,
+                        Type::float32};
     errors_.assign(rows, 0);
     multiply(logits, features, *op.weights, rows, context, errors_.data());
 
@@ -60,7 +61,8 @@ void OutputStage::run(const Output& op, Context& context) {
 void OutputStage::advance(int s) {
   const Search& search = op_->search;
   const int* forced = search.inputs.forced_ids;
-  const int forced_token = forced ? forced[search.inputs.sentences[s].step_offset + search.current.counts->step] : -1;
+  const int forced_token =
+      forced ? forced[search.inputs.sentences[s].step_offset + search.current.counts->step] : -1;
   bool ranked = rank_extensions(forced_token);
   if (!ranked && op_->weights->is_int8()) {
     for (int token = 0; token < op_->vocabulary; ++token) {
@@ -72,7 +74,8 @@ void OutputStage::advance(int s) {
     }
     ranked = rank_extensions(forced_token);
   }
-  const int done = advance_beam(search, s, links_.data(), ranked ? static_cast<int>(links_.size()) : kNotANumber);
+  const int done = advance_beam(search, s, links_.data(),
+                                ranked ? static_cast<int>(links_.size()) : kNotANumber);
   for (int hypothesis = 0; hypothesis < done; ++hypothesis) trace_hypothesis(search, s, hypothesis);
 }
 
@@ -136,9 +139,11 @@ bool OutputStage::collect(int beam, float lowest_total, int forced_token) {
   const Mask mask = mask_at(op_->search, op_->search.current.counts->step);
   const float normaliser = row.shift + std::log(row.sum);
   const float rounding = 1e-6f * (std::abs(lowest_total) + std::abs(normaliser) + 1);
-  const float chosen_from = forced_token < 0 ? lowest_total - row.total + normaliser - rounding : INFINITY;
+  const float chosen_from =
+      forced_token < 0 ? lowest_total - row.total + normaliser - rounding : INFINITY;
   const float weighty_from = normaliser + std::log(kNormaliserTolerance / row.error);
-  const int count = kernels_->find_at_least(row.logits, width_, std::min(chosen_from, weighty_from), found_.data());
+  const int count = kernels_->find_at_least(row.logits, width_, std::min(chosen_from, weighty_from),
+                                            found_.data());
 
   const size_t first = candidates_.size();
   float sum = row.sum;
@@ -147,8 +152,10 @@ bool OutputStage::collect(int beam, float lowest_total, int forced_token) {
     const float estimate = row.logits[token];
     const float logit = row.error > 0 ? exact_logit(row, token) : estimate;
     if (std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit)) return false;
-    if (estimate >= weighty_from) sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
-    if (estimate >= chosen_from && !is_masked(mask, token)) candidates_.push_back({0, {token, beam, logit, 0}});
+    if (estimate >= weighty_from)
+      sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
+    if (estimate >= chosen_from && !is_masked(mask, token))
+      candidates_.push_back({0, {token, beam, logit, 0}});
   }
   if (forced_token >= 0) {
     const float logit = row.error > 0 ? exact_logit(row, forced_token) : row.logits[forced_token];
@@ -165,7 +172,8 @@ bool OutputStage::collect(int beam, float lowest_total, int forced_token) {
 }
 
 float OutputStage::exact_logit(const Row& row, int token) const {
-  const float product = kernels_->dot(row.features, row_of<float>(op_->exact, token), op_->exact.columns);
+  const float product =
+      kernels_->dot(row.features, row_of<float>(op_->exact, token), op_->exact.columns);
   return product + op_->weights->panels().bias[token];
 }
 

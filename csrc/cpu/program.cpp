@@ -15,7 +15,9 @@ void Runner::execute(const Start& op) {
   for (int s = 0; s < op.search.staged.header->sentences; ++s) start_sentence(op.search, s, 0, 1);
 }
 
-void Runner::execute(const Linear& op) { multiply(op.out, op.input, *op.weights, *op.count, context_); }
+void Runner::execute(const Linear& op) {
+  multiply(op.out, op.input, *op.weights, *op.count, context_);
+}
 
 void Runner::execute(const Combine& op) { context_.kernels.combine(op, *op.count); }
 
@@ -25,7 +27,8 @@ void Runner::execute(const EncoderLayer& op) { encode(op, context_); }
 
 void Runner::execute(const Attend& op) {
   const Search& search = op.search;
-  const size_t per_beam = padded(op.keys.columns, kPadding) + padded(search.longest_source, kPadding);
+  const size_t per_beam =
+      padded(op.keys.columns, kPadding) + padded(search.longest_source, kPadding);
   float* scratch = at_least(context_.attention, per_beam * search.beam_size);
   for (int slot = 0; slot < search.current.counts->sentences; ++slot) {
     context_.kernels.attend(op, search.current.live_sentences[slot], scratch);
@@ -34,7 +37,8 @@ void Runner::execute(const Attend& op) {
 
 void Runner::execute(const Output& op) { output_.run(op, context_); }
 
-Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue, std::vector<Op> even, std::vector<Op> odd)
+Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue,
+                 std::vector<Op> even, std::vector<Op> odd)
     : runner_(kernels),
       counts_{search.current.counts, search.next.counts},
       prologue_(std::move(prologue)),

@@ -33,7 +33,8 @@ class Runner {
 // A whole search: the prologue, then the even and the odd step in turn.
 class Program {
  public:
-  Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue, std::vector<Op> even, std::vector<Op> odd);
+  Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue,
+          std::vector<Op> even, std::vector<Op> odd);
 
   // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard.
   bool run(bool restart, Team* team);

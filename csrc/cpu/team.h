@@ -19,7 +19,9 @@ class Team {
   // Calls work(part) for each part. The caller takes over any part that no helper has begun.
   template <class Work>
   void split(int parts, const Work& work) {
-    run(parts, [](const void* erased, int part) { (*static_cast<const Work*>(erased))(part); }, &work);
+    run(
+        parts, [](const void* erased, int part) { (*static_cast<const Work*>(erased))(part); },
+        &work);
   }
 
  private:

@@ -5,7 +5,8 @@
 
 namespace pys2s::cpu {
 
-PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias, bool int8)
+PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
+                             const float* bias, bool int8)
     : kernels_(kernels), inputs_(weights.columns) {
   const int width = padded(outputs, kernels.panel);
   panels_.depth = int8 ? padded(inputs_, 4) : inputs_;

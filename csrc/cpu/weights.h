@@ -9,7 +9,8 @@ namespace pys2s::cpu {
 class PackedWeights {
  public:
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
-  PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias, bool int8);
+  PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias,
+                bool int8);
   PackedWeights(const PackedWeights&) = delete;
 
   const Kernels& kernels() const { return kernels_; }

@@ -33,7 +33,8 @@ __device__ __forceinline__ void load_queries(const Attend& op, const Group& grou
 // A warp takes one source position at a time.
 template <class T, int N, Score score>
 __device__ __forceinline__ void score_keys(const Attend& op, const Group& group) {
-  const int lane = threadIdx.x % kWarp, width = op.keys.columns, length = group.sentence.source_length;
+  const int lane = threadIdx.x % kWarp, width = op.keys.columns,
+            length = group.sentence.source_length;
   for (int t = threadIdx.x / kWarp; t < length; t += kWarps) {
     const T* keys = row_of<T>(op.keys, group.sentence.source_offset + t);
     float sums[kMostRows] = {};
@@ -46,7 +47,8 @@ __device__ __forceinline__ void score_keys(const Attend& op, const Group& group)
         const Floats<N> query = load<N>(group.queries + r * width + column);
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-          sums[r] += score == Score::dot ? query[i] * key[i] : energy[i] * Math::tanh(query[i] + key[i]);
+          sums[r] +=
+              score == Score::dot ? query[i] * key[i] : energy[i] * Math::tanh(query[i] + key[i]);
         }
       }
     }
@@ -62,7 +64,8 @@ __device__ __forceinline__ void score_keys(const Attend& op, const Group& group)
 // A warp takes one row.
 __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
   static_assert(kMostRows <= kWarps);
-  const int lane = threadIdx.x % kWarp, r = threadIdx.x / kWarp, length = group.sentence.source_length;
+  const int lane = threadIdx.x % kWarp, r = threadIdx.x / kWarp,
+            length = group.sentence.source_length;
   if (r >= group.rows) return;
   float* scores = group.scores + r * length;
   float peak = -INFINITY, sum = 0;
@@ -72,7 +75,8 @@ __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
   const float inverse = __fdividef(1.f, lane_sum(sum));
   for (int t = lane; t < length; t += kWarp) scores[t] *= inverse;
   if (!op.weights) return;
-  float* kept = op.weights + attention_offset(op.search, group.sentence, op.search.current.counts->step, group.first_beam + r);
+  float* kept = op.weights + attention_offset(op.search, group.sentence,
+                                              op.search.current.counts->step, group.first_beam + r);
   for (int t = lane; t < length; t += kWarp) kept[t] = scores[t];
 }
 
@@ -88,7 +92,8 @@ __device__ __forceinline__ void mix_values(const Attend& op, const Group& group)
     for (int first = 0; first < length; first += kInFlight) {
       Pack<T, N> packs[kInFlight];
 #pragma unroll
-      for (int j = 0; j < kInFlight; ++j) packs[j] = load<N>(values + min(first + j, length - 1) * op.values.stride);
+      for (int j = 0; j < kInFlight; ++j)
+        packs[j] = load<N>(values + min(first + j, length - 1) * op.values.stride);
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
         const float weight = first + j < length ? group.scores[r * length + first + j] : 0.f;
@@ -113,11 +118,17 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attend op, int g
   const Progress progress = search.progress[s];
   const int first_beam = blockIdx.y * group_rows;
   float* shared = shared_memory<float>();
-  const Group group{first_beam, progress.first_row + first_beam, min(group_rows, progress.live - first_beam), search.inputs.sentences[s], shared, shared + group_rows * op.keys.columns};
+  const Group group{first_beam,
+                    progress.first_row + first_beam,
+                    min(group_rows, progress.live - first_beam),
+                    search.inputs.sentences[s],
+                    shared,
+                    shared + group_rows * op.keys.columns};
   if (group.rows <= 0) return;
 
   if (op.score == Score::uniform) {
-    for (int i = threadIdx.x; i < group.rows * group.sentence.source_length; i += kThreads) group.scores[i] = 0;
+    for (int i = threadIdx.x; i < group.rows * group.sentence.source_length; i += kThreads)
+      group.scores[i] = 0;
   } else {
     load_queries<T, N>(op, group);
     __syncthreads();
@@ -135,16 +146,19 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attend op, int g
 void enqueue(const Attend& op, const Launch& at) {
   const int row_bytes = (op.keys.columns + op.search.longest_source) * sizeof(float);
   if (row_bytes > kSharedLimit) {
-    throw std::invalid_argument("on CUDA, the attention size plus the source length may be at most 12288");
+    throw std::invalid_argument(
+        "on CUDA, the attention size plus the source length may be at most 12288");
   }
   const int beams = blocks_for(at.rows, at.sentences);
-  const int groups = blocks_for(beams, at.rows < kFewRows ? 1 : std::min(kMostRows, kSharedLimit / row_bytes));
+  const int groups =
+      blocks_for(beams, at.rows < kFewRows ? 1 : std::min(kMostRows, kSharedLimit / row_bytes));
   const int group_rows = blocks_for(beams, groups);
   const Matrix energy{const_cast<float*>(op.energy), 0, nullptr, 0, Type::float32};
   const Alignment alignment({op.out, op.keys, op.values, energy}, {op.query, op.addends}, 0);
   with_layout(op.out.type, alignment, [&](auto layout) {
     using L = decltype(layout);
-    launch(attend_kernel<typename L::T, L::N>, dim3(at.sentences, groups), kThreads, group_rows * row_bytes, at.stream, op, group_rows);
+    launch(attend_kernel<typename L::T, L::N>, dim3(at.sentences, groups), kThreads,
+           group_rows * row_bytes, at.stream, op, group_rows);
   });
 }
 

@@ -20,7 +20,9 @@ __device__ __forceinline__ Place place_of_thread(int columns) {
 }
 
 template <CellKind kind, int N, class Inputs, class Hiddens>
-__device__ __forceinline__ Floats<N> advance_units(const Inputs& input_sum, const Hiddens& hidden_sum, int column, int size, Floats<N>& carried) {
+__device__ __forceinline__ Floats<N> advance_units(const Inputs& input_sum,
+                                                   const Hiddens& hidden_sum, int column, int size,
+                                                   Floats<N>& carried) {
   constexpr int kGates = gate_count(kind);
   Floats<N> inputs[kGates], hiddens[kGates], h;
 #pragma unroll
@@ -56,12 +58,14 @@ __global__ void __launch_bounds__(kThreads) cell_kernel(const Cell op, int bound
   const auto* old = row_of<Carried<kind, T>>(op.carried, row);
   if (row >= count) return;
   Floats<N> carried = widen(load<N>(old + column));
-  store(row_of<T>(op.h, row) + column, advance_units<kind>(input, hidden, column, op.h.columns, carried));
+  store(row_of<T>(op.h, row) + column,
+        advance_units<kind>(input, hidden, column, op.h.columns, carried));
   if constexpr (kind == CellKind::lstm) store(row_of<float>(op.c, row) + column, carried);
 }
 
 template <class T, int N, CellKind kind>
-__global__ void __launch_bounds__(kThreads) recurrence_kernel(const Recurrence op, int bound, int step) {
+__global__ void __launch_bounds__(kThreads)
+    recurrence_kernel(const Recurrence op, int bound, int step) {
   await_previous_kernel();
   const auto [s, column] = place_of_thread<N>(op.h.columns);
   if (s >= bound) return;
@@ -69,12 +73,14 @@ __global__ void __launch_bounds__(kThreads) recurrence_kernel(const Recurrence o
   if (s >= op.inputs.header->sentences || step >= sentence.source_length) return;
   const int size = op.h.columns / op.directions;
   const bool backward = column >= size;
-  const int position = sentence.source_offset + (backward ? sentence.source_length - 1 - step : step);
+  const int position =
+      sentence.source_offset + (backward ? sentence.source_length - 1 - step : step);
   const int gate_column = column + (backward ? (gate_count(kind) - 1) * size : 0);
 
   // The first state is zero, and so is its product.
   const RowSum<T, 2> input{{row_of<T>(op.input, position), row_of<T>(op.input_bias, 0)}};
-  const RowSum<T, 2> hidden{{step ? row_of<T>(op.hidden, s) : nullptr, row_of<T>(op.hidden_bias, 0)}};
+  const RowSum<T, 2> hidden{
+      {step ? row_of<T>(op.hidden, s) : nullptr, row_of<T>(op.hidden_bias, 0)}};
   auto* state = row_of<Carried<kind, T>>(kind == CellKind::gru ? op.h : op.c, s) + column;
   Floats<N> carried = step ? widen(load<N>(state)) : Floats<N>{};
   const Floats<N> h = advance_units<kind>(input, hidden, gate_column, size, carried);
@@ -93,7 +99,8 @@ __global__ void __launch_bounds__(kThreads) combine_kernel(const Combine op, int
   if (row >= count) return;
   Floats<N> out;
   if (op.activation == Activation::maxout) {
-    const Floats<N> halves[2] = {sum.template at<N>(2 * column), sum.template at<N>(2 * column + N)};
+    const Floats<N> halves[2] = {sum.template at<N>(2 * column),
+                                 sum.template at<N>(2 * column + N)};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       out.values[i] = fmaxf(halves[2 * i / N][2 * i % N], halves[(2 * i + 1) / N][(2 * i + 1) % N]);
@@ -118,29 +125,38 @@ void enqueue(const Cell& op, const Launch& at) {
   const Alignment alignment({op.h, op.c, op.carried}, {op.input, op.hidden}, 0);
   with_layout(op.h.type, alignment, [&](auto layout) {
     using L = decltype(layout);
-    const auto kernel = op.kind == CellKind::gru ? cell_kernel<typename L::T, L::N, CellKind::gru> : cell_kernel<typename L::T, L::N, CellKind::lstm>;
+    const auto kernel = op.kind == CellKind::gru ? cell_kernel<typename L::T, L::N, CellKind::gru>
+                                                 : cell_kernel<typename L::T, L::N, CellKind::lstm>;
     launch(kernel, grid_for(at.rows, op.h.columns, L::N), kThreads, 0, at.stream, op, at.rows);
   });
 }
 
 void enqueue(const Recurrence& op, const Launch& at) {
-  const Alignment alignment({op.outputs, op.h, op.c, op.input, op.input_bias, op.hidden, op.hidden_bias}, {}, op.h.columns / op.directions);
+  const Alignment alignment(
+      {op.outputs, op.h, op.c, op.input, op.input_bias, op.hidden, op.hidden_bias}, {},
+      op.h.columns / op.directions);
   with_layout(op.h.type, alignment, [&](auto layout) {
     using L = decltype(layout);
-    const auto kernel = op.kind == CellKind::gru ? recurrence_kernel<typename L::T, L::N, CellKind::gru> : recurrence_kernel<typename L::T, L::N, CellKind::lstm>;
-    launch(kernel, grid_for(at.rows, op.h.columns, L::N), kThreads, 0, at.stream, op, at.rows, at.step);
+    const auto kernel = op.kind == CellKind::gru
+                            ? recurrence_kernel<typename L::T, L::N, CellKind::gru>
+                            : recurrence_kernel<typename L::T, L::N, CellKind::lstm>;
+    launch(kernel, grid_for(at.rows, op.h.columns, L::N), kThreads, 0, at.stream, op, at.rows,
+           at.step);
   });
 }
 
 // One side may be float32 while the other is not: an LSTM's c comes and goes this way.
 void enqueue(const Combine& op, const Launch& at) {
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
-  with_layout(in == Type::float32 ? op.out.type : in, Alignment({op.out}, {op.sum}, 0), [&](auto layout) {
-    using T = typename decltype(layout)::T;
-    constexpr int N = decltype(layout)::N;
-    const auto kernel = in == op.out.type ? combine_kernel<T, T, N> : in == Type::float32 ? combine_kernel<float, T, N> : combine_kernel<T, float, N>;
-    launch(kernel, grid_for(at.rows, op.out.columns, N), kThreads, 0, at.stream, op, at.rows);
-  });
+  with_layout(
+      in == Type::float32 ? op.out.type : in, Alignment({op.out}, {op.sum}, 0), [&](auto layout) {
+        using T = typename decltype(layout)::T;
+        constexpr int N = decltype(layout)::N;
+        const auto kernel = in == op.out.type     ? combine_kernel<T, T, N>
+                            : in == Type::float32 ? combine_kernel<float, T, N>
+                                                  : combine_kernel<T, float, N>;
+        launch(kernel, grid_for(at.rows, op.out.columns, N), kThreads, 0, at.stream, op, at.rows);
+      });
 }
 
 }  // namespace pys2s::cuda

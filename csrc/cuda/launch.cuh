@@ -17,7 +17,8 @@ constexpr unsigned kAllLanes = 0xffffffff;
 constexpr int kSharedLimit = 48 << 10;
 
 inline void check(cudaError_t error) {
-  if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
+  if (error != cudaSuccess)
+    throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
 class DeviceGuard {
@@ -48,7 +49,8 @@ __device__ __forceinline__ void await_previous_kernel() {
 }
 
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes, void* stream, const Arguments&... arguments) {
+void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
+            void* stream, const Arguments&... arguments) {
   // Only code that was compiled with the wait above may start early.
   cudaFuncAttributes compiled;
   check(cudaFuncGetAttributes(&compiled, kernel));

@@ -25,11 +25,13 @@ struct WeightTile {
 
 template <class T, int N, int kRows>
 __global__ void __launch_bounds__(kWarps* kWarp) product_kernel(const Product op, int bound) {
-  const int lane = threadIdx.x % kWarp, depth = op.weights.columns, outputs = op.out.columns / op.groups;
+  const int lane = threadIdx.x % kWarp, depth = op.weights.columns,
+            outputs = op.out.columns / op.groups;
   const int first_output = (blockIdx.x * kWarps + threadIdx.x / kWarp) * kOutputs;
   const T* weights[kOutputs];
 #pragma unroll
-  for (int o = 0; o < kOutputs; ++o) weights[o] = row_of<T>(op.weights, blockIdx.y * outputs + min(first_output + o, outputs - 1));
+  for (int o = 0; o < kOutputs; ++o)
+    weights[o] = row_of<T>(op.weights, blockIdx.y * outputs + min(first_output + o, outputs - 1));
   // No kernel writes weights, so the first of them are fetched during the wait.
   WeightTile<T, N> tile;
   tile.fetch(weights, lane * N, depth);
@@ -38,15 +40,18 @@ __global__ void __launch_bounds__(kWarps* kWarp) product_kernel(const Product op
 
   float sums[kRows][kOutputs] = {};
   const T* input = static_cast<const T*>(op.input.data) + blockIdx.y * depth;
-  for (int first = lane * N; first < depth; tile.fetch(weights, first += kInFlight * kWarp * N, depth)) {
+  for (int first = lane * N; first < depth;
+       tile.fetch(weights, first += kInFlight * kWarp * N, depth)) {
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
       if (first + j * kWarp * N >= depth) break;
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        const Floats<N> x = widen(load<N>(input + min(r, bound - 1) * op.input.stride + first + j * kWarp * N));
+        const Floats<N> x =
+            widen(load<N>(input + min(r, bound - 1) * op.input.stride + first + j * kWarp * N));
 #pragma unroll
-        for (int i = 0; i < N * kOutputs; ++i) sums[r][i / N] += x[i % N] * tile.packs[j][i / N][i % N];
+        for (int i = 0; i < N * kOutputs; ++i)
+          sums[r][i / N] += x[i % N] * tile.packs[j][i / N][i % N];
       }
     }
   }
@@ -74,7 +79,9 @@ void enqueue(const Product& op, const Launch& at) {
   with_layout(op.input.type, Alignment({op.input, op.weights}, {}, 0), [&](auto layout) {
     using T = typename decltype(layout)::T;
     constexpr int N = decltype(layout)::N;
-    const auto kernel = at.rows == 1 ? product_kernel<T, N, 1> : at.rows <= 5 ? product_kernel<T, N, 5> : product_kernel<T, N, Product::kMostRows>;
+    const auto kernel = at.rows == 1   ? product_kernel<T, N, 1>
+                        : at.rows <= 5 ? product_kernel<T, N, 5>
+                                       : product_kernel<T, N, Product::kMostRows>;
     const dim3 grid(blocks_for(op.out.columns / op.groups, kWarps * kOutputs), op.groups);
     launch(kernel, grid, kWarps * kWarp, 0, at.stream, op, at.rows);
   });

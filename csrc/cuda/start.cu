@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(kWarps* kWarp) start_kernel(const Start op, in
 }  // namespace
 
 void enqueue(const Start& op, const Launch& at) {
-  launch(start_kernel, dim3(blocks_for(at.sentences, kWarps)), kWarps * kWarp, 0, at.stream, op, at.sentences);
+  launch(start_kernel, dim3(blocks_for(at.sentences, kWarps)), kWarps * kWarp, 0, at.stream, op,
+         at.sentences);
 }
 
 }  // namespace pys2s::cuda

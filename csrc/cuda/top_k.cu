@@ -37,7 +37,8 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(const Select op) {
   const Mask mask = mask_at(op.search, counts.step);
   bool has_masked = false;
 #pragma unroll
-  for (int i = 0; i < Mask::kSize; ++i) has_masked |= mask.tokens[i] >= 0 && mask.tokens[i] / kTile == tile;
+  for (int i = 0; i < Mask::kSize; ++i)
+    has_masked |= mask.tokens[i] >= 0 && mask.tokens[i] / kTile == tile;
   Floats<4> bias[kLoads];
 #pragma unroll
   for (int j = 0; j < kLoads; ++j) bias[j] = load<4>(op.bias + first + j * kTileLanes * 4);
@@ -49,13 +50,15 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(const Select op) {
     for (int j = 0; j < kLoads; ++j) x[j] = load<4>(logits + j * kTileLanes * 4);
     float peak = -INFINITY, sum = 0;
 #pragma unroll
-    for (int i = 0; i < kLoads * 4; ++i) peak = fmaxf(peak, x[i / 4].values[i % 4] += bias[i / 4][i % 4]);
+    for (int i = 0; i < kLoads * 4; ++i)
+      peak = fmaxf(peak, x[i / 4].values[i % 4] += bias[i / 4][i % 4]);
     float best = peak;
     if (has_masked) {
       best = -INFINITY;
 #pragma unroll
       for (int i = 0; i < kLoads * 4; ++i) {
-        if (!is_masked(mask, first + i / 4 * kTileLanes * 4 + i % 4)) best = fmaxf(best, x[i / 4][i % 4]);
+        if (!is_masked(mask, first + i / 4 * kTileLanes * 4 + i % 4))
+          best = fmaxf(best, x[i / 4][i % 4]);
       }
     }
     peak = lane_max<kTileLanes>(peak);
@@ -64,7 +67,8 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(const Select op) {
     for (int i = 0; i < kLoads * 4; ++i) sum += __expf(x[i / 4][i % 4] - peak);
     sum = lane_sum<kTileLanes>(sum);
     if (lane == 0 && own_tile < tiles) {
-      reinterpret_cast<TileSummary*>(op.tiles)[int64_t{row} * tiles + tile] = {peak + logf(sum), best};
+      reinterpret_cast<TileSummary*>(op.tiles)[int64_t{row} * tiles + tile] = {peak + logf(sum),
+                                                                               best};
     }
   }
 }
@@ -116,10 +120,12 @@ __device__ __forceinline__ bool normalise(const Beam& beam) {
     const float total = beam.op.search.current.total[beam.first_row + r];
     float peak = -INFINITY, sum = 0;
 #pragma unroll 8
-    for (int tile = lane; tile < beam.tiles; tile += kWarp) peak = fmaxf(peak, summaries[tile].log_sum_exp);
+    for (int tile = lane; tile < beam.tiles; tile += kWarp)
+      peak = fmaxf(peak, summaries[tile].log_sum_exp);
     peak = lane_max(peak);
 #pragma unroll 8
-    for (int tile = lane; tile < beam.tiles; tile += kWarp) sum += __expf(summaries[tile].log_sum_exp - peak);
+    for (int tile = lane; tile < beam.tiles; tile += kWarp)
+      sum += __expf(summaries[tile].log_sum_exp - peak);
     sum = lane_sum(sum);
     valid &= sum == sum;
     if (lane == 0) {
@@ -136,10 +142,12 @@ __device__ __forceinline__ int rank_extensions(const Beam& beam, const Mask& mas
   TopKeys& top = shared.top;
   const int wanted = 2 * beam.op.search.beam_size, items = beam.live * beam.tiles;
   const auto tile_key = [&](int item) {
-    return beam.key_of(beam.extend(item / beam.tiles, item % beam.tiles * kTile, beam.summaries()[item].best));
+    return beam.key_of(
+        beam.extend(item / beam.tiles, item % beam.tiles * kTile, beam.summaries()[item].best));
   };
   const int tiles = top.select(wanted, items, top.find_floor(wanted, items, tile_key), tile_key);
-  for (int i = threadIdx.x; i < tiles; i += kMergeThreads) beam.decode(top.best[i], shared.tile_beam[i], shared.tile_token[i]);
+  for (int i = threadIdx.x; i < tiles; i += kMergeThreads)
+    beam.decode(top.best[i], shared.tile_beam[i], shared.tile_token[i]);
 
   const auto token_key = [&](int item) {
     const int token = shared.tile_token[item / kTile] + item % kTile;
@@ -147,7 +155,8 @@ __device__ __forceinline__ int rank_extensions(const Beam& beam, const Mask& mas
     return is_masked(mask, token) ? 0 : key;
   };
   // Every chosen tile holds an extension at least as good as the last tile's best.
-  const uint64_t floor = tiles == wanted ? top.best[wanted - 1] >> 32 << 32 : top.find_floor(wanted, tiles * kTile, token_key);
+  const uint64_t floor = tiles == wanted ? top.best[wanted - 1] >> 32 << 32
+                                         : top.find_floor(wanted, tiles * kTile, token_key);
   const int count = top.select(wanted, tiles * kTile, floor, token_key);
   for (int i = threadIdx.x; i < count; i += kMergeThreads) {
     int parent, token;
@@ -169,15 +178,18 @@ __global__ void __launch_bounds__(kMergeThreads) merge_kernel(const Select op) {
   const Beam beam{op, shared, progress.first_row, progress.live, op.logits.columns / kTile};
 
   int count = __syncthreads_and(normalise(beam)) ? 1 : kNotANumber;
-  if (count != kNotANumber && !search.inputs.forced_ids) count = rank_extensions(beam, mask_at(search, counts.step));
+  if (count != kNotANumber && !search.inputs.forced_ids)
+    count = rank_extensions(beam, mask_at(search, counts.step));
   if (threadIdx.x == 0) {
     if (const int* forced = search.inputs.forced_ids) {
-      shared.candidates[0] = beam.extend(0, forced[search.inputs.sentences[s].step_offset + counts.step]);
+      shared.candidates[0] =
+          beam.extend(0, forced[search.inputs.sentences[s].step_offset + counts.step]);
     }
     shared.hypotheses = advance_beam(search, s, shared.candidates, count);
   }
   __syncthreads();
-  for (int h = threadIdx.x; h < shared.hypotheses; h += kMergeThreads) trace_hypothesis(search, s, h);
+  for (int h = threadIdx.x; h < shared.hypotheses; h += kMergeThreads)
+    trace_hypothesis(search, s, h);
 }
 
 }  // namespace
@@ -185,7 +197,8 @@ __global__ void __launch_bounds__(kMergeThreads) merge_kernel(const Select op) {
 void enqueue(const Select& op, const Launch& at) {
   const int columns = blocks_for(op.logits.columns / kTile, kScanTiles);
   const int rows_per_block = blocks_for(int64_t{at.rows} * columns, kScanBlocks);
-  launch(scan_kernel, dim3(columns, blocks_for(at.rows, rows_per_block)), kScanThreads, 0, at.stream, op);
+  launch(scan_kernel, dim3(columns, blocks_for(at.rows, rows_per_block)), kScanThreads, 0,
+         at.stream, op);
   launch(merge_kernel, dim3(at.sentences), kMergeThreads, sizeof(MergeShared), at.stream, op);
 }
 

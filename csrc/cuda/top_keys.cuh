@@ -58,7 +58,8 @@ struct TopKeys {
     for (int first = threadIdx.x; first < items; first += kInFlight * threads) {
       uint64_t keys[kInFlight];
 #pragma unroll
-      for (int j = 0; j < kInFlight; ++j) keys[j] = first + j * threads < items ? key_of(first + j * threads) : 0;
+      for (int j = 0; j < kInFlight; ++j)
+        keys[j] = first + j * threads < items ? key_of(first + j * threads) : 0;
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
         if (keys[j] < floor) continue;

@@ -14,8 +14,12 @@ namespace pys2s::cuda {
 
 // Absolute error below 1e-6; both saturate correctly and keep NaN.
 struct Math {
-  static __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }
-  static __device__ __forceinline__ float tanh(float x) { return 1.f - __fdividef(2.f, 1.f + __expf(2.f * x)); }
+  static __device__ __forceinline__ float sigmoid(float x) {
+    return __fdividef(1.f, 1.f + __expf(-x));
+  }
+  static __device__ __forceinline__ float tanh(float x) {
+    return 1.f - __fdividef(2.f, 1.f + __expf(2.f * x));
+  }
 };
 
 template <class T, int N>
@@ -36,7 +40,8 @@ __device__ __forceinline__ Pack<T, N> load(const T* from) {
   } else {
     uint4 words[sizeof pack / 16];
 #pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof pack / 16); ++i) words[i] = reinterpret_cast<const uint4*>(from)[i];
+    for (int i = 0; i < static_cast<int>(sizeof pack / 16); ++i)
+      words[i] = reinterpret_cast<const uint4*>(from)[i];
     memcpy(static_cast<void*>(&pack), words, sizeof pack);
   }
   return pack;
@@ -53,7 +58,8 @@ __device__ __forceinline__ void store(T* to, const Floats<N>& floats) {
     uint4 words[sizeof values / 16];
     memcpy(words, values, sizeof values);
 #pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof values / 16); ++i) reinterpret_cast<uint4*>(to)[i] = words[i];
+    for (int i = 0; i < static_cast<int>(sizeof values / 16); ++i)
+      reinterpret_cast<uint4*>(to)[i] = words[i];
   }
 }
 
@@ -108,7 +114,8 @@ __device__ __forceinline__ float lane_sum(float value) {
 template <int kLanes = kWarp>
 __device__ __forceinline__ float lane_max(float value) {
 #pragma unroll
-  for (int step = kLanes / 2; step > 0; step /= 2) value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
+  for (int step = kLanes / 2; step > 0; step /= 2)
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
   return value;
 }
 
@@ -122,7 +129,8 @@ struct Layout {
 // Every 16-byte alignment that an op needs, or-ed together.
 class Alignment {
  public:
-  Alignment(std::initializer_list<Matrix> matrices, std::initializer_list<Sum> sums, int columns) : elements_(columns) {
+  Alignment(std::initializer_list<Matrix> matrices, std::initializer_list<Sum> sums, int columns)
+      : elements_(columns) {
     for (const Matrix& matrix : matrices) add(matrix);
     for (const Sum& sum : sums) {
       for (int term = 0; term < sum.size; ++term) add(sum.terms[term]);

@@ -15,8 +15,13 @@ from pys2s.text.lines import read_blocks
 def bench(
     model: ModelFolder = None,
     *,
-    source: Annotated[Path | None, typer.Option("--input", "-i", help="Sentences to time; by default, made-up ones.")] = None,
-    sentences: Annotated[int | None, typer.Option(min=1, help="Most sentences: 500 by default, 8,192 on CUDA.")] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option("--input", "-i", help="Sentences to time; by default, made-up ones."),
+    ] = None,
+    sentences: Annotated[
+        int | None, typer.Option(min=1, help="Most sentences: 500 by default, 8,192 on CUDA.")
+    ] = None,
     options: DecodingOptions,
     runtime: Runtime,
 ) -> None:
@@ -32,16 +37,27 @@ def bench(
     if not tokenizer or not translator.model.target_tokenizer:
         raise InputError("only a model that translates text can be timed")
     if source:
-        lines = list(itertools.islice(filter(str.strip, itertools.chain.from_iterable(read_blocks(source))), count))
+        lines = list(
+            itertools.islice(
+                filter(str.strip, itertools.chain.from_iterable(read_blocks(source))), count
+            )
+        )
         if not lines:
             raise InputError(f"{source} has no sentences")
     elif model:
-        typer.echo("Timing random tokens; pass -i FILE for figures that hold for your text.", err=True)
+        typer.echo(
+            "Timing random tokens; pass -i FILE for figures that hold for your text.", err=True
+        )
         lines = samples.random_sentences(tokenizer, count)
     else:
         lines = samples.french_sentences(count)
-    typer.echo(f"{len(lines)} sentences, beam {options.beam_size}, {translator.description}, threads: {translator.threads}")
-    header, *rows = timing.table(comparison.compare(translator, lines, options, runtime.device, runtime.compute_type))
+    typer.echo(
+        f"{len(lines)} sentences, beam {options.beam_size}, "
+        f"{translator.description}, threads: {translator.threads}"
+    )
+    header, *rows = timing.table(
+        comparison.compare(translator, lines, options, runtime.device, runtime.compute_type)
+    )
     table = Table(header[0], *(Column(name, justify="right") for name in header[1:]), box=None)
     for row in rows:
         table.add_row(*row)

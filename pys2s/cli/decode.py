@@ -13,7 +13,9 @@ from pys2s.options import DecodingOptions
 def translate(
     model: ModelFolder = None,
     *,
-    source: Annotated[Path | None, typer.Option("--input", "-i", help="By default, standard input.")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--input", "-i", help="By default, standard input.")
+    ] = None,
     output: OutputFile = None,
     options: DecodingOptions,
     runtime: Runtime,
@@ -29,7 +31,9 @@ def translate(
 def score(
     model: ModelFolder = None,
     *,
-    source: Annotated[Path | None, typer.Option(help="Sources; a language model takes none.")] = None,
+    source: Annotated[
+        Path | None, typer.Option(help="Sources; a language model takes none.")
+    ] = None,
     target: Annotated[Path, typer.Option(help="The translations to score.")],
     output: OutputFile = None,
     runtime: Runtime,

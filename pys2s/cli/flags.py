@@ -13,7 +13,8 @@ Command = Callable[..., None]
 
 def expand_dataclasses(command: Command) -> Command:
     """Replaces each dataclass parameter of a command with one flag for each of its fields."""
-    parameters, groups = [], {}
+    parameters = []
+    groups: dict[str, tuple[Any, list[str]]] = {}
     for name, parameter in inspect.signature(command).parameters.items():
         if not dataclasses.is_dataclass(parameter.annotation):
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
@@ -23,7 +24,9 @@ def expand_dataclasses(command: Command) -> Command:
         for field in fields:
             flag: Any = Annotated[field.type, typer.Option(help=field.metadata["help"])]
             parameters.append(
-                inspect.Parameter(field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=flag)
+                inspect.Parameter(
+                    field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=flag
+                )
             )
 
     @functools.wraps(command)

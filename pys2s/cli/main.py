@@ -17,7 +17,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (decode.translate, decode.score, train.train, models.convert, models.info, bench.bench):
+for command in (
+    decode.translate,
+    decode.score,
+    train.train,
+    models.convert,
+    models.info,
+    bench.bench,
+):
     app.command()(expand_dataclasses(command))
 
 

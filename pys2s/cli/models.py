@@ -33,7 +33,7 @@ def info(model: ModelFolder = None) -> None:
     loaded = Model.load(folder)
     facts = {
         "version": pys2s.__version__,
-        "instruction set": f"{instruction_set()} (available: {', '.join(_native.instruction_sets())})",
+        "instruction set": f"{instruction_set()}, of {', '.join(_native.instruction_sets())}",
         "threads": available_cpus(),
         "CUDA kernels": "built" if importlib.util.find_spec("pys2s._cuda") else "not built",
         "model": folder,

@@ -36,13 +36,17 @@ def convert(path: Path) -> Model:
     """`path` is a model directory, or a checkpoint in one."""
     folder, checkpoint = (path, path / "best.ckpt") if path.is_dir() else (path.parent, path)
     if not checkpoint.is_file():
-        raise ModelError(f"{checkpoint} does not exist: name a JoeyNMT model directory, or a checkpoint in one")
+        raise ModelError(
+            f"{checkpoint} does not exist: name a JoeyNMT model directory, or a checkpoint in one"
+        )
     state = _load_checkpoint(checkpoint)
     with reading(folder / "config.yaml", yaml.YAMLError, AttributeError) as config_path:
         settings = yaml.safe_load(config_path.read_bytes())
         data, architecture = settings["data"], settings["model"]
         ids, specials = _special_tokens(data.get("special_symbols") or {})
-        source, target = (_tokenizer(folder, side, data[side], ids, specials) for side in ("src", "trg"))
+        source, target = (
+            _tokenizer(folder, side, data[side], ids, specials) for side in ("src", "trg")
+        )
         config = _config(architecture, len(source.tokens), len(target.tokens), ids)
     with reading(checkpoint):
         return Model(config, _weights(state, architecture, config), source, target)
@@ -60,19 +64,28 @@ def _load_checkpoint(path: Path) -> Weights:
         state = torch.load(path, map_location="cpu", weights_only=True)["model_state"]
         return {name: tensor.float().numpy() for name, tensor in state.items()}
     except pickle.UnpicklingError as error:
-        raise ModelError(f"{path} is damaged, or holds objects other than tensors; nothing in it was run") from error
+        raise ModelError(
+            f"{path} is damaged, or holds objects other than tensors; nothing in it was run"
+        ) from error
     except Exception as error:  # torch.load raises many kinds for a damaged file
-        raise ModelError(f"{path} is not a whole JoeyNMT checkpoint ({type(error).__name__})") from error
+        raise ModelError(
+            f"{path} is not a whole JoeyNMT checkpoint ({type(error).__name__})"
+        ) from error
 
 
 def _special_tokens(symbols: Settings) -> tuple[dict[str, int], list[str]]:
     _refuse_unless(symbols, "sep_token", None, None)
     _refuse_unless(symbols, "lang_tags", None, None, [])
-    ids = {name: _refuse_unless(symbols, f"{name}_id", place, place) for place, name in enumerate(_SPECIALS)}
+    ids = {
+        name: _refuse_unless(symbols, f"{name}_id", place, place)
+        for place, name in enumerate(_SPECIALS)
+    }
     return ids, [symbols.get(f"{name}_token", token) for name, token in _SPECIALS.items()]
 
 
-def _tokenizer(folder: Path, side: str, settings: Settings, ids: dict[str, int], specials: list[str]) -> Tokenizer:
+def _tokenizer(
+    folder: Path, side: str, settings: Settings, ids: dict[str, int], specials: list[str]
+) -> Tokenizer:
     options = settings.get("tokenizer_cfg") or {}
     _refuse_unless(options, "pretokenizer", "none", "none")
     _refuse_unless(settings, "normalize", False, False)
@@ -89,8 +102,12 @@ def _tokenizer(folder: Path, side: str, settings: Settings, ids: dict[str, int],
     if level == "word":
         return Tokenizer("whitespace", tokens, **common)
     if level == "char":
-        return Tokenizer("characters", [" " if token == "▁" else token for token in tokens], **common)
-    _refuse_unless(settings, "tokenizer_type", settings.get("bpe_type", "sentencepiece"), "sentencepiece")
+        return Tokenizer(
+            "characters", [" " if token == "▁" else token for token in tokens], **common
+        )
+    _refuse_unless(
+        settings, "tokenizer_type", settings.get("bpe_type", "sentencepiece"), "sentencepiece"
+    )
     pieces = _restrict_pieces(_find(folder, options["model_file"]), set(tokens))
     return Tokenizer("sentencepiece", tokens, sentencepiece_model=pieces, **common)
 
@@ -111,7 +128,9 @@ def _find(folder: Path, name: str) -> Path:
     return copy if copy.exists() else Path(name)
 
 
-def _config(settings: Settings, source_size: int, target_size: int, ids: dict[str, int]) -> ModelConfig:
+def _config(
+    settings: Settings, source_size: int, target_size: int, ids: dict[str, int]
+) -> ModelConfig:
     first, second = settings["encoder"], settings["decoder"]
     _refuse_unless(first, "type", "recurrent", "recurrent")
     _refuse_unless(second, "type", "transformer", "recurrent")
@@ -128,7 +147,10 @@ def _config(settings: Settings, source_size: int, target_size: int, ids: dict[st
         }
 
     encoder = EncoderConfig(
-        source_size, directions="joined" if first.get("bidirectional", True) else "forward", suffix_ids=(ids["eos"],), **sizes(first)
+        source_size,
+        directions="joined" if first.get("bidirectional", True) else "forward",
+        suffix_ids=(ids["eos"],),
+        **sizes(first),
     )
     decoder = DecoderConfig(
         target_size,
@@ -180,8 +202,14 @@ def _fold_bridge(weights: Weights, config: ModelConfig) -> None:
     if config.bridge == "tanh":
         weight, bias = (weights.pop(f"decoder.bridge_layer.{kind}") for kind in ("weight", "bias"))
     else:
-        weight, bias = np.eye(size, encoder.output_size, dtype=np.float32), np.zeros(size, np.float32)
+        weight, bias = (
+            np.eye(size, encoder.output_size, dtype=np.float32),
+            np.zeros(size, np.float32),
+        )
     after = (STATES[encoder.cell] - 1) * encoder.output_size
     weight = np.pad(weight, ((0, 0), (encoder.state_size - encoder.output_size - after, after)))
     states = config.decoder.state_size // size
-    weights["bridge.weight"], weights["bridge.bias"] = np.tile(weight, (states, 1)), np.tile(bias, states)
+    weights["bridge.weight"], weights["bridge.bias"] = (
+        np.tile(weight, (states, 1)),
+        np.tile(bias, states),
+    )

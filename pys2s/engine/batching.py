@@ -21,7 +21,11 @@ def split_job(job: Job, most_sentences: int) -> Iterator[list[int]]:
         length = keys[order[first]]
         limit = min(length, longest_limit) if job.mode.forced else limits[order[first]]
         history = limit * job.mode.beam_size
-        count = min(most_sentences, most_sentences * _TOKENS_PER_SENTENCE // length, _MOST_HISTORY // history)
+        count = min(
+            most_sentences,
+            most_sentences * _TOKENS_PER_SENTENCE // length,
+            _MOST_HISTORY // history,
+        )
         if job.mode.attention:
             count = min(count, _MOST_ATTENTION // (history * length))
         yield order[first : first + max(count, 1)]

@@ -32,21 +32,37 @@ class ContextOps:
         # The next step may still need this step's context, so the two alternate.
         self._contexts = [plan.buffer(plan.row_capacity, self._values.shape[1]) for _ in range(2)]
         self.parts = [split_columns(context, widths) for context in self._contexts]
-        self.weights = plan.backend.zeros((plan.capacity.attention,), True) if plan.mode.attention else None
+        self.weights = (
+            plan.backend.zeros((plan.capacity.attention,), True) if plan.mode.attention else None
+        )
 
     def attend(self, parity: int, query: list[Term]) -> Step:
         return self.attend_into(parity, query, self._contexts[parity], [], "none")
 
-    def attend_into(self, parity: int, query: list[Term], out: Buffer, addends: list[Term], activation: str) -> Step:
+    def attend_into(
+        self, parity: int, query: list[Term], out: Buffer, addends: list[Term], activation: str
+    ) -> Step:
         """out = activation(addends + context)."""
         plan, score, rows = self._plan, self._config.score, self._plan.rows[parity]
         if score == "none":
-            return plan.combine(rows.count, out, [*addends, (self._values, rows.sentence)], activation)
+            return plan.combine(
+                rows.count, out, [*addends, (self._values, rows.sentence)], activation
+            )
         energy = None
         if score == "additive":
             query = [*query, plan.constant("decoder.attention.query.bias")]
             energy = plan.constant("decoder.attention.energy.weight", float32=True)[0]
         op = _native.attend(
-            plan.batch, parity, score, out, self._values, query, self._keys, energy, addends, activation, self.weights
+            plan.batch,
+            parity,
+            score,
+            out,
+            self._values,
+            query,
+            self._keys,
+            energy,
+            addends,
+            activation,
+            self.weights,
         )
         return plan.backend.kernel(rows.count, op)

@@ -13,6 +13,8 @@ from pys2s.errors import DeviceError
 _CACHE_LINE = 64
 _BATCH_ROWS = 160
 _LARGEST_TEAM = 4
+# A table is built in slices, so that its embedding is never held twice.
+_TABLE_ROWS = 480
 # Screening pays only if few tokens need a second look.
 _SMALLEST_SCREENED_VOCABULARY = 512
 _LARGEST_SCREENING_ERROR = 0.1
@@ -60,8 +62,11 @@ class CpuBackend:
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
         table = self.zeros((len(embedding), len(weight)))
         weights = _native.PackedWeights(self.isa, self.constant(weight), int8=False)
-        count = np.array([len(embedding)], np.int32)
-        _native.run(self.isa, [_native.linear(count, table, self.constant(embedding), weights)])
+        for first in range(0, len(table), _TABLE_ROWS):
+            x = self.constant(embedding[first : first + _TABLE_ROWS])
+            _native.run(
+                self.isa, [_native.linear(np.array([len(x)], np.int32), table[first:], x, weights)]
+            )
         table += self.constant(bias)
         return table
 
@@ -71,14 +76,14 @@ class CpuBackend:
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return [self.pack(weight) for weight in directions]
 
-    def pack_output(self, weight: np.ndarray, bias: np.ndarray) -> Weights:
-        exact, bias = self.constant(weight), self.constant(bias)
+    def pack_output(self, weight: Buffer, bias: np.ndarray) -> Weights:
+        bias = self.constant(bias)
         if self._screens and len(weight) >= _SMALLEST_SCREENED_VOCABULARY:
-            packed = _native.PackedWeights(self.isa, exact, True, bias)
+            packed = _native.PackedWeights(self.isa, weight, True, bias)
             # Judged on features spread evenly from -1 to 1; each row is judged again as it comes.
             if packed.error(1.0, weight.shape[1] / 3) <= _LARGEST_SCREENING_ERROR:
-                return packed, exact
-        return _native.PackedWeights(self.isa, exact, False, bias), None
+                return packed, weight
+        return _native.PackedWeights(self.isa, weight, False, bias), None
 
     def kernel(self, count: Count, op: _native.Op) -> Step:
         return op
@@ -88,13 +93,19 @@ class CpuBackend:
             out, x = (out, count.selection), (x, count.selection)
         return _native.linear(count.value, out, x, weights)
 
-    def encoder_layer(self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
+    def encoder_layer(
+        self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights
+    ) -> Step:
         return _native.encoder_layer(op, weights)
 
-    def output(self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights) -> list[list[Step]]:
+    def output(
+        self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
+    ) -> list[list[Step]]:
         return [[_native.output(batch, parity, features, *weights)] for parity in (0, 1)]
 
-    def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program:
+    def program(
+        self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
+    ) -> Program:
         program = _native.Program(self.isa, batch, prologue, *steps)
 
         def run_with(team: _native.Team | None) -> None:

@@ -39,7 +39,11 @@ class CudaBackend:
 
     def words(self, count: int, shared: bool) -> Buffer:
         self.gpu.check_process()
-        return self.gpu.shared_words(count) if shared else self.gpu.empty((count,), torch.int32).zero_()
+        return (
+            self.gpu.shared_words(count)
+            if shared
+            else self.gpu.empty((count,), torch.int32).zero_()
+        )
 
     def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
         return self.zeros(array.shape, float32).copy_(torch.tensor(array))
@@ -56,10 +60,12 @@ class CudaBackend:
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return self.constant(np.stack(directions))
 
-    def pack_output(self, weight: np.ndarray, bias: np.ndarray) -> Weights:
+    def pack_output(self, weight: Buffer, bias: np.ndarray) -> Weights:
         spare = -len(weight) % _native.LOGIT_TILE
-        padded_bias = np.pad(bias, (0, spare), constant_values=-np.inf)
-        return self.constant(np.pad(weight, ((0, spare), (0, 0)))), self.constant(padded_bias, float32=True)
+        if spare:
+            weight, rows = self.zeros((len(weight) + spare, weight.shape[1])), weight
+            weight[: len(rows)] = rows
+        return weight, self.constant(np.pad(bias, (0, spare), constant_values=-np.inf), True)
 
     def kernel(self, count: Count, op: _native.Op) -> Step:
         return lambda bounds: self._launch(op, bounds, getattr(bounds, count.kind))
@@ -67,7 +73,9 @@ class CudaBackend:
     def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
         return self._product(count, out, x, weights[None])
 
-    def encoder_layer(self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights) -> Step:
+    def encoder_layer(
+        self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights
+    ) -> Step:
         product = self._product(count, hidden, h, weights)
 
         def step(bounds: Bounds) -> None:
@@ -78,16 +86,23 @@ class CudaBackend:
 
         return step
 
-    def output(self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights) -> list[list[Step]]:
+    def output(
+        self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
+    ) -> list[list[Step]]:
         weight, bias = weights
         logits = self.zeros((len(features), len(weight)), float32=True)
         tiles = self.zeros((logits.numel() // _native.LOGIT_TILE * 2,), float32=True)
         return [
-            [self.linear(count, logits, features, weight), self.kernel(count, _native.select(batch, parity, logits, bias, tiles))]
+            [
+                self.linear(count, logits, features, weight),
+                self.kernel(count, _native.select(batch, parity, logits, bias, tiles)),
+            ]
             for parity, count in enumerate(counts)
         ]
 
-    def program(self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> Program:
+    def program(
+        self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
+    ) -> Program:
         self.gpu.await_caller()
         return GraphProgram(self.gpu, batch, prologue, steps)
 
@@ -112,7 +127,9 @@ class CudaBackend:
             elif groups == 1:
                 self.gpu.multiply(x[:rows], weights[0].T, out[:rows])
             else:
-                left, result = (part[:rows].unflatten(1, (groups, -1)).transpose(0, 1) for part in (x, out))
+                left, result = (
+                    part[:rows].unflatten(1, (groups, -1)).transpose(0, 1) for part in (x, out)
+                )
                 torch.bmm(left, weights.mT, out=result)
 
         return step

@@ -32,9 +32,13 @@ class DecoderOps:
             self._readout = split_columns(self._weight("readout.weight"), config.readout_inputs)
         self._states = [[self._new_state() for _ in range(config.layers)] for _ in range(2)]
         self._products = [self._layer_products(layer) for layer in range(config.layers)]
-        self._token_input = TokenProducts(plan, "token input", self._inputs["embedding"], "decoder.cells.0.bias_ih")
+        self._token_input = TokenProducts(
+            plan, "token input", self._inputs["embedding"], "decoder.cells.0.bias_ih"
+        )
         if "embedding" in self._readout:
-            self._token_readout = TokenProducts(plan, "token readout", self._readout["embedding"], "decoder.readout.bias")
+            self._token_readout = TokenProducts(
+                plan, "token readout", self._readout["embedding"], "decoder.readout.bias"
+            )
         if config.attend == "between":
             self._middle = self._new_state()
             weights = {"hidden": self._weight("context_cell.weight_hh")} | self._query_weight()
@@ -45,8 +49,15 @@ class DecoderOps:
             raw = config.readout == "none" and config.readout_context
             self.context = ContextOps(plan, memory, self._context_consumers(), raw)
         self._features = plan.buffer(plan.row_capacity, config.feature_size)
-        output = plan.shared("output", lambda: plan.backend.pack_output(self._weight("output.weight"), self._weight("output.bias")))
-        self._outputs = plan.backend.output(plan.batch, [rows.count for rows in plan.rows], self._features, output)
+        output = plan.shared(
+            "output",
+            lambda: plan.backend.pack_output(
+                plan.constant("decoder.output.weight"), self._weight("output.bias")
+            ),
+        )
+        self._outputs = plan.backend.output(
+            plan.batch, [rows.count for rows in plan.rows], self._features, output
+        )
 
     def prologue(self, encoded: Encoded) -> list[Step]:
         """Leaves everything as an odd step would have, for the first step to read."""
@@ -64,9 +75,14 @@ class DecoderOps:
     def step(self, parity: int) -> list[Step]:
         config, children = self._config, self._plan.rows[1 - parity]
         ops = self._first_layer(parity)
-        for layer, (products, state) in enumerate(zip(self._products, self._states[parity], strict=True)):
+        for layer, (products, state) in enumerate(
+            zip(self._products, self._states[parity], strict=True)
+        ):
             if layer:
-                below = [self._products[layer - 1].parts["above"], self._bias(f"cells.{layer}.bias_ih")]
+                below = [
+                    self._products[layer - 1].parts["above"],
+                    self._bias(f"cells.{layer}.bias_ih"),
+                ]
                 ops.append(self._advance_layer(parity, layer, below, state))
             ops += products.now(self._plan.rows[parity], state.h)
         ops += self._read_out(parity)
@@ -105,7 +121,13 @@ class DecoderOps:
         if config.readout == "none":
             ops = [self.context.attend(parity, query)] if attends else []
             for name, out in split_columns(self._features, config.readout_inputs).items():
-                term = top if name == "state" else embedded(plan, rows) if name == "embedding" else self.context.parts[parity]["raw"]
+                term = (
+                    top
+                    if name == "state"
+                    else embedded(plan, rows)
+                    if name == "embedding"
+                    else self.context.parts[parity]["raw"]
+                )
                 ops.append(plan.combine(rows.count, out, [term]))
             return ops
 
@@ -115,7 +137,10 @@ class DecoderOps:
         terms.append(products["readout"])
         activation = "none" if config.readout == "linear" else config.readout
         if attends and config.feed != "context" and activation != "maxout":
-            return [*ops, self.context.attend_into(parity, query, self._features, terms, activation)]
+            return [
+                *ops,
+                self.context.attend_into(parity, query, self._features, terms, activation),
+            ]
         if attends:
             ops.append(self.context.attend(parity, query))
         if config.readout_context:
@@ -124,17 +149,26 @@ class DecoderOps:
 
     def _advance_layer(self, parity: int, layer: int, inputs: list[Term], out: State) -> Step:
         parent = self._plan.rows[parity].parent
-        hidden = [(self._products[layer].parts["hidden"], parent), self._bias(f"cells.{layer}.bias_hh")]
-        return self._cell(parity, out, inputs, hidden, (self._states[1 - parity][layer].carried, parent))
+        hidden = [
+            (self._products[layer].parts["hidden"], parent),
+            self._bias(f"cells.{layer}.bias_hh"),
+        ]
+        return self._cell(
+            parity, out, inputs, hidden, (self._states[1 - parity][layer].carried, parent)
+        )
 
-    def _cell(self, parity: int, out: State, inputs: list[Term], hidden: list[Term], carried: Term) -> Step:
+    def _cell(
+        self, parity: int, out: State, inputs: list[Term], hidden: list[Term], carried: Term
+    ) -> Step:
         count = self._plan.rows[parity].count
         op = _native.cell(count.value, self._config.cell, out.h, out.c, inputs, hidden, carried)
         return self._plan.backend.kernel(count, op)
 
     def _fed_product(self, parity: int) -> Buffer:
         """The product of what the step before `parity` fed forward."""
-        source = self._fed.parts if self._config.feed == "readout" else self.context.parts[1 - parity]
+        source = (
+            self._fed.parts if self._config.feed == "readout" else self.context.parts[1 - parity]
+        )
         return source["fed"]
 
     def _layer_products(self, layer: int) -> StateProducts:

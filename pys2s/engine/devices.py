@@ -17,7 +17,9 @@ COMPUTE_TYPES = {
 
 def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     """The CPUs that this process may use, within its container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
     return count if quota == "max" else min(count, math.ceil(int(quota) / int(period)))
 

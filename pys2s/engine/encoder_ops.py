@@ -29,7 +29,9 @@ class EncoderOps:
         if config.encoder and plan.mode.from_text:
             memory, summary = self._encode_text(config.encoder)
         elif config.decoder.memory_size or config.start == "mean":
-            memory = self.given_memory = plan.buffer(plan.capacity.source_tokens, config.memory_size)
+            memory = self.given_memory = plan.buffer(
+                plan.capacity.source_tokens, config.memory_size
+            )
             if config.decoder.score == "none":
                 memory = self._mean(memory)
         if plan.mode.given_state:
@@ -44,7 +46,7 @@ class EncoderOps:
         plan, size = self._plan, config.output_size
         tokens, sentences = plan.capacity.source_tokens, plan.capacity.sentences
         x = plan.buffer(tokens, config.embedding_size)
-        embedding = plan.constant("decoder.embedding.weight" if plan.config.tied == "all" else "encoder.embedding.weight")
+        embedding = plan.constant("encoder.embedding.weight")
         self.ops.append(plan.combine(plan.tokens, x, [(embedding, plan.source_ids)]))
         finals = plan.buffer(sentences, config.state_size)
         slots = (finals[:, start : start + size] for start in range(0, config.state_size, size))
@@ -72,17 +74,38 @@ class EncoderOps:
             return [plan.model.tensor(f"encoder.rnn.{kind}_l{layer}{end}") for end in suffixes]
 
         def bias(kind: str) -> Buffer:
-            return plan.shared(f"encoder.{layer}.{kind}", lambda: backend.constant(np.concatenate(tensors(kind))))
+            return plan.shared(
+                f"encoder.{layer}.{kind}", lambda: backend.constant(np.concatenate(tensors(kind)))
+            )
 
         tokens, width = plan.capacity.source_tokens, h.shape[1]
-        gates = Projection(plan, f"encoder.{layer}.input", dict(zip(suffixes, tensors("weight_ih"), strict=True)), tokens)
+        gates = Projection(
+            plan,
+            f"encoder.{layer}.input",
+            dict(zip(suffixes, tensors("weight_ih"), strict=True)),
+            tokens,
+        )
         outputs = plan.buffer(tokens, width)
         hidden = plan.buffer(plan.capacity.sentences, GATES[config.cell] * width)
         op = _native.recurrence(
-            plan.batch, config.cell, len(suffixes), outputs, h, c, gates.whole, bias("bias_ih"), hidden, bias("bias_hh")
+            plan.batch,
+            config.cell,
+            len(suffixes),
+            outputs,
+            h,
+            c,
+            gates.whole,
+            bias("bias_ih"),
+            hidden,
+            bias("bias_hh"),
         )
-        weights = plan.shared(f"encoder.{layer}.hidden", lambda: backend.pack_recurrent(tensors("weight_hh")))
-        self.ops += [*gates.apply(plan.tokens, x), backend.encoder_layer(plan.sentences, op, h, hidden, weights)]
+        weights = plan.shared(
+            f"encoder.{layer}.hidden", lambda: backend.pack_recurrent(tensors("weight_hh"))
+        )
+        self.ops += [
+            *gates.apply(plan.tokens, x),
+            backend.encoder_layer(plan.sentences, op, h, hidden, weights),
+        ]
         return outputs
 
     def _mean(self, memory: Buffer) -> Buffer:
@@ -97,7 +120,9 @@ class EncoderOps:
         plan = self._plan
         if plan.config.bridge == "none":
             return [] if plan.config.start == "zeros" else [summary]
-        bridge = Projection(plan, "bridge", {"state": plan.model.tensor("bridge.weight")}, plan.capacity.sentences)
+        bridge = Projection(
+            plan, "bridge", {"state": plan.model.tensor("bridge.weight")}, plan.capacity.sentences
+        )
         self.ops += bridge.apply(plan.sentences, summary)
         return [bridge.whole, plan.constant("bridge.bias")]
 
@@ -106,7 +131,10 @@ class EncoderOps:
         decoder = self._plan.config.decoder
         size = decoder.hidden_size
         return [
-            [term if term.shape[-1] == size else term[..., i * size : (i + 1) * size] for term in terms]
+            [
+                term if term.shape[-1] == size else term[..., i * size : (i + 1) * size]
+                for term in terms
+            ]
             for i in range(decoder.layers * STATES[decoder.cell])
         ]
 

@@ -17,7 +17,9 @@ from pys2s.model.folder import Model
 # Turns the hypotheses of a batch's sentences into one result for each.
 Finish = Callable[[list[Found]], list[Any]]
 
-_SMALLEST_WORKSPACE = Size(sentences=1, source_tokens=128, longest_source=128, steps=512, attention=0)
+_SMALLEST_WORKSPACE = Size(
+    sentences=1, source_tokens=128, longest_source=128, steps=512, attention=0
+)
 _SPARE_WORKSPACES = 3
 
 
@@ -43,7 +45,9 @@ class Engine:
         rows = self.backend.batch_rows(self._model.config.decoder.vocab_size)
         return max(1, min(max_batch_size or rows // beam_size, self._rows_that_fit // beam_size))
 
-    def submit(self, job: Job, finish: Finish, max_batch_size: int | None, wait: bool = True) -> Callable[[], list[Any]]:
+    def submit(
+        self, job: Job, finish: Finish, max_batch_size: int | None, wait: bool = True
+    ) -> Callable[[], list[Any]]:
         """Starts a job, and returns a function that gives its results in order.
 
         If the caller is going to `wait` anyway, its own thread may do the work.
@@ -83,7 +87,9 @@ class Engine:
             raise ModelError(f"{error}: its values overflow {self.backend.description}") from error
         except self.backend.out_of_memory as error:
             if size.sentences == 1:
-                raise DeviceError("out of memory on a single sentence: lower the beam size or the length limit") from error
+                raise DeviceError(
+                    "out of memory on a single sentence: lower the beam size or the length limit"
+                ) from error
         half = size.sentences // 2
         with self._process.lock:
             self._process.idle.clear()
@@ -102,7 +108,9 @@ class Engine:
                 capacity = _grow(workspace.capacity if workspace else _SMALLEST_WORKSPACE, size)
                 workspace = None  # frees the old buffers first
                 with process.building:
-                    workspace = Workspace(Plan(self._model, self.backend, self._packed, job.mode, capacity))
+                    workspace = Workspace(
+                        Plan(self._model, self.backend, self._packed, job.mode, capacity)
+                    )
             results = workspace.run(job, size, alone)
         finally:
             with process.lock:
@@ -122,4 +130,9 @@ def _take(idle: list[Workspace], mode: Mode) -> Workspace | None:
 
 def _grow(capacity: Size, size: Size) -> Size:
     """Powers of two, so that a workspace is rebuilt only a few times."""
-    return Size(*(old if new <= old else 1 << (new - 1).bit_length() for old, new in zip(capacity, size, strict=True)))
+    return Size(
+        *(
+            old if new <= old else 1 << (new - 1).bit_length()
+            for old, new in zip(capacity, size, strict=True)
+        )
+    )

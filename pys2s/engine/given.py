@@ -28,10 +28,14 @@ class Given(NamedTuple):
 
 
 def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Given:
-    if memory is None and (config.decoder.memory_size or (config.start == "mean" and state is None)):
+    if memory is None and (
+        config.decoder.memory_size or (config.start == "mean" and state is None)
+    ):
         raise InputError("this model needs a memory")
     if state is None and config.start == "last":
-        raise InputError("this model starts from its encoder's last state: pass the decoder's start state")
+        raise InputError(
+            "this model starts from its encoder's last state: pass the decoder's start state"
+        )
     if state is not None:
         state = _flat_state(config, state)
     if memory is None:
@@ -40,10 +44,16 @@ def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Give
 
     memory = _floats(memory)
     if memory.ndim not in (2, 3) or memory.shape[-1] != config.memory_size:
-        raise InputError(f"memory must be [batch, time, {config.memory_size}], not {list(memory.shape)}")
+        raise InputError(
+            f"memory must be [batch, time, {config.memory_size}], not {list(memory.shape)}"
+        )
     memory = memory[:, None] if memory.ndim == 2 else memory
     shape = tuple(memory.shape[:2])
-    mask = np.ones(shape, bool) if mask is None else np.asarray(mask.cpu() if _is_tensor(mask) else mask)
+    mask = (
+        np.ones(shape, bool)
+        if mask is None
+        else np.asarray(mask.cpu() if _is_tensor(mask) else mask)
+    )
     if mask.shape != shape or not np.isin(mask, (0, 1)).all():
         raise InputError(f"mask must be {list(shape)}, and true or 1 where the memory is real")
     if state is not None and len(state) != len(memory):
@@ -64,7 +74,9 @@ def _flat_state(config: ModelConfig, state: Any) -> Any:
     fits = len(shape) == 3 and shape[::2] == (decoder.layers, decoder.hidden_size)
     if not fits or len(parts) != STATES[decoder.cell] or tuple(parts[-1].shape) != shape:
         form = f"[{decoder.layers}, batch, {decoder.hidden_size}]"
-        raise InputError(f"state must be {form if decoder.cell == 'gru' else f'(h, c), each {form}'}")
+        raise InputError(
+            f"state must be {form if decoder.cell == 'gru' else f'(h, c), each {form}'}"
+        )
     columns = [part[layer] for layer in range(decoder.layers) for part in parts]
     flat = sys.modules["torch"].hstack(columns) if _is_tensor(parts[0]) else np.hstack(columns)
     _require_finite(flat, "state")

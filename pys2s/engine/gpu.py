@@ -28,14 +28,20 @@ class Gpu:
     def __init__(self, index: int | None) -> None:
         self.kernels = load_kernels()
         if not torch.backends.cuda.is_built():
-            raise DeviceError(f"torch {torch.__version__} has no CUDA support: install a CUDA build of torch")
+            raise DeviceError(
+                f"torch {torch.__version__} has no CUDA support: install a CUDA build of torch"
+            )
         if torch.cuda._is_in_bad_fork():
             raise DeviceError(_FORKED)
         if not torch.cuda.is_available():
-            raise DeviceError("no GPU was found: check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU")
+            raise DeviceError(
+                "no GPU was found: check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU"
+            )
         self.index = torch.cuda.current_device() if index is None else index
         if self.index >= torch.cuda.device_count():
-            raise DeviceError(f"there is no cuda:{index}; {torch.cuda.device_count()} GPUs were found")
+            raise DeviceError(
+                f"there is no cuda:{index}; {torch.cuda.device_count()} GPUs were found"
+            )
         try:
             self.kernels.probe(self.index)
         except RuntimeError as error:
@@ -72,8 +78,14 @@ class Gpu:
     @contextmanager
     def full_precision(self) -> Iterator[None]:
         matmul = torch.backends.cuda.matmul
-        wanted = {"allow_fp16_reduced_precision_reduction": False, "allow_bf16_reduced_precision_reduction": False, "allow_fp16_accumulation": False}
-        changes: dict[str, Any] = wanted | ({"fp32_precision": "ieee"} if matmul.fp32_precision == "tf32" else {})
+        wanted = {
+            "allow_fp16_reduced_precision_reduction": False,
+            "allow_bf16_reduced_precision_reduction": False,
+            "allow_fp16_accumulation": False,
+        }
+        changes: dict[str, Any] = wanted | (
+            {"fp32_precision": "ieee"} if matmul.fp32_precision == "tf32" else {}
+        )
         with _CAPTURING, torch.inference_mode(), torch.autocast("cuda", enabled=False):
             before = {name: getattr(matmul, name) for name in changes}
             try:

@@ -21,7 +21,9 @@ class Bounds(NamedTuple):
 
 
 class GraphProgram:
-    def __init__(self, gpu: Gpu, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]) -> None:
+    def __init__(
+        self, gpu: Gpu, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
+    ) -> None:
         # Nothing here refers back to `self`, so dropping a workspace frees its memory at once.
         stream, beam = gpu.new_stream(), batch.beam_size
 
@@ -37,14 +39,23 @@ class GraphProgram:
         def opening(sentences: int, length: int) -> Any:
             tokens = min(sentences * length, batch.source_tokens)
             first = Bounds(stream.cuda_stream, sentences, sentences, tokens, length)
-            return capture((prologue + steps[0], first), (steps[1], first._replace(rows=sentences * beam)))
+            return capture(
+                (prologue + steps[0], first), (steps[1], first._replace(rows=sentences * beam))
+            )
 
         @functools.cache
         def two_steps(sentences: int) -> Any:
-            return capture((steps[0] + steps[1], Bounds(stream.cuda_stream, sentences, sentences * beam)))
+            return capture(
+                (steps[0] + steps[1], Bounds(stream.cuda_stream, sentences, sentences * beam))
+            )
 
         self._gpu, self._opening = gpu, opening
-        self._loop = gpu.kernels.Loop(batch, gpu.index, stream.cuda_stream, lambda count: two_steps(count).raw_cuda_graph_exec())
+        self._loop = gpu.kernels.Loop(
+            batch,
+            gpu.index,
+            stream.cuda_stream,
+            lambda count: two_steps(count).raw_cuda_graph_exec(),
+        )
 
     def __call__(self, size: Size, alone: bool) -> None:
         self._gpu.check_process()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from pys2s import _native
 from pys2s.engine.backend import Backend, Buffer, Count, Size, Step
 from pys2s.model.folder import Model
+from pys2s.model.shapes import stored_name
 
 # A buffer, or a buffer and the index that gathers its rows.
 Term = Any
@@ -25,7 +27,8 @@ class Mode(NamedTuple):
     given_state: bool = False
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     """The live hypotheses of the even or of the odd steps."""
 
     count: Count
@@ -38,7 +41,9 @@ class Rows(NamedTuple):
 class Plan:
     """`packed` is shared by every plan of one engine, so weights are prepared once."""
 
-    def __init__(self, model: Model, backend: Backend, packed: dict[str, Any], mode: Mode, capacity: Size) -> None:
+    def __init__(
+        self, model: Model, backend: Backend, packed: dict[str, Any], mode: Mode, capacity: Size
+    ) -> None:
         self.model, self.config, self.backend = model, model.config, backend
         self.mode, self.capacity, self._packed = mode, capacity, packed
         self.row_capacity = capacity.sentences * mode.beam_size
@@ -81,19 +86,27 @@ class Plan:
         return self._packed[key]
 
     def constant(self, name: str, float32: bool = False) -> Buffer:
-        return self.shared(name, lambda: self.backend.constant(self.model.tensor(name), float32))
+        return self.shared(
+            stored_name(self.config, name),
+            lambda: self.backend.constant(self.model.tensor(name), float32),
+        )
 
     def buffer(self, rows: int, columns: int, float32: bool = False) -> Buffer:
         return self.backend.zeros((rows, columns), float32)
 
-    def combine(self, count: Count, out: Buffer, terms: list[Term], activation: str = "none") -> Step:
+    def combine(
+        self, count: Count, out: Buffer, terms: list[Term], activation: str = "none"
+    ) -> Step:
         activation = "none" if activation == "linear" else activation
         return self.backend.kernel(count, _native.combine(count.value, out, terms, activation))
 
 
 def split_columns(matrix: Any, widths: dict[str, int]) -> dict[str, Any]:
     ends = itertools.accumulate(widths.values())
-    return {name: matrix[:, end - width : end] for (name, width), end in zip(widths.items(), ends, strict=True)}
+    return {
+        name: matrix[:, end - width : end]
+        for (name, width), end in zip(widths.items(), ends, strict=True)
+    }
 
 
 class Projection:
@@ -102,14 +115,18 @@ class Projection:
     `parts` holds each one's columns of the result; the `spare` columns after them are the caller's.
     """
 
-    def __init__(self, plan: Plan, key: str, weights: dict[str, np.ndarray], rows: int, spare: int = 0) -> None:
+    def __init__(
+        self, plan: Plan, key: str, weights: dict[str, np.ndarray], rows: int, spare: int = 0
+    ) -> None:
         self._backend = backend = plan.backend
         widths = {name: len(weight) for name, weight in weights.items()}
         self._width = sum(widths.values())
         self.whole = plan.buffer(rows, self._width + spare)
         self.parts = split_columns(self.whole, widths | {"spare": spare})
         if weights:
-            self._weights = plan.shared(key, lambda: backend.pack(np.concatenate(list(weights.values()))))
+            self._weights = plan.shared(
+                key, lambda: backend.pack(np.concatenate(list(weights.values())))
+            )
 
     def apply(self, count: Count, x: Buffer) -> list[Step]:
         if not self._width:

@@ -52,11 +52,16 @@ class TokenProducts:
         if not self._projection:
             return [], [(self._table, rows.token)]
         gather = self._plan.combine(rows.count, self._embedded, [embedded(self._plan, rows)])
-        return [gather, *self._projection.apply(rows.count, self._embedded)], [self._projection.whole, self._bias]
+        return [gather, *self._projection.apply(rows.count, self._embedded)], [
+            self._projection.whole,
+            self._bias,
+        ]
 
 
 def embedded(plan: Plan, rows: Rows) -> Term:
-    return plan.shared("target embedding", lambda: plan.backend.constant(_embedding(plan))), rows.token
+    return plan.shared(
+        "target embedding", lambda: plan.backend.constant(_embedding(plan))
+    ), rows.token
 
 
 def _embedding(plan: Plan) -> np.ndarray:

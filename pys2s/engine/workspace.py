@@ -33,7 +33,13 @@ class Job(NamedTuple):
 
     def select(self, indices: Sequence[int]) -> "Job":
         sources, targets = ([side[i] for i in indices] for side in (self.sources, self.targets))
-        return Job(self.mode, self.length_penalty, sources, targets, self.given and self.given.select(indices))
+        return Job(
+            self.mode,
+            self.length_penalty,
+            sources,
+            targets,
+            self.given and self.given.select(indices),
+        )
 
     def size(self) -> Size:
         lengths, limits = self.lengths()
@@ -50,7 +56,9 @@ class Workspace:
         self._encoder = encoder = EncoderOps(plan)
         self._decoder = decoder = DecoderOps(plan, encoder.encoded.memory)
         prologue = encoder.ops + decoder.prologue(encoder.encoded)
-        self._program = plan.backend.program(plan.batch, prologue, [decoder.step(0), decoder.step(1)])
+        self._program = plan.backend.program(
+            plan.batch, prologue, [decoder.step(0), decoder.step(1)]
+        )
 
     def run(self, job: Job, size: Size, alone: bool) -> list[Found]:
         self._batch.load(job.sources, job.targets, job.length_penalty)
@@ -67,7 +75,12 @@ class Workspace:
         weights = self._backend.read(self._decoder.context.weights[: size.attention])
         return [
             tuple(
-                (*found, weights[np.add.outer(self._batch.attention_offsets(s, rank), np.arange(length))])
+                (
+                    *found,
+                    weights[
+                        np.add.outer(self._batch.attention_offsets(s, rank), np.arange(length))
+                    ],
+                )
                 for rank, found in enumerate(hypotheses)
             )
             for s, (hypotheses, length) in enumerate(zip(results, job.lengths()[0], strict=True))

@@ -44,7 +44,9 @@ class TorchDecoder:
         source, target = self.module.source_tokenizer, self.module.target_tokenizer
         if not source or not target:
             raise ModelError("this model has no tokenizers, so it cannot translate text")
-        return target.decode(self.translate_ids(source.encode(lines, self.threads), batch_size), self.threads)
+        return target.decode(
+            self.translate_ids(source.encode(lines, self.threads), batch_size), self.threads
+        )
 
     @torch.inference_mode()
     def translate_ids(self, sources: list[list[int]], batch_size: int) -> list[list[int]]:
@@ -53,9 +55,14 @@ class TorchDecoder:
         for first in range(0, len(order), batch_size):
             indices = order[first : first + batch_size]
             batch = [sources[i] for i in indices]
-            limits = [self.options.max_decoding_length or self.module.config.length_limit(len(ids)) for ids in batch]
+            limits = [
+                self.options.max_decoding_length or self.module.config.length_limit(len(ids))
+                for ids in batch
+            ]
             best = self.search(batch, limits)
-            for index, ids, length in zip(indices, best.tolist(), (best >= 0).sum(1).tolist(), strict=True):
+            for index, ids, length in zip(
+                indices, best.tolist(), (best >= 0).sum(1).tolist(), strict=True
+            ):
                 results[index] = ids[:length]
         return results
 
@@ -74,7 +81,11 @@ class TorchDecoder:
             log_probs, state = self.predict(embedded, state, memory)
             live = self.extend(log_probs.index_fill_(1, self.banned[step > 0], -torch.inf), totals)
             offsets = torch.arange(0, totals.numel(), totals.size(1), device=device)[:, None]
-            none_finished = none_finished and step + 1 < shortest and not (live.tokens == self.module.config.eos_id).any()
+            none_finished = (
+                none_finished
+                and step + 1 < shortest
+                and not (live.tokens == self.module.config.eos_id).any()
+            )
             if none_finished:
                 live = Candidates(*(part[:, :beam] for part in live))
             else:
@@ -84,8 +95,16 @@ class TorchDecoder:
                     rows = (~done).nonzero()[:, 0]
                     if not len(rows):
                         break
-                    live, finished = Candidates(*(t[rows] for t in live)), Finished(*(t[rows] for t in finished))
-                    memory, alive, limit, offsets = Memory(*(t[rows] for t in memory)), alive[rows], limit[rows], offsets[rows]
+                    live, finished = (
+                        Candidates(*(t[rows] for t in live)),
+                        Finished(*(t[rows] for t in finished)),
+                    )
+                    memory, alive, limit, offsets = (
+                        Memory(*(t[rows] for t in memory)),
+                        alive[rows],
+                        limit[rows],
+                        offsets[rows],
+                    )
             parents = (live.parents + offsets).flatten()
             state = [part.index_select(0, parents) for part in state]
             history = history.flatten(0, 1).index_select(0, parents).unflatten(0, live.tokens.shape)
@@ -104,9 +123,14 @@ class TorchDecoder:
         return Candidates(best, places // vocabulary, places % vocabulary)
 
     def settle(
-        self, found: Candidates, finished: Finished, history: Tensor, at_limit: Tensor, step: int | Tensor
+        self,
+        found: Candidates,
+        finished: Finished,
+        history: Tensor,
+        at_limit: Tensor,
+        step: int | Tensor,
     ) -> tuple[Candidates, Finished, Tensor]:
-        """Returns the candidates that stay live, the finished ones, and which sentences are done."""
+        """Returns the live candidates, the finished ones, and which sentences are done."""
         beam, divisor = self.options.beam_size, (step + 1) ** self.options.length_penalty
         ends = (found.tokens == self.module.config.eos_id) | at_limit[:, None]
         scores = (found.totals / divisor).masked_fill(~ends, -torch.inf)[:, :beam]
@@ -120,4 +144,8 @@ class TorchDecoder:
         )
         totals, kept = found.totals.masked_fill(ends, -torch.inf).topk(min(beam, ends.size(1)))
         done = totals[:, 0] / divisor <= finished.scores[:, -1]
-        return Candidates(totals, found.parents.gather(1, kept), found.tokens.gather(1, kept)), finished, done
+        return (
+            Candidates(totals, found.parents.gather(1, kept), found.tokens.gather(1, kept)),
+            finished,
+            done,
+        )

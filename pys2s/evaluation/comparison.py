@@ -15,7 +15,11 @@ _SINGLES = 100
 
 
 def compare(
-    translator: Translator, lines: list[str], options: DecodingOptions, device: str, compute_type: str
+    translator: Translator,
+    lines: list[str],
+    options: DecodingOptions,
+    device: str,
+    compute_type: str,
 ) -> dict[str, timing.Measurement]:
     precision = compute_type if compute_type in ("float16", "bfloat16") else "float32"
     module = Seq2Seq.from_model(translator.model).to(device, getattr(torch, precision))
@@ -25,7 +29,9 @@ def compare(
     # A sentence that we refuse should be reported before PyTorch spends minutes on it.
     ours.translate(lines, options.max_batch_size)
     contenders = {
-        f"PyTorch {precision}": timing.Contender(baseline.translate, BATCH_SIZES[torch.device(device).type]),
+        f"PyTorch {precision}": timing.Contender(
+            baseline.translate, BATCH_SIZES[torch.device(device).type]
+        ),
         f"pys2s {compute_type}": ours,
     }
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

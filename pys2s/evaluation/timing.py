@@ -24,7 +24,10 @@ class Measurement(NamedTuple):
 
 def native(translator: Translator, **options: Any) -> Contender:
     def translate(lines: Sequence[str], batch_size: int | None) -> list[str]:
-        return [result.text for result in translator.translate(lines, **options | {"max_batch_size": batch_size})]
+        return [
+            result.text
+            for result in translator.translate(lines, **options | {"max_batch_size": batch_size})
+        ]
 
     return Contender(translate, (options.get("max_batch_size"),))
 
@@ -44,7 +47,12 @@ def measure(
             batched[name].append(seconds)
             single[name].append(_time(translate, alone, 1)[0])
     return {
-        name: Measurement(len(lines) / min(batched[name]), sizes[name], min(single[name]) / len(alone), outputs[name])
+        name: Measurement(
+            len(lines) / min(batched[name]),
+            sizes[name],
+            min(single[name]) / len(alone),
+            outputs[name],
+        )
         for name in contenders
     }
 
@@ -78,7 +86,9 @@ def _best_batch_size(contender: Contender, lines: Sequence[str]) -> int | None:
     return min(seconds, key=seconds.__getitem__)
 
 
-def _time(translate: Translate, calls: Iterable[Sequence[str]], batch_size: int | None) -> tuple[float, list[str]]:
+def _time(
+    translate: Translate, calls: Iterable[Sequence[str]], batch_size: int | None
+) -> tuple[float, list[str]]:
     began = time.perf_counter()
     outputs = [text for lines in calls for text in translate(lines, batch_size)]
     return time.perf_counter() - began, outputs

@@ -13,7 +13,9 @@ from pys2s.text.lines import read_blocks, read_lines, read_pairs
 from pys2s.translator import Translator
 
 
-def translate_file(translator: Translator, source: Path | None, output: Path | None, options: DecodingOptions) -> int:
+def translate_file(
+    translator: Translator, source: Path | None, output: Path | None, options: DecodingOptions
+) -> int:
     """Returns how many translations were cut off at the length limit."""
     lines = truncated = 0
     with open_output(output, [source]) as stream:
@@ -22,18 +24,25 @@ def translate_file(translator: Translator, source: Path | None, output: Path | N
                 for result in translator.translate_iterable(block, **dataclasses.asdict(options)):
                     lines += 1
                     truncated += bool(result.hypotheses) and result.hypotheses[0].truncated
-                    text = _n_best(lines, result) if options.num_hypotheses > 1 else f"{result.text}\n"
+                    text = (
+                        _n_best(lines, result) if options.num_hypotheses > 1 else f"{result.text}\n"
+                    )
                     stream.write(text.encode())
             stream.flush()
     return truncated
 
 
-def score_files(translator: Translator, source: Path | None, target: Path, output: Path | None) -> None:
+def score_files(
+    translator: Translator, source: Path | None, target: Path, output: Path | None
+) -> None:
     """Writes each target's log-probability and its number of tokens."""
     if not source and translator.model.config.encoder:
         raise InputError("this model scores translations: give their sources too")
     sources, targets = read_pairs(source, target) if source else (None, read_lines(target))
-    with open_output(output, [target, source or target]) as stream, _numbering_lines(f"{source} or {target}" if source else target, 0):
+    with (
+        open_output(output, [target, source or target]) as stream,
+        _numbering_lines(f"{source} or {target}" if source else target, 0),
+    ):
         for hypothesis in translator.score(sources, targets):
             stream.write(f"{hypothesis.log_prob:.6f}\t{len(hypothesis.ids)}\n".encode())
 

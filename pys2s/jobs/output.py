@@ -24,7 +24,9 @@ def open_output(path: Path | None, inputs: Sequence[Path | None]) -> Iterator[Bi
     final = path.resolve()
     draft = final.with_name(f"{final.name}.partial")
     for source in (source or Path("/dev/stdin") for source in inputs):
-        if any(file.exists() and source.exists() and file.samefile(source) for file in (final, draft)):
+        if any(
+            file.exists() and source.exists() and file.samefile(source) for file in (final, draft)
+        ):
             raise InputError(f"writing {path} would overwrite the input")
     if not final.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")

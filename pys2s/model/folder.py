@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig
-from pys2s.model.shapes import tied_names, weight_shapes
+from pys2s.model.shapes import stored_name, weight_shapes
 from pys2s.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
@@ -44,7 +44,7 @@ class Model:
 
     def tensor(self, name: str) -> np.ndarray:
         """A tensor by its PyTorch name, tied or not."""
-        return self.weights["decoder.embedding.weight" if name in tied_names(self.config) else name]
+        return self.weights[stored_name(self.config, name)]
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Model":
@@ -81,7 +81,8 @@ class Model:
         document = {
             "format_version": FORMAT_VERSION,
             **asdict(self.config),
-            "source_tokenizer": source and source.save(folder, "joint" if source is target else "source"),
+            "source_tokenizer": source
+            and source.save(folder, "joint" if source is target else "source"),
             "target_tokenizer": target and target.save(folder, target_name),
         }
         (folder / "config.json").write_text(json.dumps(document, indent=2) + "\n")
@@ -101,11 +102,18 @@ def check_destination(folder: Path) -> None:
 @contextmanager
 def reading(path: Path, *errors: type[Exception]) -> Iterator[Path]:
     """Turns whatever a damaged file causes into a ModelError that names the file."""
+    damage: tuple[type[Exception], ...] = (
+        ValueError,
+        TypeError,
+        OSError,
+        safetensors.SafetensorError,
+        *errors,
+    )
     try:
         yield path
     except KeyError as error:
         raise ModelError(f"{path}: the entry {error} is missing") from error
-    except (ValueError, TypeError, OSError, safetensors.SafetensorError, *errors) as error:
+    except damage as error:
         raise ModelError(f"{path}: {error}") from error
 
 

@@ -27,14 +27,18 @@ _STARTS: dict[str, dict[str, Any]] = {
 
 
 def preset_config(
-    name: Preset, vocab_size: int, embedding_size: int = 256, hidden_size: int = 256, score: Score | None = None
+    name: Preset,
+    vocab_size: int,
+    embedding_size: int = 256,
+    hidden_size: int = 256,
+    score: Score | None = None,
 ) -> ModelConfig:
     """A preset over one joint vocabulary, with its embeddings tied where their sizes allow."""
     sizes = (vocab_size, embedding_size, hidden_size)
     encoder = None
     if name != "lm":
         encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **_ENCODERS.get(name, {}))
-    switches = _DECODERS[name] | ({"score": score} if score else {})
+    switches: dict[str, Any] = _DECODERS[name] | ({"score": score} if score else {})
     decoder = DecoderConfig(
         *sizes,
         memory_size=encoder.output_size if encoder and "readout_context" in switches else 0,

@@ -11,6 +11,10 @@ def tied_names(config: ModelConfig) -> list[str]:
     return names[: ("none", "output", "all").index(config.tied)]
 
 
+def stored_name(config: ModelConfig, name: str) -> str:
+    return "decoder.embedding.weight" if name in tied_names(config) else name
+
+
 def weight_shapes(config: ModelConfig) -> Shapes:
     shapes = _decoder_shapes(config)
     if encoder := config.encoder:

@@ -54,7 +54,9 @@ class Seq2Seq(nn.Module):
         ids, lengths = pad([self.config.encoder.prepare(ids) for ids in sources])
         mask = (torch.arange(ids.size(1)) < lengths[:, None]).to(weight.device)
         values, final = self.encoder(ids.to(weight.device), lengths)
-        state = self._start_state(final.flatten(1) if self.config.start == "last" else _mean(values, mask))
+        state = self._start_state(
+            final.flatten(1) if self.config.start == "last" else _mean(values, mask)
+        )
         if self.config.decoder.score == "none":
             values, mask = final[:, -1, :1], mask[:, :1]
         return self.decoder.attention.prepare(values, mask), state
@@ -63,7 +65,9 @@ class Seq2Seq(nn.Module):
         self, values: Tensor, mask: Tensor, state: Tensor | None = None
     ) -> tuple[Memory, State]:
         """As `encode`, for another encoder's memory [batch, time, width] and flat start state."""
-        start = self._start_state(_mean(values, mask)) if state is None else self.decoder.start(state)
+        start = (
+            self._start_state(_mean(values, mask)) if state is None else self.decoder.start(state)
+        )
         return self.decoder.attention.prepare(values, mask), start
 
     def _start_state(self, summary: Tensor) -> State:
@@ -106,7 +110,9 @@ class Seq2Seq(nn.Module):
     @classmethod
     def from_model(cls, model: Model) -> "Seq2Seq":
         module = cls(model.config, model.source_tokenizer, model.target_tokenizer)
-        module.load_state_dict({name: torch.tensor(model.tensor(name)) for name in module.state_dict()})
+        module.load_state_dict(
+            {name: torch.tensor(model.tensor(name)) for name in module.state_dict()}
+        )
         return module.eval()
 
     @classmethod

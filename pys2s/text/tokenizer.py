@@ -72,7 +72,9 @@ class Tokenizer:
         if self.lowercase:
             lines = [line.lower() for line in lines]
         if self.kind == "sentencepiece":
-            parts = _each(self._pieces.encode, lines, threads, out_type=int if self._own_ids else str)
+            parts = _each(
+                self._pieces.encode, lines, threads, out_type=int if self._own_ids else str
+            )
             if self._own_ids:
                 return parts
         else:

@@ -13,12 +13,16 @@ _NUMBER_REPEATS = 4
 
 
 class CopyAugmenter:
-    def __init__(self, pairs: list[Pair], tokens: list[str], rate: float, rng: random.Random) -> None:
+    def __init__(
+        self, pairs: list[Pair], tokens: list[str], rate: float, rng: random.Random
+    ) -> None:
         self._rate, self._rng = rate, rng
         counts = Counter(word for pair in pairs for side in pair for word in _WORD.findall(side))
         self._words = sorted({word.lower() for word in counts if word.isalpha() and len(word) > 2})
         # A token that never stood in a name would be translated there, so each gets its turn.
-        self._openings = [t[1:] for t in tokens if t[:1] == "▁" and t[1:].isalpha() and t[1].isupper()] or ["A"]
+        self._openings = [
+            t[1:] for t in tokens if t[:1] == "▁" and t[1:].isalpha() and t[1].isupper()
+        ] or ["A"]
         self._endings = [token for token in tokens if token.isalpha() and token.islower()] or ["a"]
         self._pairs: list[tuple[Pair, list[str]]] = []
         for source, target in pairs:
@@ -44,7 +48,11 @@ class CopyAugmenter:
         return source, target
 
     def _number(self, old: str) -> str:
-        digits = len(old) if self._rng.random() < 0.4 else self._rng.choice((1, 2, 2, 3, 3, 4, 4, 5, 6, 7))
+        digits = (
+            len(old)
+            if self._rng.random() < 0.4
+            else self._rng.choice((1, 2, 2, 3, 3, 4, 4, 5, 6, 7))
+        )
         return str(self._rng.randrange(10 ** (digits - 1), 10**digits))
 
     def _name(self) -> str:
@@ -58,10 +66,14 @@ class CopyAugmenter:
         if style < 0.1:
             return first
         if style < 0.4:
-            word = "".join([rng.choice(self._openings), *rng.choices(self._endings, k=rng.randint(1, 2))])
+            word = "".join(
+                [rng.choice(self._openings), *rng.choices(self._endings, k=rng.randint(1, 2))]
+            )
         elif style < 0.65:
             onsets = [*"bcdfghjklmnpqrstvwxyz", "ch", "sh", "th", "kh", "ng", "ll", "nn", "sk", ""]
-            syllables = (rng.choice(onsets) + rng.choice("aaeiiouy") for _ in range(rng.randint(2, 4)))
+            syllables = (
+                rng.choice(onsets) + rng.choice("aaeiiouy") for _ in range(rng.randint(2, 4))
+            )
             word = "".join(syllables) + rng.choice(("", "", "", *"nlrsmkdvz"))
         else:
             word = first[: rng.randint(2, 5)] + second[-rng.randint(1, 5) :]

@@ -23,7 +23,9 @@ class OutputLoss(torch.autograd.Function):
         for rows, wanted, out in zip(*chunks, strict=True):
             logits = torch.addmm(low_bias, rows, low_weight.T).float()
             logits -= logits.amax(1, keepdim=True)
-            loss -= (1 - smoothing) * logits.gather(1, wanted).sum() + smoothing * logits.mean(1).sum()
+            loss -= (1 - smoothing) * logits.gather(1, wanted).sum() + smoothing * logits.mean(
+                1
+            ).sum()
             total = logits.exp_().sum(1, keepdim=True)
             loss += total.log().sum()
             error = logits.div_(total).sub_(smoothing / len(weight))

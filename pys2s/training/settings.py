@@ -24,14 +24,25 @@ class TrainingSettings:
     batch_tokens: int = option(1500, "Tokens in a batch.")
     learning_rate: float = option(3e-3, "Peak learning rate.")
     dropout: float = option(0.2, "Dropout probability.")
-    copy_rate: float = option(0.0, "How often a name or number on both sides is replaced by a random one, to teach copying.")
+    copy_rate: float = option(
+        0.0,
+        "How often a name or number on both sides is replaced by a random one, to teach copying.",
+    )
     device: Literal["cpu", "cuda"] = option("cpu", "Where to train.")
     threads: int | None = option(None, "CPU threads; by default, all that are available.")
     seed: int = option(1, "Seed of all random choices.")
 
     def __post_init__(self) -> None:
         check_fields(self, InputError)
-        for name in ("embedding_size", "hidden_size", "epochs", "max_minutes", "batch_tokens", "learning_rate", "threads"):
+        for name in (
+            "embedding_size",
+            "hidden_size",
+            "epochs",
+            "max_minutes",
+            "batch_tokens",
+            "learning_rate",
+            "threads",
+        ):
             if (value := getattr(self, name)) is not None and value <= 0:
                 raise InputError(f"{name} must be above 0")
         if self.vocab_size < 5:

@@ -53,16 +53,29 @@ def train(
     lines = [side for pair in pairs for side in pair if side]
     tokenizer = learn_tokenizer(lines, settings.tokenizer, settings.vocab_size)
     config = preset_config(
-        settings.preset, len(tokenizer.tokens), settings.embedding_size, settings.hidden_size, settings.score
+        settings.preset,
+        len(tokenizer.tokens),
+        settings.embedding_size,
+        settings.hidden_size,
+        settings.score,
     )
     examples = encode_pairs(pairs, tokenizer, config.eos_id)
     valid = encode_pairs(valid_pairs, tokenizer, config.eos_id)
     if not examples or not valid:
         raise InputError("every training or validation pair is too long")
-    report(f"{len(examples)} pairs ({len(pairs) - len(examples)} more are too long), {len(tokenizer.tokens)} token types")
+    report(
+        f"{len(examples)} pairs ({len(pairs) - len(examples)} more are too long), "
+        f"{len(tokenizer.tokens)} token types"
+    )
     config = _with_length_factor(config, examples)
-    module = Seq2Seq(config, tokenizer if config.encoder else None, tokenizer, settings.dropout).to(device)
-    augmenter = CopyAugmenter(pairs, tokenizer.tokens, settings.copy_rate, rng) if settings.copy_rate else None
+    module = Seq2Seq(config, tokenizer if config.encoder else None, tokenizer, settings.dropout).to(
+        device
+    )
+    augmenter = (
+        CopyAugmenter(pairs, tokenizer.tokens, settings.copy_rate, rng)
+        if settings.copy_rate
+        else None
+    )
 
     def next_epoch() -> list[list[Example]]:
         fresh = encode_pairs(augmenter.epoch(), tokenizer, config.eos_id) if augmenter else examples
@@ -108,7 +121,9 @@ def _fit(
     settings: TrainingSettings,
     report: Callable[[str], None],
 ) -> Model:
-    optimizer = torch.optim.AdamW(module.parameters(), betas=(0.9, 0.98), weight_decay=0.03, fused=True)
+    optimizer = torch.optim.AdamW(
+        module.parameters(), betas=(0.9, 0.98), weight_decay=0.03, fused=True
+    )
     epochs = settings.epochs or (math.inf if settings.max_minutes else 10)
     seconds = (settings.max_minutes or math.inf) * 60
     best_loss, best = math.inf, None
@@ -117,7 +132,9 @@ def _fit(
         module.train()
         batches = next_epoch()
         for done, batch in enumerate(batches):
-            progress = max((epoch + (done + 0.5) / len(batches)) / epochs, (time.monotonic() - began) / seconds)
+            progress = max(
+                (epoch + (done + 0.5) / len(batches)) / epochs, (time.monotonic() - began) / seconds
+            )
             if progress >= 1:
                 break
             scale = min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
@@ -127,7 +144,10 @@ def _fit(
             optimizer.step()
             optimizer.zero_grad()
         loss = _validate(module, valid_batches)
-        report(f"epoch {epoch + 1}: validation loss {loss:.4f}, {(time.monotonic() - began) / 60:.1f} minutes")
+        report(
+            f"epoch {epoch + 1}: validation loss {loss:.4f}, "
+            f"{(time.monotonic() - began) / 60:.1f} minutes"
+        )
         if loss < best_loss:
             best_loss, best = loss, module.to_model(torch.float16)
         if progress >= 1 or epoch + 1 >= epochs:
@@ -149,7 +169,9 @@ def _loss(module: Seq2Seq, batch: list[Example], smoothing: float) -> Tensor:
     with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
         features = module.features([source for source, _ in batch], targets).flatten(0, 1)[real]
     features = features.bfloat16() if mixed else features
-    return OutputLoss.apply(features, output.weight, output.bias, targets.flatten()[real], smoothing)
+    return OutputLoss.apply(
+        features, output.weight, output.bias, targets.flatten()[real], smoothing
+    )
 
 
 @torch.no_grad()

@@ -15,7 +15,9 @@ def learn_tokenizer(lines: list[str], kind: TokenizerKind, size: int) -> Tokeniz
     """`size` is an upper bound: a small corpus gets a smaller vocabulary."""
     if kind == "sentencepiece":
         return Tokenizer(kind, sentencepiece_model=_learn_pieces(lines, size), normalized=True)
-    counts = Counter(part for line in lines for part in (line.split() if kind == "whitespace" else line))
+    counts = Counter(
+        part for line in lines for part in (line.split() if kind == "whitespace" else line)
+    )
     common = [token for token, _ in counts.most_common() if token not in SPECIAL_TOKENS]
     return Tokenizer(kind, (SPECIAL_TOKENS + common)[:size], normalized=True)
 

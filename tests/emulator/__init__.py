@@ -19,7 +19,13 @@ HERE = Path(__file__).parent
 
 @functools.cache
 def emulated_kernels():
-    flags = [f"-I{HERE}", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing", "-Wno-unknown-pragmas", "-O1"]
+    flags = [
+        f"-I{HERE}",
+        "-U_FORTIFY_SOURCE",
+        "-fno-strict-aliasing",
+        "-Wno-unknown-pragmas",
+        "-O1",
+    ]
     flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-x", "c++"]
     sources = [*sorted(native_build.SOURCES.glob("cuda/*.cu")), HERE / "emulator.cpp"]
     units = [native_build.cxx_unit(source, *flags) for source in sources]
@@ -37,7 +43,9 @@ def guarded(shape, dtype):
     size = math.prod(shape) * dtype.itemsize
     room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = torch.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), dtype=torch.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr() + room), mmap.PAGESIZE, 0) == 0
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr() + room), mmap.PAGESIZE, 0) == 0
+    )
     return memory[room - size : room].view(dtype).view(shape)
 
 

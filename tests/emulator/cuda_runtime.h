@@ -66,15 +66,20 @@ struct cudaLaunchConfig_t {
 cudaError_t emulate(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
 template <class Kernel, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel, const Arguments&... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
+                               const Arguments&... arguments) {
   return emulate(*config, [&] { kernel(arguments...); });
 }
 
 template <class Kernel>
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) { return cudaSuccess; }
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) {
+  return cudaSuccess;
+}
 
 inline const char* cudaGetErrorString(cudaError_t error) { return error; }
-inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) { return graph() ? "a graph failed" : cudaSuccess; }
+inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
+  return graph() ? "a graph failed" : cudaSuccess;
+}
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaDriverGetVersion(int*) { return cudaSuccess; }

@@ -101,7 +101,8 @@ cudaError_t run_block() {
     for (const int warp : shuffled((threads + kWarp - 1) / kWarp)) {
       if (const cudaError_t error = run_warp(warp * kWarp)) return error;
     }
-    const auto done = std::count_if(fibers, fibers + threads, [](Fiber& f) { return f.state == State::done; });
+    const auto done =
+        std::count_if(fibers, fibers + threads, [](Fiber& f) { return f.state == State::done; });
     if (done > 0) return done == threads ? cudaSuccess : "only part of a block reached a barrier";
     barrier_result = std::all_of(fibers, fibers + threads, [](Fiber& f) { return f.predicate; });
   }
@@ -135,7 +136,8 @@ cudaError_t emulate(const cudaLaunchConfig_t& config, const std::function<void()
   const std::lock_guard lock(one_at_a_time);
   gridDim = config.gridDim;
   blockDim = config.blockDim;
-  if (gridDim.x < 1 || gridDim.y < 1 || gridDim.y > 65535 || blockDim.x > kMostThreads || config.dynamicSmemBytes > kSharedLimit) {
+  if (gridDim.x < 1 || gridDim.y < 1 || gridDim.y > 65535 || blockDim.x > kMostThreads ||
+      config.dynamicSmemBytes > kSharedLimit) {
     return "invalid configuration";
   }
   body = &thread;

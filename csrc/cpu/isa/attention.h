@@ -50,23 +50,26 @@ static float score_keys(const Attend& op, const AttentionTile& tile) {
   Vec peak{};
   for (int r = 0; r < kRows; ++r) {
     const RowSum sum(op.query, tile.first_row + r);
-    for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-      const Vec query = sum.at(offset, lanes);
-      peak = max(peak, magnitude(query));
-      store(tile.queries + r * tile.query_stride + offset, Scoring::prepare(query));
-    });
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec query = sum.at(offset, lanes);
+          peak = max(peak, magnitude(query));
+          store(tile.queries + r * tile.query_stride + offset, Scoring::prepare(query));
+        });
   }
   for (int t = 0; t < tile.length; ++t) {
     const float* keys = row_of<float>(op.keys, tile.first_position + t);
     Vec sums[kRows] = {};
-    for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-      const Vec raw = load(keys + offset, lanes), key = Scoring::prepare(raw);
-      const Vec energy = op.energy ? load(op.energy + offset, lanes) : Vec{};
-      peak = max(peak, magnitude(raw));
-      PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-        sums[r] = Scoring::add(sums[r], load(tile.queries + r * tile.query_stride + offset), key, energy);
-      }
-    });
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec raw = load(keys + offset, lanes), key = Scoring::prepare(raw);
+          const Vec energy = op.energy ? load(op.energy + offset, lanes) : Vec{};
+          peak = max(peak, magnitude(raw));
+          PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+            sums[r] = Scoring::add(sums[r], load(tile.queries + r * tile.query_stride + offset),
+                                   key, energy);
+          }
+        });
     PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
       tile.scores[r * tile.score_stride + t] = lane_sum(sums[r]);
     }
@@ -95,22 +98,25 @@ static void mix_values(const Attend& op, const AttentionTile& tile) {
   const float* values = row_of<float>(op.values, tile.first_position);
   float* outs[kRows];
   for (int r = 0; r < kRows; ++r) outs[r] = row_of<float>(op.out, tile.first_row + r);
-  for_each_vector(op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-    Vec sums[kRows] = {};
-    for (int t = 0; t < tile.length; ++t) {
-      const Vec value = load(values + t * op.values.stride + offset, lanes);
-      PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-        sums[r] = fma(splat(tile.scores[r * tile.score_stride + t]), value, sums[r]);
-      }
-    }
-    PYS2S_UNROLL for (int r = 0; r < kRows; ++r) store(outs[r] + offset, sums[r], lanes);
-  });
+  for_each_vector(
+      op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+        Vec sums[kRows] = {};
+        for (int t = 0; t < tile.length; ++t) {
+          const Vec value = load(values + t * op.values.stride + offset, lanes);
+          PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+            sums[r] = fma(splat(tile.scores[r * tile.score_stride + t]), value, sums[r]);
+          }
+        }
+        PYS2S_UNROLL for (int r = 0; r < kRows; ++r) store(outs[r] + offset, sums[r], lanes);
+      });
   for (int r = 0; r < kRows; ++r) {
     const RowSum addends(op.addends, tile.first_row + r);
-    for_each_vector(op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-      const Vec value = load(outs[r] + offset, lanes) + addends.at(offset, lanes);
-      store(outs[r] + offset, op.activation == Activation::tanh ? Math::tanh(value) : value, lanes);
-    });
+    for_each_vector(
+        op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec value = load(outs[r] + offset, lanes) + addends.at(offset, lanes);
+          store(outs[r] + offset, op.activation == Activation::tanh ? Math::tanh(value) : value,
+                lanes);
+        });
   }
 }
 
@@ -123,16 +129,24 @@ static void attend(const Attend& op, int s, float* scratch) {
   const int score_stride = round_up(length, kPadding);
   for_each_row_tile<kAttentionRows>(progress.live, [&](int beam, auto rows) {
     float* scores = scratch + rows.value * query_stride;
-    const AttentionTile tile{progress.first_row + beam, sentence.source_offset, length, scratch, scores, query_stride, score_stride};
+    const AttentionTile tile{progress.first_row + beam,
+                             sentence.source_offset,
+                             length,
+                             scratch,
+                             scores,
+                             query_stride,
+                             score_stride};
     if (op.score == Score::dot) score_keys<DotScore, rows.value>(op, tile);
-    if (op.score == Score::additive && score_keys<FactoredScore, rows.value>(op, tile) > FactoredScore::kLargestInput) {
+    if (op.score == Score::additive &&
+        score_keys<FactoredScore, rows.value>(op, tile) > FactoredScore::kLargestInput) {
       score_keys<AdditiveScore, rows.value>(op, tile);
     }
     for (int r = 0; r < rows.value; ++r, scores += score_stride) {
       if (op.score == Score::uniform) __builtin_memset(scores, 0, length * sizeof(float));
       softmax(scores, length);
       if (!op.weights) continue;
-      const int64_t offset = attention_offset(search, sentence, search.current.counts->step, beam + r);
+      const int64_t offset =
+          attention_offset(search, sentence, search.current.counts->step, beam + r);
       __builtin_memcpy(op.weights + offset, scores, length * sizeof(float));
     }
     mix_values<rows.value>(op, tile);

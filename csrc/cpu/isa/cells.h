@@ -15,16 +15,17 @@ static void cell_rows(const Cell& op, int rows) {
     const float* old = row_of<float>(op.carried, row);
     float* h = row_of<float>(op.h, row);
     float* c = kind == CellKind::lstm ? row_of<float>(op.c, row) : nullptr;
-    for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-      Vec input[kGates], hidden[kGates];
-      PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
-        input[gate] = input_sum.at(gate * size + offset, lanes);
-        hidden[gate] = hidden_sum.at(gate * size + offset, lanes);
-      }
-      Vec carried = load(old + offset, lanes);
-      store(h + offset, advance_cell<Math, kind>(input, hidden, carried), lanes);
-      if constexpr (kind == CellKind::lstm) store(c + offset, carried, lanes);
-    });
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          Vec input[kGates], hidden[kGates];
+          PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
+            input[gate] = input_sum.at(gate * size + offset, lanes);
+            hidden[gate] = hidden_sum.at(gate * size + offset, lanes);
+          }
+          Vec carried = load(old + offset, lanes);
+          store(h + offset, advance_cell<Math, kind>(input, hidden, carried), lanes);
+          if constexpr (kind == CellKind::lstm) store(c + offset, carried, lanes);
+        });
   }
 }
 
@@ -33,12 +34,13 @@ static void cell(const Cell& op, int rows) {
 }
 
 static void maxout_row(const RowSum& sum, float* out, int size) {
-  for_each_vector(2 * size, PYS2S_VECTOR_BODY(offset, lanes) {
-    const Vec units = sum.at(offset, lanes);
-    for (int i = 0; i < lanes; i += 2) {
-      out[(offset + i) / 2] = units[i] > units[i + 1] ? units[i] : units[i + 1];
-    }
-  });
+  for_each_vector(
+      2 * size, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec units = sum.at(offset, lanes);
+        for (int i = 0; i < lanes; i += 2) {
+          out[(offset + i) / 2] = units[i] > units[i + 1] ? units[i] : units[i + 1];
+        }
+      });
 }
 
 static void combine(const Combine& op, int rows) {
@@ -49,10 +51,11 @@ static void combine(const Combine& op, int rows) {
       maxout_row(sum, out, op.out.columns);
       continue;
     }
-    for_each_vector(op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-      const Vec value = sum.at(offset, lanes);
-      store(out + offset, op.activation == Activation::tanh ? Math::tanh(value) : value, lanes);
-    });
+    for_each_vector(
+        op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec value = sum.at(offset, lanes);
+          store(out + offset, op.activation == Activation::tanh ? Math::tanh(value) : value, lanes);
+        });
   }
 }
 

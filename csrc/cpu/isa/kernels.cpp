@@ -13,6 +13,8 @@
 namespace pys2s::cpu::PYS2S_ISA {
 
 extern const Kernels kernels;
-constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA), kPanel, quantize, multiply, dot, combine, cell, attend, group_maxima, sum_exp, find_at_least};
+constexpr Kernels kernels{
+    PYS2S_NAME(PYS2S_ISA), kPanel,  quantize,     multiply, dot, combine, cell, attend,
+    group_maxima,          sum_exp, find_at_least};
 
 }  // namespace pys2s::cpu::PYS2S_ISA

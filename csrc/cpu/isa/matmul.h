@@ -97,7 +97,8 @@ static void multiply_panels(const RowBlock& block, const Panels& weights, int fi
   // Between them, a panel's tiles fetch the next panel. Too few cannot, and leave it to the CPU.
   const int pace = tiles * kCacheLine >= kStepBytes ? kStepBytes / tiles : 0;
   for (int index = first; index < last; ++index) {
-    const char* panel = static_cast<const char*>(weights.data) + int64_t{index} * steps * kStepBytes;
+    const char* panel =
+        static_cast<const char*>(weights.data) + int64_t{index} * steps * kStepBytes;
     const char* ahead = index + 1 < last ? panel + int64_t{steps} * kStepBytes : panel;
     for_each_row_tile<kTileRows>(block.rows, [&](int row, auto rows) {
       multiply_tile<Format, rows.value>(block, row, weights, panel, index * kPanel, ahead, pace);
@@ -112,16 +113,19 @@ static void multiply(const RowBlock& block, const Panels& weights, int first, in
 
 static Quantized quantize(const float* row, int size, int8_t* out) {
   Vec peak = splat(1e-30f), squares{};
-  for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-    const Vec x = load(row + offset, lanes);
-    peak = max(peak, magnitude(x));
-    squares = fma(x, x, squares);
-  });
+  for_each_vector(
+      size, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec x = load(row + offset, lanes);
+        peak = max(peak, magnitude(x));
+        squares = fma(x, x, squares);
+      });
   const float largest = lane_max(peak), squared_norm = lane_sum(squares), inverse = 127 / largest;
-  for_each_vector(size, PYS2S_VECTOR_BODY(offset, lanes) {
-    const Vec rounded = fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kByteOffset));
-    store_bytes(out + offset, (Ints)rounded);
-  });
+  for_each_vector(
+      size, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec rounded =
+            fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kByteOffset));
+        store_bytes(out + offset, (Ints)rounded);
+      });
   // Bytes cannot hold NaN, so the scale carries it.
   return {squared_norm == squared_norm ? largest / 127 : squared_norm, squared_norm};
 }
@@ -135,9 +139,10 @@ static float dot(const float* left, const float* right, int size) {
     }
   }
   Vec total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  for_each_vector(size - whole, PYS2S_VECTOR_BODY(offset, lanes) {
-    total = fma(load(left + whole + offset, lanes), load(right + whole + offset, lanes), total);
-  });
+  for_each_vector(
+      size - whole, PYS2S_VECTOR_BODY(offset, lanes) {
+        total = fma(load(left + whole + offset, lanes), load(right + whole + offset, lanes), total);
+      });
   return lane_sum(total);
 }
 

@@ -52,7 +52,9 @@ PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 PYS2S_INLINE unsigned at_least(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 PYS2S_INLINE float lane_sum(Vec a) { return _mm512_reduce_add_ps(a); }
 PYS2S_INLINE float lane_max(Vec a) { return _mm512_reduce_max_ps(a); }
-PYS2S_INLINE void store_bytes(int8_t* to, Ints a) { _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8((__m512i)a)); }
+PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
+  _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8((__m512i)a));
+}
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // With the intrinsic, GCC 12 copies every accumulator in and out of another register.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
@@ -84,8 +86,8 @@ PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
 }
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // Moving x's sign to w keeps a pair of products within 2 * 127 * 127, so nothing saturates.
-  const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x),
-                                             _mm256_sign_epi8((__m256i)w, (__m256i)x));
+  const __m256i pairs =
+      _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), _mm256_sign_epi8((__m256i)w, (__m256i)x));
   return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
@@ -101,7 +103,8 @@ PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
 PYS2S_INLINE float lane_sum(Vec a) { return vaddvq_f32(a); }
 PYS2S_INLINE float lane_max(Vec a) { return vmaxvq_f32(a); }
 PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
-  const int32_t low = vreinterpretq_s32_s8(vqtbl1q_s8(vreinterpretq_s8_s32(a), (uint8x16_t)vdupq_n_u32(0x0c080400)))[0];
+  const int32_t low = vreinterpretq_s32_s8(
+      vqtbl1q_s8(vreinterpretq_s8_s32(a), (uint8x16_t)vdupq_n_u32(0x0c080400)))[0];
   __builtin_memcpy(to, &low, sizeof low);
 }
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {

@@ -1,11 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-# The tests that go through Translator alone, and so can run against an emulated CPU.
-FOREIGN_TESTS = $(BIN)/pytest tests/test_architectures.py tests/test_search.py tests/test_screening.py \
-	-k 'foreign and not as_tensor and not token_table'
+ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
+	build/arm/root/usr/bin/python3
 
-.PHONY: demo build test lint format test-no-avx test-neon test-install bench gpu-check clean
+.PHONY: demo build test lint format test-neon test-install bench gpu-check clean
 
 demo: build
 	@printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais." \
@@ -34,15 +33,11 @@ format: .venv/ready
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Needs qemu-user, on x86-64.
-test-no-avx: build
-	PYS2S_FOREIGN_ISA=baseline PYS2S_FOREIGN_PYTHON='qemu-x86_64 -cpu Nehalem $(BIN)/python' $(FOREIGN_TESTS)
-
 # Needs qemu-user and g++-aarch64-linux-gnu, on Debian.
 test-neon: build
 	bash tests/foreign/build_arm.sh $(BIN)/python
-	PYS2S_FOREIGN_ISA=neon PYS2S_FOREIGN_PYTHON='env PYTHONPATH=build/arm/site qemu-aarch64 \
-		-L $(CURDIR)/build/arm/root build/arm/root/usr/bin/python3' $(FOREIGN_TESTS)
+	PYS2S_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/pytest -k 'foreign and not as_tensor and not token_table' \
+		tests/test_architectures.py tests/test_search.py tests/test_screening.py
 
 test-install: .venv/ready
 	bash tests/install.sh $(BIN)/python

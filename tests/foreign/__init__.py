@@ -7,9 +7,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
-# The command that starts Python on the other CPU, and the instruction set that it should choose.
-PYTHON = os.environ.get("PYS2S_FOREIGN_PYTHON")
-INSTRUCTION_SET = os.environ.get("PYS2S_FOREIGN_ISA")
+# The command that starts an Arm Python; `make test-neon` sets it.
+PYTHON = os.environ.get("PYS2S_ARM_PYTHON")
 
 
 @functools.cache
@@ -27,7 +26,7 @@ class ForeignTranslator:
             pickle.dump((self._arguments, method, arguments, options), server().stdin)
             server().stdin.flush()
             description, result = pickle.load(server().stdout)
-            assert f"({INSTRUCTION_SET})" in description
+            assert "(neon)" in description
             if isinstance(result, Exception):
                 raise result
             return result

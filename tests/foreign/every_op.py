@@ -1,0 +1,70 @@
+"""Runs a search through every CPU op and prints its results.
+
+It needs only the extension, whose path is the argument: numpy's BLAS may itself need AVX.
+"""
+
+import array
+import importlib.util
+import math
+import random
+import sys
+
+spec = importlib.util.spec_from_file_location("_native", sys.argv[1])
+native = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(native)
+ISA, SIZE, VOCABULARY, BEAM, TOKENS = "baseline", 18, 50, 3, 4
+rng, words = random.Random(0), {}
+
+
+def floats(*shape):
+    values = array.array("f", (rng.uniform(-1, 1) for _ in range(math.prod(shape))))
+    return memoryview(values).cast("B").cast("f", shape)
+
+
+def allocate(name, count, shared):
+    return words.setdefault(name, memoryview(array.array("i", [0] * count)))
+
+
+print(native.instruction_sets())
+for kind, gates, int8 in [("gru", 3, False), ("lstm", 4, True)]:
+    words.clear()
+    rules = native.Rules(BEAM, BEAM, 0, 1, [], VOCABULARY, VOCABULARY, False, True)
+    batch = native.Batch(native.Capacity(1, TOKENS, TOKENS, 5, 0), rules, allocate)
+    batch.load([[5, 6, 7, 8]], [5], 1.0)
+    memory, inputs, table = (
+        floats(TOKENS, SIZE),
+        floats(TOKENS, gates * SIZE),
+        floats(VOCABULARY, gates * SIZE),
+    )
+    h, c, features = (floats(BEAM, SIZE) for _ in range(3))
+    hidden, bias, exact = floats(BEAM, gates * SIZE), floats(gates * SIZE), floats(VOCABULARY, SIZE)
+    weights = native.PackedWeights(ISA, floats(gates * SIZE, SIZE), int8)
+    output = native.PackedWeights(ISA, exact, int8, floats(VOCABULARY))
+    prologue = [
+        native.start(batch),
+        native.combine(words["header"][1:2], inputs, [(table, words["source_ids"])], "tanh"),
+        native.encoder_layer(
+            native.recurrence(batch, kind, 1, memory, h, c, inputs, bias, hidden, bias), [weights]
+        ),
+    ]
+    steps = [
+        [
+            native.linear(words[f"counts{parity}"], hidden, h, weights),
+            native.cell(
+                words[f"counts{parity}"],
+                kind,
+                h,
+                c,
+                [(table, words[f"token{parity}"])],
+                [hidden],
+                c,
+            ),
+            native.attend(batch, parity, score, features, memory, [h], memory, floats(SIZE)),
+            native.output(batch, parity, features, output, exact),
+        ]
+        for parity, score in enumerate(("additive", "dot"))
+    ]
+    program, restart = native.Program(ISA, batch, prologue, *steps), True
+    while not program.run(restart, native.Team(1)):
+        restart = False
+    print([(ids, round(score, 4)) for ids, _, score, _ in batch.results()[0]])

@@ -43,8 +43,10 @@ def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> 
         "eager PyTorch": timing.Contender(TorchDecoder(module, settings, threads).translate, sizes),
         # Each size is listed twice, since its first run captures its graphs.
         "compiled, CUDA graph": timing.Contender(graphed.translate, sizes * 2),
-        "pys2s": timing.native(Translator(model, "cuda", precision), **options),
     }
+    kinds = [precision, "default"] if precision == "float32" else [precision]
+    for kind in kinds:
+        contenders[f"pys2s {kind}"] = timing.native(Translator(model, "cuda", kind), **options)
     graphed.translate(lines[:64], 64)
     graphed.translate(lines[:1], 1)
     ready.wait()
@@ -58,8 +60,12 @@ def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> 
             on_cpu = timing.native(Translator(model, "cpu", "float32"), **options).translate(
                 some, None
             )
-            share = timing.identical_share(results["pys2s"].outputs[: len(some)], on_cpu)
-            report += f"\nIdentical to the CPU engine on {share:.2%} of {len(some)} sentences.\n"
+            for kind in kinds:
+                share = timing.identical_share(
+                    results[f"pys2s {kind}"].outputs[: len(some)], on_cpu
+                )
+                report += f"\n- {kind}: identical to the CPU engine on {share:.2%} of {len(some)}"
+            report += "\n"
         print(report, flush=True)
 
 

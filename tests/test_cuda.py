@@ -13,6 +13,7 @@ from pys2s.engine.cuda import CudaBackend
 from pys2s.evaluation.samples import french_sentences
 from tests import models
 from tests.conftest import ON_GPU
+from tests.rig import Rig
 
 on_gpu = pytest.mark.parametrize("device", [ON_GPU])
 
@@ -40,6 +41,16 @@ def test_half_precision_finds_hypotheses_as_good(cuda, name, compute_type, toler
     assert [result.score for result in results] == pytest.approx(
         [h.score for h in exact], abs=tolerance
     )
+
+
+@pytest.mark.parametrize("inputs", [33, 256])
+def test_default_splits_large_products_and_keeps_16_bits(cuda, monkeypatch, inputs):
+    monkeypatch.setattr("pys2s.engine.cuda._SMALLEST_SPLIT", 0)
+    rig = Rig(cuda, "default")
+    (x, values), weight, out = rig.random(20, inputs), torch.randn(50, inputs), rig.poisoned(20, 50)
+    rig.run([rig.backend.linear(rig.count(20), out, x, rig.backend.pack(weight.numpy()))], rows=20)
+    error = (rig.fetch(out) - values.double() @ weight.double().T).std() / inputs**0.5
+    assert 1e-6 < error < 1e-5
 
 
 def test_finished_sentences_stop_costing_work(cuda, monkeypatch):
@@ -121,7 +132,7 @@ def test_a_callers_precision_settings_are_ignored_and_kept(device, monkeypatch, 
     monkeypatch.setattr(torch.backends.cuda.matmul, *setting)
     lines = french_sentences(40)
     with torch.autocast("cuda"), torch.inference_mode():
-        scores = [result.score for result in Translator(device=device).translate(lines)]
+        scores = [result.score for result in Translator(None, device, "float32").translate(lines)]
     assert scores == pytest.approx(
         [r.score for r in Translator(compute_type="float32").translate(lines)], abs=2e-5
     )

@@ -10,7 +10,7 @@
 namespace pys2s::bindings {
 
 struct BoundOp {
-  std::variant<Start, Product, Combine, Cell, Recurrence, Attend, Select, cpu::Linear,
+  std::variant<Start, Product, Split, Combine, Cell, Recurrence, Attend, Select, cpu::Linear,
                cpu::EncoderLayer, cpu::Output>
       body;
   int device;

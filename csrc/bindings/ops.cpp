@@ -55,6 +55,14 @@ BoundOp product(Array count, Array out, Array input, Array weights, int groups) 
   return bind.finish(op);
 }
 
+BoundOp split(Array count, Array out, Array input) {
+  Binder bind;
+  Split op{bind.count(count), {}, bind.float32_matrix(input, "input")};
+  op.out = bind.matrix(out, "out", 3 * op.input.columns);
+  require(op.out.type == Type::bfloat16, "out", "must be bfloat16");
+  return bind.finish(op);
+}
+
 BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::list& input,
              const py::list& hidden, Array carried) {
   Binder bind;
@@ -185,6 +193,7 @@ void register_ops(py::module_& module) {
   module.def("start", &start, "batch"_a);
   module.attr("PRODUCT_ROWS") = Product::kMostRows;
   module.def("product", &product, "count"_a, "out"_a, "input"_a, "weights"_a, "groups"_a = 1);
+  module.def("split", &split, "count"_a, "out"_a, "input"_a);
   module.def("combine", &combine, "count"_a, "out"_a, "terms"_a, "activation"_a = "none");
   module.def("cell", &cell, "count"_a, "kind"_a, "h"_a, "c"_a, "input"_a, "hidden"_a, "carried"_a);
   module.def("recurrence", &recurrence, "batch"_a, "kind"_a, "directions"_a, "outputs"_a, "h"_a,

@@ -33,6 +33,13 @@ struct Product {
   int groups;
 };
 
+// Writes each float32 row as three bfloat16 ones, side by side: high part, low part, high part.
+// Against weights laid out as high, high, low, tensor cores then keep 16 bits of each factor.
+struct Split {
+  const int* count;
+  Matrix out, input;
+};
+
 // One GRU or LSTM step, from the products of its input and of its old state. `carried` is the old
 // h of a GRU or the old c of an LSTM. c is always float32.
 struct Cell {

@@ -1,5 +1,5 @@
-// Element-wise kernels: the recurrent cells, and sums with an activation. A thread takes 16 bytes
-// of one row.
+// Element-wise kernels: the recurrent cells, sums with an activation, and splitting. A thread takes
+// 16 bytes of one row.
 #include "cuda/vectors.cuh"
 
 namespace pys2s::cuda {
@@ -115,6 +115,22 @@ __global__ void __launch_bounds__(kThreads) combine_kernel(const Combine op, int
   store(row_of<Out>(op.out, row) + column, out);
 }
 
+template <int N>
+__global__ void __launch_bounds__(kThreads) split_kernel(const Split op, int bound) {
+  await_previous_kernel();
+  const auto [row, column] = place_of_thread<N>(op.input.columns);
+  if (row >= bound || row >= *op.count) return;
+  const Floats<N> x = load<N>(row_of<float>(op.input, row) + column);
+  Floats<N> rest;
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    rest.values[i] = x[i] - static_cast<float>(static_cast<__nv_bfloat16>(x[i]));
+  __nv_bfloat16* out = row_of<__nv_bfloat16>(op.out, row) + column;
+  store(out, x);
+  store(out + op.input.columns, rest);
+  store(out + 2 * op.input.columns, x);
+}
+
 dim3 grid_for(int rows, int columns, int width) {
   return dim3(blocks_for(int64_t{rows} * (columns / width), kThreads));
 }
@@ -143,6 +159,12 @@ void enqueue(const Recurrence& op, const Launch& at) {
     launch(kernel, grid_for(at.rows, op.h.columns, L::N), kThreads, 0, at.stream, op, at.rows,
            at.step);
   });
+}
+
+void enqueue(const Split& op, const Launch& at) {
+  const int width = Alignment({op.out, op.input}, {}, 0).allows(8) ? 8 : 1;
+  launch(width == 8 ? split_kernel<8> : split_kernel<1>, grid_for(at.rows, op.input.columns, width),
+         kThreads, 0, at.stream, op, at.rows);
 }
 
 // One side may be float32 while the other is not: an LSTM's c comes and goes this way.

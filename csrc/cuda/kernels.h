@@ -7,7 +7,7 @@
 
 namespace pys2s::cuda {
 
-using Op = std::variant<Start, Product, Combine, Cell, Recurrence, Attend, Select>;
+using Op = std::variant<Start, Product, Split, Combine, Cell, Recurrence, Attend, Select>;
 
 // Grids are sized for these bounds. The kernels read the real counts from the device.
 struct Launch {
@@ -24,6 +24,7 @@ void probe(int device);
 
 void enqueue(const Start& op, const Launch& launch);
 void enqueue(const Product& op, const Launch& launch);
+void enqueue(const Split& op, const Launch& launch);
 void enqueue(const Combine& op, const Launch& launch);
 void enqueue(const Cell& op, const Launch& launch);
 void enqueue(const Recurrence& op, const Launch& launch);

@@ -1,6 +1,6 @@
 """The CUDA back end: torch buffers, cuBLAS products, and our kernels between them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,15 @@ from pys2s.errors import DeviceError
 
 _MOST_BATCH_ROWS = 10240
 _MOST_BATCH_LOGITS = 1 << 27
+# Multiply-adds from which splitting a product gains more than its extra launch costs.
+_SMALLEST_SPLIT = 1 << 27
+
+
+class Matrices(NamedTuple):
+    # [groups, outputs, inputs]; each group has its own columns of the input and of the output.
+    plain: torch.Tensor
+    # [outputs, 3 * inputs] in bfloat16; see Split in csrc/common/ops.h.
+    split: torch.Tensor | None = None
 
 
 class CudaBackend:
@@ -28,7 +37,8 @@ class CudaBackend:
             raise DeviceError(f"{gpu.name} has no bfloat16: use float16")
         name = "float32" if compute_type == "default" else compute_type
         self.gpu, self._dtype = gpu, getattr(torch, name)
-        self.description = f"{name} on {gpu.name}"
+        self._splits = compute_type == "default" and gpu.has_bfloat16
+        self.description = f"{compute_type} on {gpu.name}"
 
     def batch_rows(self, vocabulary: int) -> int:
         return min(_MOST_BATCH_ROWS, _MOST_BATCH_LOGITS // vocabulary)
@@ -55,28 +65,52 @@ class CudaBackend:
             return table.copy_(torch.addmm(b, x, w.T))
 
     def pack(self, weight: np.ndarray) -> Weights:
-        return self.constant(weight)
+        return self._matrices(self.constant(weight))
 
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
-        return self.constant(np.stack(directions))
+        return Matrices(self.constant(np.stack(directions)))
 
     def pack_output(self, weight: Buffer, bias: np.ndarray) -> Weights:
         spare = -len(weight) % _native.LOGIT_TILE
         if spare:
             weight, rows = self.zeros((len(weight) + spare, weight.shape[1])), weight
             weight[: len(rows)] = rows
-        return weight, self.constant(np.pad(bias, (0, spare), constant_values=-np.inf), True)
+        bias = np.pad(bias, (0, spare), constant_values=-np.inf)
+        return self._matrices(weight), self.constant(bias, float32=True)
 
     def kernel(self, count: Count, op: _native.Op) -> Step:
         return lambda bounds: self._launch(op, bounds, getattr(bounds, count.kind))
 
     def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
-        return self._product(count, out, x, weights[None])
+        plain, split = weights
+        groups = len(plain)
+        few_rows = _native.product(count.value, out, x, plain.flatten(0, 1), groups)
+        splits = split is not None and len(x) * plain.numel() >= _SMALLEST_SPLIT
+        if splits:
+            parts = self.gpu.empty((len(x), 3 * x.shape[1]), torch.bfloat16).zero_()
+            split_input = _native.split(count.value, parts, x)
+
+        def step(bounds: Bounds) -> None:
+            rows = getattr(bounds, count.kind)
+            if rows <= _native.PRODUCT_ROWS and not __import__("os").environ.get("NOSKINNY"):
+                self._launch(few_rows, bounds, rows)
+            elif splits and rows * plain.numel() >= _SMALLEST_SPLIT:
+                self._launch(split_input, bounds, rows)
+                self.gpu.multiply(parts[:rows], split.T, out[:rows])
+            elif groups == 1:
+                self.gpu.multiply(x[:rows], plain[0].T, out[:rows])
+            else:
+                left, result = (
+                    part[:rows].unflatten(1, (groups, -1)).transpose(0, 1) for part in (x, out)
+                )
+                torch.bmm(left, plain.mT, out=result)
+
+        return step
 
     def encoder_layer(
         self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights
     ) -> Step:
-        product = self._product(count, hidden, h, weights)
+        product = self.linear(count, hidden, h, weights)
 
         def step(bounds: Bounds) -> None:
             for time in range(bounds.length):
@@ -90,7 +124,7 @@ class CudaBackend:
         self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
     ) -> list[list[Step]]:
         weight, bias = weights
-        logits = self.zeros((len(features), len(weight)), float32=True)
+        logits = self.zeros((len(features), len(bias)), float32=True)
         tiles = self.zeros((logits.numel() // _native.LOGIT_TILE * 2,), float32=True)
         return [
             [
@@ -115,24 +149,11 @@ class CudaBackend:
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer.cpu().numpy()
 
-    def _product(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
-        """`weights` is [groups, outputs, inputs]; each group has its own columns of x and out."""
-        groups = len(weights)
-        few_rows = _native.product(count.value, out, x, weights.flatten(0, 1), groups)
-
-        def step(bounds: Bounds) -> None:
-            rows = getattr(bounds, count.kind)
-            if rows <= _native.PRODUCT_ROWS and not __import__("os").environ.get("NOSKINNY"):
-                self._launch(few_rows, bounds, rows)
-            elif groups == 1:
-                self.gpu.multiply(x[:rows], weights[0].T, out[:rows])
-            else:
-                left, result = (
-                    part[:rows].unflatten(1, (groups, -1)).transpose(0, 1) for part in (x, out)
-                )
-                torch.bmm(left, weights.mT, out=result)
-
-        return step
+    def _matrices(self, weight: Buffer) -> Matrices:
+        if not self._splits:
+            return Matrices(weight[None])
+        high = weight.bfloat16()
+        return Matrices(weight[None], torch.cat([high, high, (weight - high).bfloat16()], 1))
 
     def _launch(self, op: _native.Op, bounds: Bounds, rows: int, time: int = 0) -> None:
         self.gpu.kernels.launch(op, self.gpu.index, bounds.stream, rows, bounds.sentences, time)

@@ -1,7 +1,8 @@
 """Decoding on a GPU at beam 5, beside eager PyTorch and a compiled step in a CUDA graph."""
 
 import argparse
-import multiprocessing
+import multiprocessing.connection
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,13 @@ def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> 
     kinds = [precision, "default"] if precision == "float32" else [precision]
     for kind in kinds:
         contenders[f"pys2s {kind}"] = timing.native(Translator(model, "cuda", kind), **options)
-    graphed.translate(lines[:64], 64)
-    graphed.translate(lines[:1], 1)
+    try:
+        graphed.translate(lines[:64], 64)
+        graphed.translate(lines[:1], 1)
+    except Exception:
+        traceback.print_exc()
+        print(f"The compiled baseline failed on the {name} model in {precision}.\n")
+        del contenders["compiled, CUDA graph"]
     ready.wait()
     with turn:
         results = timing.measure(
@@ -79,14 +85,16 @@ def main() -> None:
     ]
     # All the cases compile at once, and then take turns on an idle machine.
     context = multiprocessing.get_context("spawn")
-    ready, turn = context.Barrier(len(cases), timeout=240), context.Lock()
+    ready, turn = context.Barrier(len(cases)), context.Lock()
     workers = [
         context.Process(target=run, args=(*case, arguments.input, ready, turn)) for case in cases
     ]
     for worker in workers:
         worker.start()
-    for worker in workers:
-        worker.join()
+    while running := [worker.sentinel for worker in workers if worker.is_alive()]:
+        multiprocessing.connection.wait(running)
+        if any(worker.exitcode for worker in workers):
+            ready.abort()
     raise SystemExit(any(worker.exitcode for worker in workers))
 
 

@@ -8,6 +8,7 @@ import torch
 
 from benchmarks.common import LARGE_VOCABULARY, large_model, markdown
 from pys2s import _native
+from pys2s.engine import graphs
 from pys2s.engine.backend import Size
 from pys2s.engine.cuda import CudaBackend
 from pys2s.engine.encoder_ops import EncoderOps
@@ -23,12 +24,10 @@ def seconds(gpu: Gpu, launch: Callable[[], object], repeats: int = 10) -> float:
     """The median time of `launch` inside a CUDA graph, so that no host time is counted."""
     launch()
     torch.cuda.synchronize()
-
-    def repeat() -> None:
+    graph, times = torch.cuda.CUDAGraph(), []
+    with gpu.full_precision(), torch.cuda.graph(graph):
         for _ in range(repeats):
             launch()
-
-    graph, times = gpu.capture(gpu.new_stream(), repeat), []
     for _ in range(9):
         began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         began.record()
@@ -43,8 +42,7 @@ def run(steps: list[Any], sentences: int, rows: int) -> None:
     bounds = Bounds(
         torch.cuda.current_stream().cuda_stream, sentences, rows, sentences * LENGTH, LENGTH
     )
-    for step in steps:
-        step(bounds)
+    graphs.launch(steps, bounds)
 
 
 def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:

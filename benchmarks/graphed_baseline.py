@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental import _config as symbolic_shapes
 
 from pys2s.evaluation.baseline import Finished, TorchDecoder
 from pys2s.nn import Seq2Seq
@@ -19,6 +20,8 @@ class GraphedDecoder(TorchDecoder):
 
     def __init__(self, module: Seq2Seq, options: DecodingOptions, threads: int) -> None:
         super().__init__(module, options, threads)
+        # Otherwise sizes that happen to be equal at first cause recompilation later.
+        symbolic_shapes.use_duck_shape = False
         self._step = torch.compile(self._advance, dynamic=True, fullgraph=True)
         self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor], list[Tensor]]] = {}
 

@@ -18,13 +18,14 @@ PYS2S_CUDA=1 PYS2S_CUDA_ARCHS=$architecture "$python" setup.py --quiet build_ext
   { cat reports/build.log; exit 1; }
 
 # Nothing is timed yet, so the tests and the sanitizers run side by side.
+limited() { timeout --signal INT --kill-after 10 150 "$@"; }
 sanitize() {
-  timeout 150 compute-sanitizer --tool "$1" --error-exitcode 99 --kernel-name kns=pys2s \
-    "$python" -m pytest -p no:cacheprovider -m gpu tests/test_kernels.py tests/test_architectures.py \
-    -k 'test_kernels or test_presets or workspace' > "reports/$1.log" 2>&1
+  # Without torch's cache each buffer is its own allocation, so memcheck sees where it ends.
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool "$1" --error-exitcode 99 \
+    --kernel-name kns=pys2s "$python" -m pytest -m gpu tests/test_kernels.py > "reports/$1.log" 2>&1
 }
 declare -A jobs
-timeout 150 "$python" -m pytest -m gpu > reports/tests.log 2>&1 &
+limited "$python" -m pytest -m gpu > reports/tests.log 2>&1 &
 jobs[tests]=$!
 for tool in memcheck racecheck; do
   sanitize $tool &
@@ -33,7 +34,7 @@ done
 for job in tests memcheck racecheck; do
   if wait "${jobs[$job]}"; then
     say "- $job: $(grep -E ' passed|SUMMARY' "reports/$job.log" | tr -d = | xargs)"
-  elif [ $job != tests ] && grep -qE 'not supported|Failed to initialize|No such file' "reports/$job.log"; then
+  elif [ $job != tests ] && grep -qE 'Device not supported|Failed to initialize|failed to run command' "reports/$job.log"; then
     say "- $job: NOT RUN, compute-sanitizer could not attach"
   else
     say "- $job: FAILED, see reports/$job.log"

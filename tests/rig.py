@@ -6,7 +6,7 @@ import torch
 from pys2s import _native
 from pys2s.engine.backend import Count
 from pys2s.engine.devices import open_backend
-from pys2s.engine.graphs import Bounds
+from pys2s.engine.graphs import Bounds, launch
 
 
 class Rig:
@@ -33,12 +33,11 @@ class Rig:
     def count(self, rows):
         return Count("rows", self.integers([rows]))
 
-    def run(self, steps, rows, sentences=1):
+    def run(self, steps, rows, sentences=1, length=0):
         if self._on_cpu:
             _native.run(self.backend.isa, steps)
-            return
-        for step in steps:
-            step(Bounds(stream=0, sentences=sentences, rows=rows))
+        else:
+            launch(steps, Bounds(0, sentences, rows, length=length))
 
     def batch(self, lengths, beam, vocabulary):
         """A loaded batch whose EOS is token 0."""

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pys2s import DeviceError, InputError, Translator
-from pys2s.engine import engine, gpu
+from pys2s.engine import engine, gpu, graphs
 from pys2s.engine.cuda import CudaBackend
 from pys2s.evaluation.samples import french_sentences
 from tests import models
@@ -80,6 +80,16 @@ def test_out_of_memory_halves_the_batch(cuda, monkeypatch):
     most = 0
     with pytest.raises(DeviceError, match="out of memory on a single sentence"):
         cuda.translator(module).translate_batch(sources)
+
+
+def test_the_number_of_graphs_is_bounded(cuda, monkeypatch):
+    monkeypatch.setattr(graphs, "_MOST_OPENINGS", 2)
+    module, sources = models.preset("luong"), [[5] * length for length in (1, 2, 3, 1, 4, 2)]
+    translator = cuda.translator(module)
+    assert [ids_of(translator.translate_batch([s]))[0] for s in sources] == ids_of(
+        Translator(module).translate_batch(sources)
+    )
+    assert len(translator._engine._process.idle[0]._program._openings) <= 2
 
 
 def test_threads_share_a_translator(cuda):

@@ -184,6 +184,32 @@ def test_linear(rig, rows, inputs, outputs):
     assert_close(rig, out, (values.double() @ weight.double().T).float(), scale=inputs**0.5)
 
 
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+@pytest.mark.parametrize(("size", "lengths"), [(5, [3, 1]), (16, [2, 4, 1] * 4)])
+def test_encoder_layer(rig, kind, size, lengths):
+    rnn = (torch.nn.GRU if kind == "gru" else torch.nn.LSTM)(
+        4, size, bidirectional=True
+    ).requires_grad_(False)
+    x, count = torch.randn(sum(lengths), 4), len(lengths)
+
+    def both(name):
+        return [getattr(rnn, f"{name}_l0{end}").numpy() for end in ("", "_reverse")]
+
+    gates = rig.backend.constant(x.numpy() @ np.concatenate(both("weight_ih")).T)
+    input_bias, hidden_bias = (
+        rig.backend.constant(np.concatenate(both(name))) for name in ("bias_ih", "bias_hh")
+    )
+    outputs, hidden = rig.poisoned(len(x), 2 * size), rig.poisoned(count, gates.shape[1])
+    h, c = rig.poisoned(count, 2 * size), rig.poisoned(count, 2 * size, float32=True)
+    batch = rig.batch(lengths, 1, 10)
+    op = _native.recurrence(batch, kind, 2, outputs, h, c, gates, input_bias, hidden, hidden_bias)
+    layer = rig.backend.encoder_layer(
+        rig.count(count), op, h, hidden, rig.backend.pack_recurrent(both("weight_hh"))
+    )
+    rig.run([rig.start(batch), layer], rows=count, sentences=count, length=max(lengths))
+    assert_close(rig, outputs, torch.cat([rnn(sentence)[0] for sentence in x.split(lengths)]))
+
+
 def int8_product(cpu, x, weight):
     rig = Rig(cpu, "int8")
     out = rig.poisoned(len(x), len(weight))

@@ -25,6 +25,7 @@ PYBIND11_MODULE(_cuda, module) {
   module.def("launch", &launch, "op"_a, "device"_a, "stream"_a, "rows"_a, "sentences"_a,
              "step"_a = 0);
   module.def("probe", &cuda::probe, "device"_a);
+  module.def("new_stream", &cuda::new_stream, "device"_a);
   module.def("bucket", &cuda::bucket);
   py::class_<cuda::Loop>(module, "Loop", py::module_local())
       .def(py::init(

@@ -17,6 +17,13 @@ void run(const Op& op, int device, const Launch& launch) {
   std::visit([&](const auto& body) { enqueue(body, launch); }, op);
 }
 
+uintptr_t new_stream(int device) {
+  const DeviceGuard guard(device);
+  cudaStream_t stream;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return reinterpret_cast<uintptr_t>(stream);
+}
+
 void probe(int device) {
   try {
     const DeviceGuard guard(device);

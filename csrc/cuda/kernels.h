@@ -19,6 +19,9 @@ struct Launch {
 
 void run(const Op& op, int device, const Launch& launch);
 
+// A stream that waits for no other. It is never destroyed.
+uintptr_t new_stream(int device);
+
 // Launches an empty kernel, and explains the versions if that fails.
 void probe(int device);
 

@@ -26,7 +26,9 @@ _SPARE_WORKSPACES = 3
 class _Process:
     """What must not cross a fork: threads, locks, and buffers that a thread may be using."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, inherited: object = None) -> None:
+        # Kept, because freeing the parent's workspaces would call CUDA.
+        self._inherited = inherited
         self.pid = os.getpid()
         self.pool = ThreadPoolExecutor(workers, "pys2s")
         self.lock, self.building = threading.Lock(), threading.Lock()
@@ -53,7 +55,7 @@ class Engine:
         If the caller is going to `wait` anyway, its own thread may do the work.
         """
         if self._process.pid != os.getpid():
-            self._process = _Process(self.backend.workers)
+            self._process = _Process(self.backend.workers, self._process)
         count, workers = len(job.sources), self.backend.workers
         if count <= 1:
             return lambda: finish(self._run(job, alone=True)) if count else []

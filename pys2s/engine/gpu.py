@@ -1,8 +1,11 @@
 """Everything that needs a real GPU: finding it, pinned memory, cuBLAS settings, graph capture."""
 
+import collections
+import gc
 import importlib
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +16,14 @@ from pys2s.errors import DeviceError
 
 # Capture changes process-wide settings, so one thread captures at a time.
 _CAPTURING = threading.Lock()
+# For each device, the streams that no recorder uses, each with its old graphs.
+_RETIRED: dict[int, list[tuple[int, list[Any]]]] = collections.defaultdict(list)
+_LOOSE_SUMS = (
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+    "allow_fp16_accumulation",
+)
+_FORKED = "CUDA cannot be used after fork: start processes with the 'spawn' method"
 
 
 def load_kernels() -> Any:
@@ -61,8 +72,8 @@ class Gpu:
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
 
-    def new_stream(self) -> Any:
-        return torch.cuda.Stream(self.device)
+    def recorder(self) -> "Recorder":
+        return Recorder(self)
 
     def await_caller(self) -> None:
         """Waits for what torch has queued on the caller's stream."""
@@ -77,16 +88,12 @@ class Gpu:
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:
+        """Also keeps every other thread from capturing."""
         matmul = torch.backends.cuda.matmul
-        wanted = {
-            "allow_fp16_reduced_precision_reduction": False,
-            "allow_bf16_reduced_precision_reduction": False,
-            "allow_fp16_accumulation": False,
-        }
-        changes: dict[str, Any] = wanted | (
-            {"fp32_precision": "ieee"} if matmul.fp32_precision == "tf32" else {}
-        )
+        changes: dict[str, Any] = dict.fromkeys(_LOOSE_SUMS, False)
         with _CAPTURING, torch.inference_mode(), torch.autocast("cuda", enabled=False):
+            if matmul.fp32_precision == "tf32":
+                changes["fp32_precision"] = "ieee"
             before = {name: getattr(matmul, name) for name in changes}
             try:
                 for name, value in changes.items():
@@ -96,19 +103,50 @@ class Gpu:
                 for name, value in before.items():
                     setattr(matmul, name, value)
 
-    def capture(self, stream: Any, launch: Callable[[], None]) -> Any:
-        """A graph of what `launch` queues. Nothing of it runs yet."""
-        graph = torch.cuda.CUDAGraph()
-        with self.full_precision(), torch.cuda.device(self.device), torch.cuda.stream(stream):
+
+class Recorder:
+    """A private stream, and the graphs captured on it.
+
+    Torch's own streams come from a shared pool. Destroying a graph frees the cuBLAS workspace of
+    its stream and is unsafe during any capture, so graphs go all together, when the stream is reused.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        retired = _RETIRED[gpu.index]
+        with _CAPTURING:
+            self.stream, graphs = (
+                retired.pop() if retired else (gpu.kernels.new_stream(gpu.index), [])
+            )
+            graphs.clear()
+        self._gpu, self._graphs = gpu, graphs
+        weakref.finalize(self, retired.append, (self.stream, graphs))
+
+    def capture(self, launch: Callable[[], object]) -> int:
+        """The executable graph of what `launch` queues. Nothing of it runs yet."""
+        device = self._gpu.device
+        stream = torch.cuda.ExternalStream(self.stream, device)
+        with self._gpu.full_precision(), torch.cuda.device(device), torch.cuda.stream(stream):
             # cuBLAS makes its handle and workspace at a thread's first product on a stream.
-            warm_up = torch.ones(8, 8, device=self.device)
+            warm_up = torch.ones(8, 8, device=device)
             torch.mm(warm_up, warm_up)
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                launch()
-            finally:
-                graph.capture_end()
-        return graph
+            graph = torch.cuda.CUDAGraph()
+            self._graphs.append(graph)
+            with _without_collection():
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    launch()
+                finally:
+                    graph.capture_end()
+        return graph.raw_cuda_graph_exec()
 
 
-_FORKED = "CUDA cannot be used after fork: start processes with the 'spawn' method"
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A destructor that waits for the GPU would spoil a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

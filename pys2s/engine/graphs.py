@@ -1,13 +1,12 @@
 """Captures a workspace's op lists as CUDA graphs, one for each bucket of sizes."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pys2s import _native
 from pys2s.engine.backend import Size, Step
 from pys2s.engine.gpu import Gpu
 
-_MOST_OPENINGS = 128
+_MOST_OPENINGS = 256
 
 
 class Bounds(NamedTuple):
@@ -24,43 +23,51 @@ class GraphProgram:
     def __init__(
         self, gpu: Gpu, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
     ) -> None:
-        # Nothing here refers back to `self`, so dropping a workspace frees its memory at once.
-        stream, beam = gpu.new_stream(), batch.beam_size
-
-        def capture(*stages: tuple[list[Step], Bounds]) -> Any:
-            def launch() -> None:
-                for ops, bounds in stages:
-                    for op in ops:
-                        op(bounds)
-
-            return gpu.capture(stream, launch)
-
-        @functools.lru_cache(_MOST_OPENINGS)
-        def opening(sentences: int, length: int) -> Any:
-            tokens = min(sentences * length, batch.source_tokens)
-            first = Bounds(stream.cuda_stream, sentences, sentences, tokens, length)
-            return capture(
-                (prologue + steps[0], first), (steps[1], first._replace(rows=sentences * beam))
-            )
-
-        @functools.cache
-        def two_steps(sentences: int) -> Any:
-            return capture(
-                (steps[0] + steps[1], Bounds(stream.cuda_stream, sentences, sentences * beam))
-            )
-
-        self._gpu, self._opening = gpu, opening
-        self._loop = gpu.kernels.Loop(
-            batch,
-            gpu.index,
-            stream.cuda_stream,
-            lambda count: two_steps(count).raw_cuda_graph_exec(),
-        )
+        self._gpu, self._batch, self._prologue, self._steps = gpu, batch, prologue, steps
+        self._start_afresh()
 
     def __call__(self, size: Size, alone: bool) -> None:
         self._gpu.check_process()
         bucket = self._gpu.kernels.bucket
-        graph = self._opening(bucket(size.sentences), bucket(size.longest_source))
-        done = self._loop.run(graph.raw_cuda_graph_exec())
+        shape = (bucket(size.sentences), bucket(size.longest_source))
+        done = self._loop.run(self._openings.get(shape) or self._capture_opening(*shape))
         while not done:
             done = self._loop.run(0)
+
+    def _start_afresh(self) -> None:
+        # The loop must not refer back to `self`, or a dropped workspace would keep its memory.
+        recorder, beam, both = (
+            self._gpu.recorder(),
+            self._batch.beam_size,
+            self._steps[0] + self._steps[1],
+        )
+
+        def capture_steps(sentences: int) -> int:
+            return recorder.capture(
+                lambda: launch(both, Bounds(recorder.stream, sentences, sentences * beam))
+            )
+
+        self._loop = self._gpu.kernels.Loop(
+            self._batch, self._gpu.index, recorder.stream, capture_steps
+        )
+        self._recorder = recorder
+        self._openings: dict[tuple[int, int], int] = {}
+
+    def _capture_opening(self, sentences: int, length: int) -> int:
+        """The encoder and the first two steps; the first has one row a sentence."""
+        if len(self._openings) >= _MOST_OPENINGS:
+            self._start_afresh()
+        tokens = min(sentences * length, self._batch.source_tokens)
+        first = Bounds(self._recorder.stream, sentences, sentences, tokens, length)
+
+        def launch_opening() -> None:
+            launch(self._prologue + self._steps[0], first)
+            launch(self._steps[1], first._replace(rows=sentences * self._batch.beam_size))
+
+        graph = self._openings[sentences, length] = self._recorder.capture(launch_opening)
+        return graph
+
+
+def launch(steps: list[Step], bounds: Bounds) -> None:
+    for step in steps:
+        step(bounds)

@@ -8,7 +8,6 @@ import math
 import mmap
 import traceback
 from pathlib import Path
-from types import SimpleNamespace
 
 import torch
 
@@ -49,8 +48,15 @@ def guarded(shape, dtype):
     return memory[room - size : room].view(dtype).view(shape)
 
 
-class ReplayedGraph:
-    def __init__(self, launch):
+class EmulatedRecorder:
+    """Its graphs are callbacks that launch the ops again."""
+
+    stream = 0
+
+    def __init__(self):
+        self._graphs = []
+
+    def capture(self, launch):
         def replay():
             try:
                 launch()
@@ -59,10 +65,8 @@ class ReplayedGraph:
                 return 1
             return 0
 
-        self._callback = ctypes.CFUNCTYPE(ctypes.c_int)(replay)
-
-    def raw_cuda_graph_exec(self):
-        return ctypes.cast(self._callback, ctypes.c_void_p).value
+        self._graphs.append(ctypes.CFUNCTYPE(ctypes.c_int)(replay))
+        return ctypes.cast(self._graphs[-1], ctypes.c_void_p).value
 
 
 class EmulatedGpu:
@@ -71,6 +75,7 @@ class EmulatedGpu:
     index = -1
     name = "the emulator"
     has_bfloat16 = True
+    recorder = EmulatedRecorder
     empty = staticmethod(guarded)
     full_precision = staticmethod(contextlib.nullcontext)
 
@@ -87,11 +92,5 @@ class EmulatedGpu:
     def shared_words(self, count):
         return guarded((count,), torch.int32)
 
-    def new_stream(self):
-        return SimpleNamespace(cuda_stream=0)
-
     def multiply(self, x, weight, out):
         out.copy_(x.float() @ weight.float())
-
-    def capture(self, stream, launch):
-        return ReplayedGraph(launch)

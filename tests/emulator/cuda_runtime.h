@@ -42,6 +42,7 @@ using cudaEvent_t = void*;
 using cudaGraphExec_t = int (*)();
 constexpr cudaError_t cudaSuccess = nullptr;
 constexpr cudaStream_t cudaStreamPerThread = nullptr;
+constexpr int cudaStreamNonBlocking = 0;
 constexpr int cudaEventDisableTiming = 0, cudaLaunchAttributeProgrammaticStreamSerialization = 0;
 
 struct cudaFuncAttributes {
@@ -83,6 +84,7 @@ inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaDriverGetVersion(int*) { return cudaSuccess; }
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, int) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t*, int) { return cudaSuccess; }
 inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }

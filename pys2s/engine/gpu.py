@@ -108,8 +108,10 @@ class Recorder:
     """A private stream, and the graphs captured on it.
 
     Torch's own streams come from a shared pool. Destroying a graph frees the cuBLAS workspace of
-    its stream and is unsafe during any capture, so graphs go all together, when the stream is reused.
+    its stream and is unsafe during any capture, so graphs go together, when the stream is reused.
     """
+
+    stream: int
 
     def __init__(self, gpu: Gpu) -> None:
         retired = _RETIRED[gpu.index]

@@ -30,7 +30,8 @@ class GraphProgram:
         self._gpu.check_process()
         bucket = self._gpu.kernels.bucket
         shape = (bucket(size.sentences), bucket(size.longest_source))
-        done = self._loop.run(self._openings.get(shape) or self._capture_opening(*shape))
+        opening = self._openings.get(shape) or self._capture_opening(*shape)
+        done = self._loop.run(opening)
         while not done:
             done = self._loop.run(0)
 

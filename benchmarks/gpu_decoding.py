@@ -19,7 +19,7 @@ from pys2s.nn import Seq2Seq
 from pys2s.text.lines import read_lines
 
 BUNDLED_SENTENCES = 16_384
-LARGE_SENTENCES = 2048
+LARGE_SENTENCES = 4096
 COMPARED_WITH_CPU = {"bundled": 4000, "large": 512}
 
 

@@ -60,8 +60,9 @@ def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:
 def kernel_rows(backend: CudaBackend, model: Any) -> list[list[str]]:
     gpu, plan = backend.gpu, loaded_plan(backend, model, SENTENCES)
     source = torch.randn(1 << 28, device="cuda")
-    bandwidth = (
-        2 * source.nbytes / seconds(gpu, functools.partial(torch.empty_like(source).copy_, source))
+    copy = functools.partial(torch.neg, source, out=torch.empty_like(source))
+    bandwidth = max(
+        2 * source.nbytes / seconds(gpu, copy), source.nbytes / seconds(gpu, source.sum)
     )
 
     def random(*shape: int, float32: bool = False) -> torch.Tensor:
@@ -105,7 +106,7 @@ def kernel_rows(backend: CudaBackend, model: Any) -> list[list[str]]:
             2 * keys.nbytes + 2 * h.nbytes,
         )
 
-    table = [["kernel", "µs", "GB/s", f"of a copy's {bandwidth / 1e9:,.0f} GB/s"]]
+    table = [["kernel", "µs", "GB/s", f"of the best streaming rate, {bandwidth / 1e9:,.0f} GB/s"]]
     for name, (step, size) in cases.items():
         run([start, first], SENTENCES, SENTENCES)
         time = seconds(gpu, functools.partial(run, [step], SENTENCES, ROWS))

@@ -1,9 +1,10 @@
 """PyTorch at its fastest on a GPU: the whole search step compiled, and replayed as a CUDA graph."""
 
+import copy
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx.experimental import _config as symbolic_shapes
 
 from pys2s.evaluation.baseline import Finished, TorchDecoder
@@ -15,11 +16,23 @@ _STEPS_PER_POLL = 2
 _LENGTH_UNIT = 16
 
 
+class TraceableGru(nn.GRUCell):
+    """PyTorch's fused cell cannot be traced on CUDA. The compiler fuses these lines instead."""
+
+    def forward(self, input: Tensor, hx: Any = None) -> Tensor:
+        xr, xz, xn = nn.functional.linear(input, self.weight_ih, self.bias_ih).chunk(3, 1)
+        hr, hz, hn = nn.functional.linear(hx, self.weight_hh, self.bias_hh).chunk(3, 1)
+        return torch.lerp((xn + (xr + hr).sigmoid() * hn).tanh(), hx, (xz + hz).sigmoid())
+
+
 class GraphedDecoder(TorchDecoder):
     """Shapes are fixed within a batch, so finished sentences keep their rows."""
 
     def __init__(self, module: Seq2Seq, options: DecodingOptions, threads: int) -> None:
-        super().__init__(module, options, threads)
+        super().__init__(copy.deepcopy(module), options, threads)
+        self.module.encoder.rnn.flatten_parameters()
+        for cell in self.module.decoder.cells:
+            cell.__class__ = TraceableGru
         # Otherwise sizes that happen to be equal at first cause recompilation later.
         symbolic_shapes.use_duck_shape = False
         self._step = torch.compile(self._advance, dynamic=True, fullgraph=True)

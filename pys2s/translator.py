@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 Pending = Callable[[], list[Translation]]
 
 _options = functools.lru_cache(maxsize=64, typed=True)(DecodingOptions)
-# Lines are sorted by length within a window of this many batches for each worker.
-_WINDOW_BATCHES = 32
 _LARGEST_WINDOW = 1 << 13
 _MOST_THREADS = 1024
 
@@ -152,9 +150,7 @@ class Translator:
     def _stream(self, lines: Iterator[str], settings: DecodingOptions) -> Iterator[Translation]:
         """Tokenises each window while the one before it decodes."""
         batch = self._engine.batch_size(settings.beam_size, settings.max_batch_size)
-        size = max(
-            batch, min(batch * _WINDOW_BATCHES * self._engine.backend.workers, _LARGEST_WINDOW)
-        )
+        size = max(batch, min(batch * self._engine.backend.window_batches, _LARGEST_WINDOW))
         pending: Pending = list
         for first in itertools.count(0, size):
             try:

@@ -22,6 +22,12 @@ int copy_ids(py::handle sentence, int* to, int64_t room, int vocabulary) {
   return static_cast<int>(ids.size());
 }
 
+// A tuple of numbers can be in no cycle. Left tracked, thousands of them set off full collections.
+py::tuple untracked(py::tuple tuple) {
+  if (PyObject_GC_IsTracked(tuple.ptr())) PyObject_GC_UnTrack(tuple.ptr());
+  return tuple;
+}
+
 }  // namespace
 
 template <class T>
@@ -70,7 +76,8 @@ Batch::Batch(const Capacity& capacity, const Rules& rules, const py::function& a
           "is out of range");
   require(capacity.sentences > 0 && capacity.steps > 0, "the capacity", "is empty");
   // A candidate's beam and token share 32 bits of its rank key.
-  require(rules.target_vocabulary <= 1 << 23, "the vocabulary", "has more than 8,388,608 tokens");
+  require(rules.target_vocabulary <= 1 << kTokenBits, "the vocabulary",
+          "has more than 8,388,608 tokens");
   require(rules.banned.size() <= 2, "banned", "has more than two tokens");
   std::vector<int> special = rules.banned;
   special.push_back(rules.eos);
@@ -153,9 +160,10 @@ py::list Batch::results() const {
       }
       const py::bytes packed(reinterpret_cast<const char*>(log_probs.data()),
                              ending.length * sizeof(float));
-      hypotheses[h] = py::make_tuple(ids, packed, ending.score, ending.last.total);
+      hypotheses[h] =
+          untracked(py::make_tuple(untracked(ids), packed, ending.score, ending.last.total));
     }
-    sentences[s] = hypotheses;
+    sentences[s] = untracked(hypotheses);
   }
   return sentences;
 }

@@ -34,7 +34,7 @@ class Batch {
   void load(const py::list& sources, const py::list& targets, float length_penalty);
 
   // For each sentence, its hypotheses as (ids, token log-probabilities as float32 bytes, score,
-  // log-probability). These are all tuples, which Python's garbage collector need not follow.
+  // log-probability).
   py::list results() const;
 
   // For each token of a hypothesis, where its attention weights begin.

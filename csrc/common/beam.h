@@ -62,14 +62,18 @@ PYS2S_INLINE bool is_masked(const Mask& mask, int token) {
   return token == mask.tokens[0] || token == mask.tokens[1] || token == mask.tokens[2];
 }
 
-// Orders a sentence's extensions, the greatest first: by total, then by the lower `place`, which
-// is beam * vocabulary + token. Zero is no candidate.
-PYS2S_INLINE uint64_t rank_key(float total, uint32_t place) {
+// Orders a sentence's extensions, the greatest first: by total, then by the lower beam, then by the
+// lower token. Zero is no candidate.
+PYS2S_INLINE uint64_t rank_key(const Link& link) {
   uint32_t bits;
-  __builtin_memcpy(&bits, &total, sizeof bits);
+  __builtin_memcpy(&bits, &link.total, sizeof bits);
   bits ^= bits >> 31 ? ~0u : 1u << 31;
-  return total > -INFINITY ? uint64_t{bits} << 32 | ~place : 0;
+  const uint32_t place = link.beam << kTokenBits | link.token;
+  return link.total > -INFINITY ? uint64_t{bits} << 32 | ~place : 0;
 }
+
+PYS2S_INLINE int beam_of(uint64_t key) { return ~static_cast<uint32_t>(key) >> kTokenBits; }
+PYS2S_INLINE int token_of(uint64_t key) { return ~key & ((1 << kTokenBits) - 1); }
 
 // Inserts into a list of the best `size`; on a tie the earlier stays ahead. Returns the new count.
 PYS2S_INLINE int insert_ending(Ending* endings, int count, int size, const Ending& ending) {
@@ -101,13 +105,33 @@ PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent, cons
   return first;
 }
 
+// What a sentence's step depends on. A GPU fetches it early, and ranks the extensions meanwhile.
+struct Turn {
+  int s, step;
+  Sentence sentence;
+  Progress progress;
+  float length_penalty;
+};
+
+PYS2S_INLINE Turn turn_of(const Search& search, int s) {
+  return {s, search.current.counts->step, search.inputs.sentences[s], search.progress[s],
+          search.inputs.header->length_penalty};
+}
+
+// The token that scoring must take at this turn, or -1 when searching.
+PYS2S_INLINE int forced_token(const Search& search, const Turn& turn) {
+  const int* ids = search.inputs.forced_ids;
+  return ids ? ids[turn.sentence.step_offset + turn.step] : -1;
+}
+
 // Takes a sentence's best extensions in rank order, or a `count` of kNotANumber. Returns how many
 // hypotheses to trace: none until the sentence is done.
-PYS2S_INLINE int advance_beam(const Search& search, int s, Link* candidates, int count) {
-  const int beam_size = search.beam_size, step = search.current.counts->step;
-  const Sentence sentence = search.inputs.sentences[s];
-  const Progress progress = search.progress[s];
-  const float divisor = powf(static_cast<float>(step + 1), search.inputs.header->length_penalty);
+PYS2S_INLINE int advance_beam(const Search& search, const Turn& turn, Link* candidates, int count) {
+  const auto& [s, step, sentence, progress, length_penalty] = turn;
+  const int beam_size = search.beam_size;
+  const auto score = [length = step + 1.f, power = length_penalty](const Link& link) {
+    return link.total / powf(length, power);
+  };
   Ending* endings = search.endings + int64_t{s} * beam_size;
   Link* history = search.history + int64_t{sentence.step_offset + step} * beam_size;
 
@@ -116,15 +140,13 @@ PYS2S_INLINE int advance_beam(const Search& search, int s, Link* candidates, int
     const Link link = candidates[rank];
     if (step + 1 == sentence.limit || (link.token == search.eos && !search.inputs.forced_ids)) {
       if (rank >= beam_size) continue;
-      finished =
-          insert_ending(endings, finished, beam_size, {link, link.total / divisor, step + 1});
+      finished = insert_ending(endings, finished, beam_size, {link, score(link), step + 1});
     } else if (live < beam_size) {
       history[live] = candidates[live] = link;
       ++live;
     }
   }
-  if (live > 0 &&
-      (finished < beam_size || candidates[0].total / divisor > endings[beam_size - 1].score)) {
+  if (live > 0 && (finished < beam_size || score(candidates[0]) > endings[beam_size - 1].score)) {
     const int first_row = append_rows(search, s, progress.first_row, candidates, live);
     search.progress[s] = {first_row, live, finished};
     return 0;

@@ -7,6 +7,7 @@
 namespace pys2s {
 
 constexpr int kMaxBeamSize = 256;
+constexpr int kTokenBits = 23;
 
 struct Header {
   int sentences;

@@ -60,10 +60,9 @@ void OutputStage::run(const Output& op, Context& context) {
 
 void OutputStage::advance(int s) {
   const Search& search = op_->search;
-  const int* forced = search.inputs.forced_ids;
-  const int forced_token =
-      forced ? forced[search.inputs.sentences[s].step_offset + search.current.counts->step] : -1;
-  bool ranked = rank_extensions(forced_token);
+  const Turn turn = turn_of(search, s);
+  const int forced = forced_token(search, turn);
+  bool ranked = rank_extensions(forced);
   if (!ranked && op_->weights->is_int8()) {
     for (int token = 0; token < op_->vocabulary; ++token) {
       for (Row& row : rows_) row.logits[token] = exact_logit(row, token);
@@ -72,15 +71,15 @@ void OutputStage::advance(int s) {
       std::fill(row.logits + op_->vocabulary, row.logits + width_, -INFINITY);
       row.error = 0;
     }
-    ranked = rank_extensions(forced_token);
+    ranked = rank_extensions(forced);
   }
-  const int done = advance_beam(search, s, links_.data(),
+  const int done = advance_beam(search, turn, links_.data(),
                                 ranked ? static_cast<int>(links_.size()) : kNotANumber);
   for (int hypothesis = 0; hypothesis < done; ++hypothesis) trace_hypothesis(search, s, hypothesis);
 }
 
 // Fills links_ with the best extensions. False if the logits are NaN or too rough to screen with.
-bool OutputStage::rank_extensions(int forced_token) {
+bool OutputStage::rank_extensions(int forced) {
   group_totals_.resize(rows_.size() * kGroups);
   float error = 0;
   for (size_t beam = 0; beam < rows_.size(); ++beam) {
@@ -90,14 +89,14 @@ bool OutputStage::rank_extensions(int forced_token) {
   // The n-th best of the groups' leaders is a floor for the n-th best of all.
   const size_t wanted = 2 * op_->search.beam_size;
   float lowest_total = -INFINITY;
-  if (forced_token < 0 && group_totals_.size() >= wanted) {
+  if (forced < 0 && group_totals_.size() >= wanted) {
     const auto nth = group_totals_.begin() + wanted - 1;
     std::nth_element(group_totals_.begin(), nth, group_totals_.end(), std::greater<>());
     lowest_total = *nth - kMargin * error;
   }
   candidates_.clear();
   for (size_t beam = 0; beam < rows_.size(); ++beam) {
-    if (!collect(beam, lowest_total, forced_token)) return false;
+    if (!collect(beam, lowest_total, forced)) return false;
   }
   const auto better = [](const Candidate& a, const Candidate& b) { return a.key > b.key; };
   if (candidates_.size() > 4 * wanted) {
@@ -134,13 +133,13 @@ bool OutputStage::normalise(Row& row, float* group_totals) {
 }
 
 // Adds the row's tokens that may reach `lowest_total`, or only the forced one, to candidates_.
-bool OutputStage::collect(int beam, float lowest_total, int forced_token) {
+bool OutputStage::collect(int beam, float lowest_total, int forced) {
   const Row& row = rows_[beam];
   const Mask mask = mask_at(op_->search, op_->search.current.counts->step);
   const float normaliser = row.shift + std::log(row.sum);
   const float rounding = 1e-6f * (std::abs(lowest_total) + std::abs(normaliser) + 1);
   const float chosen_from =
-      forced_token < 0 ? lowest_total - row.total + normaliser - rounding : INFINITY;
+      forced < 0 ? lowest_total - row.total + normaliser - rounding : INFINITY;
   const float weighty_from = normaliser + std::log(kNormaliserTolerance / row.error);
   const int count = kernels_->find_at_least(row.logits, width_, std::min(chosen_from, weighty_from),
                                             found_.data());
@@ -157,16 +156,16 @@ bool OutputStage::collect(int beam, float lowest_total, int forced_token) {
     if (estimate >= chosen_from && !is_masked(mask, token))
       candidates_.push_back({0, {token, beam, logit, 0}});
   }
-  if (forced_token >= 0) {
-    const float logit = row.error > 0 ? exact_logit(row, forced_token) : row.logits[forced_token];
-    candidates_.push_back({0, {forced_token, beam, logit, 0}});
+  if (forced >= 0) {
+    const float logit = row.error > 0 ? exact_logit(row, forced) : row.logits[forced];
+    candidates_.push_back({0, {forced, beam, logit, 0}});
   }
   const float log_sum = std::log(sum);
   for (size_t i = first; i < candidates_.size(); ++i) {
     Link& link = candidates_[i].link;
     link.log_prob = std::min(0.f, (link.log_prob - row.shift) - log_sum);
     link.total = row.total + link.log_prob;
-    candidates_[i].key = rank_key(link.total, static_cast<uint32_t>(beam) * width_ + link.token);
+    candidates_[i].key = rank_key(link);
   }
   return true;
 }

@@ -33,9 +33,9 @@ class OutputStage {
   };
 
   void advance(int sentence);
-  bool rank_extensions(int forced_token);
+  bool rank_extensions(int forced);
   bool normalise(Row& row, float* group_totals);
-  bool collect(int beam, float lowest_total, int forced_token);
+  bool collect(int beam, float lowest_total, int forced);
   float exact_logit(const Row& row, int token) const;
 
   const Output* op_ = nullptr;

@@ -8,62 +8,127 @@
 namespace pys2s::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kWarps = kThreads / kWarp;
-constexpr int kMostRows = 8;
-// With fewer rows than this in all, one block a row is what fills the GPU.
-constexpr int kFewRows = 256;
+// With fewer rows than this in all, time goes to waiting for loads, so each row gets a large block.
+constexpr int kFewRows = 128;
+
+template <bool kFew>
+struct Shape {
+  static constexpr int kThreads = kFew ? 1024 : 256;
+  static constexpr int kWarps = kThreads / kWarp;
+  static constexpr int kRows = kFew ? 1 : 8;
+  // A warp has this many positions times this many vectors of keys in flight.
+  static constexpr int kPositions = kFew ? 1 : 2;
+  static constexpr int kVectors = kFew ? 4 : 2;
+};
 
 struct Group {
   int first_beam, first_row, rows;
   Sentence sentence;
-  float* queries;  // [rows][key width]
+  float* queries;  // [the energy, then the rows][key width]
   float* scores;   // [rows][source length]
 };
 
+// Vectors of 8 floats are kept as two planes of 4, so that a warp's reads meet no bank conflict.
+template <int N>
+struct SharedRow {
+  static constexpr int kPart = N < 4 ? N : 4;
+  float* data;
+  int vectors;
+
+  __device__ __forceinline__ void put(int vector, const Floats<N>& values) const {
+#pragma unroll
+    for (int plane = 0; plane < N / kPart; ++plane) {
+      Floats<kPart> part;
+#pragma unroll
+      for (int i = 0; i < kPart; ++i) part.values[i] = values[plane * kPart + i];
+      store(data + (plane * vectors + vector) * kPart, part);
+    }
+  }
+
+  __device__ __forceinline__ Floats<N> get(int vector) const {
+    Floats<N> values;
+#pragma unroll
+    for (int plane = 0; plane < N / kPart; ++plane) {
+      const Floats<kPart> part = load<kPart>(data + (plane * vectors + vector) * kPart);
+#pragma unroll
+      for (int i = 0; i < kPart; ++i) values.values[plane * kPart + i] = part[i];
+    }
+    return values;
+  }
+};
+
+// Row -1 is the energy.
+template <int N>
+__device__ __forceinline__ SharedRow<N> query_row(const Attend& op, const Group& group, int r) {
+  return {group.queries + (r + 1) * op.keys.columns, op.keys.columns / N};
+}
+
 template <class T, int N>
 __device__ __forceinline__ void load_queries(const Attend& op, const Group& group) {
-  const int per_row = op.keys.columns / N;
-  for (int item = threadIdx.x; item < group.rows * per_row; item += kThreads) {
-    const auto query = row_sum<T, Attend::kQueryTerms>(op.query, group.first_row + item / per_row);
-    store(group.queries + item * N, query.template at<N>(item % per_row * N));
+  const int vectors = op.keys.columns / N;
+  for (int item = threadIdx.x; item < (group.rows + 1) * vectors; item += blockDim.x) {
+    const int r = item / vectors - 1, vector = item % vectors;
+    if (r >= 0) {
+      const auto query = row_sum<T, Attend::kQueryTerms>(op.query, group.first_row + r);
+      query_row<N>(op, group, r).put(vector, query.template at<N>(vector * N));
+    } else if (op.energy) {
+      query_row<N>(op, group, r).put(vector, load<N>(op.energy + vector * N));
+    }
   }
 }
 
-// A warp takes one source position at a time.
-template <class T, int N, Score score>
+template <class T, Score score, int N>
+__device__ __forceinline__ void add_terms(float& sum, const Floats<N>& query, const Floats<N>& key,
+                                          const Floats<N>& energy) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    sum += score == Score::dot ? query[i] * key[i] : energy[i] * stored_tanh<T>(query[i] + key[i]);
+  }
+}
+
+template <class T, int N, class S, Score score>
 __device__ __forceinline__ void score_keys(const Attend& op, const Group& group) {
-  const int lane = threadIdx.x % kWarp, width = op.keys.columns,
-            length = group.sentence.source_length;
-  for (int t = threadIdx.x / kWarp; t < length; t += kWarps) {
-    const T* keys = row_of<T>(op.keys, group.sentence.source_offset + t);
-    float sums[kMostRows] = {};
-    for (int column = lane * N; column < width; column += kWarp * N) {
-      const Floats<N> key = widen(load<N>(keys + column));
-      const Floats<N> energy = score == Score::additive ? load<N>(op.energy + column) : Floats<N>{};
+  const int lane = threadIdx.x % kWarp, vectors = op.keys.columns / N;
+  const int length = group.sentence.source_length;
+  const T* keys = row_of<T>(op.keys, group.sentence.source_offset);
+  for (int t = threadIdx.x / kWarp * S::kPositions; t < length; t += S::kWarps * S::kPositions) {
+    float sums[S::kRows][S::kPositions] = {};
+    for (int first = lane; first < vectors; first += S::kVectors * kWarp) {
+      Pack<T, N> packs[S::kVectors][S::kPositions];
 #pragma unroll
-      for (int r = 0; r < kMostRows; ++r) {
-        if (r >= group.rows) break;
-        const Floats<N> query = load<N>(group.queries + r * width + column);
+      for (int i = 0; i < S::kVectors * S::kPositions; ++i) {
+        const int v = i / S::kPositions, p = i % S::kPositions;
+        packs[v][p] = load<N>(keys + min(t + p, length - 1) * op.keys.stride +
+                              min(first + v * kWarp, vectors - 1) * N);
+      }
 #pragma unroll
-        for (int i = 0; i < N; ++i) {
-          sums[r] +=
-              score == Score::dot ? query[i] * key[i] : energy[i] * Math::tanh(query[i] + key[i]);
+      for (int v = 0; v < S::kVectors; ++v) {
+        const int vector = first + v * kWarp;
+        if (vector >= vectors) break;
+        const Floats<N> energy =
+            score == Score::additive ? query_row<N>(op, group, -1).get(vector) : Floats<N>{};
+#pragma unroll
+        for (int r = 0; r < S::kRows; ++r) {
+          if (r >= group.rows) break;
+          const Floats<N> query = query_row<N>(op, group, r).get(vector);
+#pragma unroll
+          for (int p = 0; p < S::kPositions; ++p)
+            add_terms<T, score>(sums[r][p], query, widen(packs[v][p]), energy);
         }
       }
     }
 #pragma unroll
-    for (int r = 0; r < kMostRows; ++r) {
+    for (int i = 0; i < S::kRows * S::kPositions; ++i) {
+      const int r = i / S::kPositions, p = i % S::kPositions;
       if (r >= group.rows) break;
-      const float sum = lane_sum(sums[r]);
-      if (lane == 0) group.scores[r * length + t] = sum;
+      const float sum = lane_sum(sums[r][p]);
+      if (lane == 0 && t + p < length) group.scores[r * length + t + p] = sum;
     }
   }
 }
 
 // A warp takes one row.
 __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
-  static_assert(kMostRows <= kWarps);
   const int lane = threadIdx.x % kWarp, r = threadIdx.x / kWarp,
             length = group.sentence.source_length;
   if (r >= group.rows) return;
@@ -83,9 +148,9 @@ __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
 // A thread takes 16 bytes of one row's output.
 template <class T, int N>
 __device__ __forceinline__ void mix_values(const Attend& op, const Group& group) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = 6;
   const int per_row = op.out.columns / N, length = group.sentence.source_length;
-  for (int item = threadIdx.x; item < group.rows * per_row; item += kThreads) {
+  for (int item = threadIdx.x; item < group.rows * per_row; item += blockDim.x) {
     const int r = item / per_row, column = item % per_row * N;
     const T* values = row_of<T>(op.values, group.sentence.source_offset) + column;
     Floats<N> out = row_sum<T>(op.addends, group.first_row + r).template at<N>(column);
@@ -109,8 +174,9 @@ __device__ __forceinline__ void mix_values(const Attend& op, const Group& group)
   }
 }
 
-template <class T, int N>
-__global__ void __launch_bounds__(kThreads) attend_kernel(const Attend op, int group_rows) {
+template <class T, int N, class S>
+__global__ void __launch_bounds__(S::kThreads) attend_kernel(const Attend op, int group_rows) {
+  static_assert(S::kRows <= S::kWarps);
   await_previous_kernel();
   const Search& search = op.search;
   const int s = search.current.live_sentences[blockIdx.x];
@@ -123,17 +189,17 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attend op, int g
                     min(group_rows, progress.live - first_beam),
                     search.inputs.sentences[s],
                     shared,
-                    shared + group_rows * op.keys.columns};
+                    shared + (group_rows + 1) * op.keys.columns};
   if (group.rows <= 0) return;
 
   if (op.score == Score::uniform) {
-    for (int i = threadIdx.x; i < group.rows * group.sentence.source_length; i += kThreads)
+    for (int i = threadIdx.x; i < group.rows * group.sentence.source_length; i += S::kThreads)
       group.scores[i] = 0;
   } else {
     load_queries<T, N>(op, group);
     __syncthreads();
-    if (op.score == Score::dot) score_keys<T, N, Score::dot>(op, group);
-    if (op.score == Score::additive) score_keys<T, N, Score::additive>(op, group);
+    if (op.score == Score::dot) score_keys<T, N, S, Score::dot>(op, group);
+    if (op.score == Score::additive) score_keys<T, N, S, Score::additive>(op, group);
   }
   __syncthreads();
   softmax(op, group);
@@ -144,21 +210,24 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attend op, int g
 }  // namespace
 
 void enqueue(const Attend& op, const Launch& at) {
-  const int row_bytes = (op.keys.columns + op.search.longest_source) * sizeof(float);
-  if (row_bytes > kSharedLimit) {
+  const int energy_bytes = op.keys.columns * sizeof(float);
+  const int row_bytes = energy_bytes + op.search.longest_source * sizeof(float);
+  const int rows_that_fit = (kSharedLimit - energy_bytes) / row_bytes;
+  if (rows_that_fit < 1)
     throw std::invalid_argument(
-        "on CUDA, the attention size plus the source length may be at most 12288");
-  }
+        "on CUDA, twice the attention size plus the source length may be at most 12288");
+  const bool few = at.rows < kFewRows;
   const int beams = blocks_for(at.rows, at.sentences);
-  const int groups =
-      blocks_for(beams, at.rows < kFewRows ? 1 : std::min(kMostRows, kSharedLimit / row_bytes));
+  const int groups = blocks_for(beams, few ? 1 : std::min(+Shape<false>::kRows, rows_that_fit));
   const int group_rows = blocks_for(beams, groups);
   const Matrix energy{const_cast<float*>(op.energy), 0, nullptr, 0, Type::float32};
   const Alignment alignment({op.out, op.keys, op.values, energy}, {op.query, op.addends}, 0);
   with_layout(op.out.type, alignment, [&](auto layout) {
-    using L = decltype(layout);
-    launch(attend_kernel<typename L::T, L::N>, dim3(at.sentences, groups), kThreads,
-           group_rows * row_bytes, at.stream, op, group_rows);
+    using T = typename decltype(layout)::T;
+    constexpr int N = decltype(layout)::N;
+    launch(few ? attend_kernel<T, N, Shape<true>> : attend_kernel<T, N, Shape<false>>,
+           dim3(at.sentences, groups), few ? Shape<true>::kThreads : Shape<false>::kThreads,
+           energy_bytes + group_rows * row_bytes, at.stream, op, group_rows);
   });
 }
 

@@ -7,17 +7,21 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kOutputs = 2;
 constexpr int kInFlight = 4;
+// Larger weights would push the other kernels' code and data out of the L2 cache at every step.
+constexpr int64_t kMostCachedBytes = 16 << 20;
 
 template <class T, int N>
 struct WeightTile {
   Pack<T, N> packs[kInFlight][kOutputs];
+  bool once;
 
   __device__ __forceinline__ void fetch(const T* const (&rows)[kOutputs], int first, int depth) {
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
 #pragma unroll
       for (int o = 0; o < kOutputs; ++o) {
-        if (first + j * kWarp * N < depth) packs[j][o] = load<N>(rows[o] + first + j * kWarp * N);
+        if (first + j * kWarp * N < depth)
+          packs[j][o] = load<N>(rows[o] + first + j * kWarp * N, once);
       }
     }
   }
@@ -34,9 +38,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) product_kernel(const Product op
     weights[o] = row_of<T>(op.weights, blockIdx.y * outputs + min(first_output + o, outputs - 1));
   // No kernel writes weights, so the first of them are fetched during the wait.
   WeightTile<T, N> tile;
+  tile.once = int64_t{op.out.columns} * depth * int{sizeof(T)} > kMostCachedBytes;
   tile.fetch(weights, lane * N, depth);
   await_previous_kernel();
   const int rows = min(bound, *op.count);
+  if (rows == 0) return;
 
   float sums[kRows][kOutputs] = {};
   const T* input = static_cast<const T*>(op.input.data) + blockIdx.y * depth;

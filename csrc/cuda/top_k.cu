@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(const Select op) {
 struct MergeShared {
   TopKeys top;
   float normaliser[kMaxBeamSize], total[kMaxBeamSize];
-  int tile_beam[TopKeys::kMost], tile_token[TopKeys::kMost];
+  uint64_t tiles[TopKeys::kMost], tokens[TopKeys::kMost];
   Link candidates[TopKeys::kMost];
   int hypotheses;
 };
@@ -98,16 +98,6 @@ struct Beam {
 
   __device__ __forceinline__ Link extend(int beam, int token) const {
     return extend(beam, token, row_of<float>(op.logits, first_row + beam)[token] + op.bias[token]);
-  }
-
-  __device__ __forceinline__ uint64_t key_of(const Link& link) const {
-    return rank_key(link.total, static_cast<uint32_t>(link.beam) * op.logits.columns + link.token);
-  }
-
-  __device__ __forceinline__ void decode(uint64_t key, int& beam, int& token) const {
-    const uint32_t place = ~static_cast<uint32_t>(key);
-    beam = place / op.logits.columns;
-    token = place % op.logits.columns;
   }
 };
 
@@ -142,26 +132,24 @@ __device__ __forceinline__ int rank_extensions(const Beam& beam, const Mask& mas
   TopKeys& top = shared.top;
   const int wanted = 2 * beam.op.search.beam_size, items = beam.live * beam.tiles;
   const auto tile_key = [&](int item) {
-    return beam.key_of(
+    return rank_key(
         beam.extend(item / beam.tiles, item % beam.tiles * kTile, beam.summaries()[item].best));
   };
-  const int tiles = top.select(wanted, items, top.find_floor(wanted, items, tile_key), tile_key);
-  for (int i = threadIdx.x; i < tiles; i += kMergeThreads)
-    beam.decode(top.best[i], shared.tile_beam[i], shared.tile_token[i]);
+  const int tiles =
+      top.select(wanted, items, top.find_floor(wanted, items, tile_key), tile_key, shared.tiles);
 
   const auto token_key = [&](int item) {
-    const int token = shared.tile_token[item / kTile] + item % kTile;
-    const uint64_t key = beam.key_of(beam.extend(shared.tile_beam[item / kTile], token));
+    const uint64_t tile = shared.tiles[item / kTile];
+    const int token = token_of(tile) + item % kTile;
+    const uint64_t key = rank_key(beam.extend(beam_of(tile), token));
     return is_masked(mask, token) ? 0 : key;
   };
   // Every chosen tile holds an extension at least as good as the last tile's best.
-  const uint64_t floor = tiles == wanted ? top.best[wanted - 1] >> 32 << 32
+  const uint64_t floor = tiles == wanted ? shared.tiles[wanted - 1] >> 32 << 32
                                          : top.find_floor(wanted, tiles * kTile, token_key);
-  const int count = top.select(wanted, tiles * kTile, floor, token_key);
+  const int count = top.select(wanted, tiles * kTile, floor, token_key, shared.tokens);
   for (int i = threadIdx.x; i < count; i += kMergeThreads) {
-    int parent, token;
-    beam.decode(top.best[i], parent, token);
-    shared.candidates[i] = beam.extend(parent, token);
+    shared.candidates[i] = beam.extend(beam_of(shared.tokens[i]), token_of(shared.tokens[i]));
   }
   __syncthreads();
   return count;
@@ -170,22 +158,18 @@ __device__ __forceinline__ int rank_extensions(const Beam& beam, const Mask& mas
 __global__ void __launch_bounds__(kMergeThreads) merge_kernel(const Select op) {
   await_previous_kernel();
   const Search& search = op.search;
-  const Counts counts = *search.current.counts;
   const int s = search.current.live_sentences[blockIdx.x];
-  if (static_cast<int>(blockIdx.x) >= counts.sentences) return;
+  if (static_cast<int>(blockIdx.x) >= search.current.counts->sentences) return;
   MergeShared& shared = *shared_memory<MergeShared>();
-  const Progress progress = search.progress[s];
-  const Beam beam{op, shared, progress.first_row, progress.live, op.logits.columns / kTile};
-
+  const Turn turn = turn_of(search, s);
+  const int forced = forced_token(search, turn);
+  const Beam beam{op, shared, turn.progress.first_row, turn.progress.live,
+                  op.logits.columns / kTile};
   int count = __syncthreads_and(normalise(beam)) ? 1 : kNotANumber;
-  if (count != kNotANumber && !search.inputs.forced_ids)
-    count = rank_extensions(beam, mask_at(search, counts.step));
+  if (count != kNotANumber && forced < 0) count = rank_extensions(beam, mask_at(search, turn.step));
   if (threadIdx.x == 0) {
-    if (const int* forced = search.inputs.forced_ids) {
-      shared.candidates[0] =
-          beam.extend(0, forced[search.inputs.sentences[s].step_offset + counts.step]);
-    }
-    shared.hypotheses = advance_beam(search, s, shared.candidates, count);
+    if (forced >= 0) shared.candidates[0] = beam.extend(0, forced);
+    shared.hypotheses = advance_beam(search, turn, shared.candidates, count);
   }
   __syncthreads();
   for (int h = threadIdx.x; h < shared.hypotheses; h += kMergeThreads)

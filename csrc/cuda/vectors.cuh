@@ -22,6 +22,15 @@ struct Math {
   }
 };
 
+// A tanh as exact as its half-precision inputs: the hardware's, where the toolkit exposes it.
+template <class T>
+__device__ __forceinline__ float stored_tanh(float x) {
+#if CUDART_VERSION >= 13000
+  if constexpr (sizeof(T) == 2) return __tanhf(x);
+#endif
+  return Math::tanh(x);
+}
+
 template <class T, int N>
 struct Pack {
   T values[N];
@@ -32,16 +41,19 @@ struct Pack {
 template <int N>
 using Floats = Pack<float, N>;
 
+// `once` marks data that should be the first to leave the cache.
 template <int N, class T>
-__device__ __forceinline__ Pack<T, N> load(const T* from) {
+__device__ __forceinline__ Pack<T, N> load(const T* from, bool once = false) {
   Pack<T, N> pack;
   if constexpr (N == 1) {
     pack.values[0] = *from;
   } else {
     uint4 words[sizeof pack / 16];
 #pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof pack / 16); ++i)
-      words[i] = reinterpret_cast<const uint4*>(from)[i];
+    for (int i = 0; i < static_cast<int>(sizeof pack / 16); ++i) {
+      const uint4* word = reinterpret_cast<const uint4*>(from) + i;
+      words[i] = once ? __ldcs(word) : *word;
+    }
     memcpy(static_cast<void*>(&pack), words, sizeof pack);
   }
   return pack;

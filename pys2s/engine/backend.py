@@ -39,6 +39,8 @@ Program = Callable[[Size, bool], None]
 class Backend(Protocol):
     description: str
     workers: int
+    # Streamed lines are sorted by length within a window of this many batches.
+    window_batches: int
     # Whether a job of one batch is better cut up, so that every worker has a part.
     shares_small_jobs: bool
     # Whether the products of a state can be limited to the rows that have children.
@@ -47,8 +49,8 @@ class Backend(Protocol):
     largest_table: int
     out_of_memory: tuple[type[Exception], ...]
 
-    def batch_rows(self, vocabulary: int) -> int:
-        """The number of rows at which decoding is fastest."""
+    def batch_size(self, vocabulary: int, beam_size: int) -> int:
+        """The number of sentences at which decoding is fastest."""
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer: ...
 

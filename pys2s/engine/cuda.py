@@ -27,6 +27,7 @@ class Matrices(NamedTuple):
 class CudaBackend:
     # While one worker's batch decodes, the other reads results and stages the next.
     workers = 2
+    window_batches = 4
     shares_small_jobs = False
     selects_parents = False
     largest_table = 1 << 28
@@ -40,8 +41,10 @@ class CudaBackend:
         self._splits = compute_type == "default" and gpu.has_bfloat16
         self.description = f"{compute_type} on {gpu.name}"
 
-    def batch_rows(self, vocabulary: int) -> int:
-        return min(_MOST_BATCH_ROWS, _MOST_BATCH_LOGITS // vocabulary)
+    def batch_size(self, vocabulary: int, beam_size: int) -> int:
+        # A power of two fills its bucket and its workspace.
+        rows = min(_MOST_BATCH_ROWS, _MOST_BATCH_LOGITS // vocabulary)
+        return 1 << max(0, (rows // beam_size).bit_length() - 1)
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         self.gpu.check_process()
@@ -92,7 +95,7 @@ class CudaBackend:
 
         def step(bounds: Bounds) -> None:
             rows = getattr(bounds, count.kind)
-            if rows <= _native.PRODUCT_ROWS and not __import__("os").environ.get("NOSKINNY"):
+            if rows <= _native.PRODUCT_ROWS:
                 self._launch(few_rows, bounds, rows)
             elif splits and rows * plain.numel() >= _SMALLEST_SPLIT:
                 self._launch(split_input, bounds, rows)

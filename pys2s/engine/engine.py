@@ -44,8 +44,8 @@ class Engine:
         self._rows_that_fit = 1 << 20
 
     def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
-        rows = self.backend.batch_rows(self._model.config.decoder.vocab_size)
-        return max(1, min(max_batch_size or rows // beam_size, self._rows_that_fit // beam_size))
+        best = self.backend.batch_size(self._model.config.decoder.vocab_size, beam_size)
+        return max(1, min(max_batch_size or best, self._rows_that_fit // beam_size))
 
     def submit(
         self, job: Job, finish: Finish, max_batch_size: int | None, wait: bool = True

@@ -19,7 +19,9 @@ _THREADED_LINES = 256
 
 def normalize(text: str) -> str:
     """Folds the ways of typing one sentence: spaces, composed accents and apostrophes."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
+    text = unicodedata.normalize("NFC", text).replace("’", "'")
+    # The only printable white space is the plain space.
+    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
 
 
 class Tokenizer:

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include <functional>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -30,6 +31,10 @@ int __syncthreads_and(int predicate);
 inline void __syncthreads() { __syncthreads_and(1); }
 float __shfl_xor_sync(unsigned lanes, float value, int mask);
 inline int atomicAdd(int* counter, int amount) { return (*counter += amount) - amount; }
+inline unsigned atomicMax(unsigned* to, unsigned value) {
+  return std::exchange(*to, *to > value ? *to : value);
+}
+inline uint4 __ldcs(const uint4* from) { return *from; }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline float __fdividef(float a, float b) { return a / b; }

@@ -15,6 +15,7 @@ template <bool kFew>
 struct Shape {
   static constexpr int kThreads = kFew ? 1024 : 256;
   static constexpr int kWarps = kThreads / kWarp;
+  static constexpr int kBlocksPerSm = kFew ? 1 : 2;
   static constexpr int kRows = kFew ? 1 : 8;
   // A warp has this many positions times this many vectors of keys in flight.
   static constexpr int kPositions = kFew ? 1 : 2;
@@ -175,7 +176,8 @@ __device__ __forceinline__ void mix_values(const Attend& op, const Group& group)
 }
 
 template <class T, int N, class S>
-__global__ void __launch_bounds__(S::kThreads) attend_kernel(const Attend op, int group_rows) {
+__global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
+    attend_kernel(const Attend op, int group_rows) {
   static_assert(S::kRows <= S::kWarps);
   await_previous_kernel();
   const Search& search = op.search;

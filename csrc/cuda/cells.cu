@@ -6,6 +6,8 @@ namespace pys2s::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+// Left to itself, the compiler spills registers to fit more blocks.
+constexpr int kBlocksPerSm = 4;
 
 struct Place {
   int row, column;
@@ -47,7 +49,7 @@ template <CellKind kind, class T>
 using Carried = std::conditional_t<kind == CellKind::gru, T, float>;
 
 template <class T, int N, CellKind kind>
-__global__ void __launch_bounds__(kThreads) cell_kernel(const Cell op, int bound) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) cell_kernel(const Cell op, int bound) {
   await_previous_kernel();
   const auto [row, column] = place_of_thread<N>(op.h.columns);
   if (row >= bound) return;

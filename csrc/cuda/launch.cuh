@@ -3,7 +3,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -64,7 +63,7 @@ void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared
   config.dynamicSmemBytes = shared_bytes;
   config.stream = static_cast<cudaStream_t>(stream);
   config.attrs = &early_start;
-  config.numAttrs = compiled.ptxVersion >= 90 && !getenv("NOPDL") ? 1 : 0;
+  config.numAttrs = compiled.ptxVersion >= 90 ? 1 : 0;
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -20,6 +20,7 @@ constexpr int kScanTiles = kScanThreads / kTileLanes;
 // Past this many blocks, each takes several rows and keeps its bias in registers.
 constexpr int kScanBlocks = 8192;
 constexpr int kMergeThreads = 256;
+constexpr int kMergeBlocksPerSm = 3;
 
 struct alignas(8) TileSummary {
   float log_sum_exp;
@@ -155,7 +156,7 @@ __device__ __forceinline__ int rank_extensions(const Beam& beam, const Mask& mas
   return count;
 }
 
-__global__ void __launch_bounds__(kMergeThreads) merge_kernel(const Select op) {
+__global__ void __launch_bounds__(kMergeThreads, kMergeBlocksPerSm) merge_kernel(const Select op) {
   await_previous_kernel();
   const Search& search = op.search;
   const int s = search.current.live_sentences[blockIdx.x];

@@ -1,6 +1,8 @@
 """Decoding options. Keywords and command-line flags both derive from this dataclass."""
 
-from dataclasses import dataclass, field
+import functools
+import math
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pys2s.errors import InputError
@@ -17,6 +19,12 @@ def option(default: Any, description: str, *, flag: bool = True) -> Any:
     return field(default=default, metadata={"help": description, "flag": flag})
 
 
+def check_ranges(settings: object, ranges: dict[str, tuple[float, float]]) -> None:
+    for name, (low, high) in ranges.items():
+        if (value := getattr(settings, name)) is not None and not low <= value <= high:
+            raise InputError(f"{name} must be from {low} to {high}, not {value}")
+
+
 @dataclass(frozen=True)
 class DecodingOptions:
     beam_size: int = option(5, "Hypotheses kept at each step; 1 is greedy search.")
@@ -30,14 +38,19 @@ class DecodingOptions:
 
     def __post_init__(self) -> None:
         check_fields(self, InputError)
-        ranges = {
+        ranges: dict[str, tuple[float, float]] = {
             "beam_size": (1, MAX_BEAM_SIZE),
             "num_hypotheses": (1, self.beam_size),
             "length_penalty": (-MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY),
             "max_decoding_length": (1, MAX_DECODING_LENGTH),
+            "max_batch_size": (1, math.inf),
         }
-        for name, (low, high) in ranges.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise InputError(f"{name} must be from {low} to {high}, not {value}")
-        if self.max_batch_size is not None and self.max_batch_size < 1:
-            raise InputError(f"max_batch_size must be at least 1, not {self.max_batch_size}")
+        check_ranges(self, ranges)
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def parse_options(**keywords: Any) -> DecodingOptions:
+    names = [each.name for each in fields(DecodingOptions)]
+    if unknown := keywords.keys() - names:
+        raise InputError(f"there is no option {min(unknown)}; the options are {', '.join(names)}")
+    return DecodingOptions(**keywords)

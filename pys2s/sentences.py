@@ -3,7 +3,7 @@
 import functools
 import itertools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,12 @@ from pys2s.model.config import EncoderConfig
 from pys2s.model.folder import Model
 from pys2s.results import Hypothesis, Translation
 from pys2s.text.tokenizer import Tokenizer
+
+
+def iterate(sentences: Any) -> Iterator[Any]:
+    if isinstance(sentences, str | bytes | Mapping) or not isinstance(sentences, Iterable):
+        raise InputError(f"expected sentences, not one {type(sentences).__name__}")
+    return iter(sentences)
 
 
 def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int) -> list[list[int]]:
@@ -42,6 +48,8 @@ def encode_tokens(
             raise SentenceError(index, f"is {type(sentence).__name__}, not a list of tokens or ids")
         kinds = set(map(type, items))
         if kinds == {str} and tokenizer:
+            if token := tokenizer.impossible_token(items):
+                raise SentenceError(index, f"has {token!r}, which is not one of the model's pieces")
             items = tokenizer.to_ids(items)
         elif kinds != {int} and not all(issubclass(kind, numbers.Integral) for kind in kinds):
             raise SentenceError(

@@ -1,6 +1,5 @@
 """The front door."""
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from pys2s.engine.workspace import Job
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.model.config import EncoderConfig
 from pys2s.model.folder import BUNDLED_MODEL, Model
-from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions
+from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions, parse_options
 from pys2s.results import Translation
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 Pending = Callable[[], list[Translation]]
 
-_options = functools.lru_cache(maxsize=64, typed=True)(DecodingOptions)
 _LARGEST_WINDOW = 1 << 13
 _MOST_THREADS = 1024
 
@@ -69,23 +67,21 @@ class Translator:
     ) -> Translation | list[Translation]:
         """Translates one sentence, or a list of them."""
         if isinstance(text, str):
-            return self._submit_text([text], _options(**options), wait=True)()[0]
+            return self._submit_text([text], parse_options(**options), wait=True)()[0]
         return list(self.translate_iterable(text, **options))
 
     def translate_iterable(self, lines: Iterable[str], **options: Any) -> Iterator[Translation]:
         """Translates lazily and in order, reading at most two windows of lines ahead."""
-        if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
-            raise InputError(f"expected sentences, not one {type(lines).__name__}")
-        return self._stream(iter(lines), _options(**options))
+        return self._stream(convert.iterate(lines), parse_options(**options))
 
     def translate_batch(
         self, batch: Iterable[Sequence[str] | Sequence[int]], **options: Any
     ) -> list[Translation]:
         """Translates lists of tokens or of ids. The model adds its own special tokens."""
         ids = convert.encode_tokens(
-            list(batch), self.model.source_tokenizer, self._encoder.vocab_size
+            list(convert.iterate(batch)), self.model.source_tokenizer, self._encoder.vocab_size
         )
-        return self._submit_ids(ids, _options(**options), wait=True)()
+        return self._submit_ids(ids, parse_options(**options), wait=True)()
 
     def decode(
         self, memory: Any, state: Any = None, mask: Any = None, **options: Any
@@ -96,7 +92,7 @@ class Translator:
         [batch, time], true where the memory is real. `state` is the decoder's start state as
         PyTorch's RNNs take it: [layers, batch, hidden], or (h, c).
         """
-        settings = _options(**options)
+        settings = parse_options(**options)
         if memory is None and settings.max_decoding_length is None:
             raise InputError("without a memory, pass max_decoding_length")
         given = check_given(self.model.config, memory, state, mask)
@@ -116,9 +112,11 @@ class Translator:
         A sentence is text, or a list of tokens or ids. Text targets get EOS; lists are taken as
         they are. Two strings give one result. A model without an encoder takes `None` as sources.
         """
+        if sources is not None and isinstance(sources, str) != isinstance(targets, str):
+            raise InputError("sources and targets must both be lists, or both be strings")
         if isinstance(targets, str):
             return self.score(sources if sources is None else [sources], [targets], **options)[0]
-        settings, model = _options(**options), self.model
+        settings, model = parse_options(**options), self.model
         forced = self._encode(
             targets, model.target_tokenizer, model.config.decoder.vocab_size, [model.config.eos_id]
         )
@@ -213,9 +211,7 @@ class Translator:
     def _encode(
         self, sentences: Any, tokenizer: Any, vocab_size: int, text_suffix: list[int]
     ) -> list[list[int]]:
-        if isinstance(sentences, str) or not isinstance(sentences, Iterable):
-            raise InputError("sources and targets must both be lists, or both be strings")
-        sentences = list(sentences)
+        sentences = list(convert.iterate(sentences))
         if sentences and isinstance(sentences[0], str):
             return [
                 ids + text_suffix for ids in convert.encode_text(sentences, tokenizer, self.threads)

@@ -96,7 +96,9 @@ def test_forced_scores_in_every_compute_type(target, name, kind, tolerance):
     sources, targets = models.sentences(5, 600), models.sentences(5, 600, seed=1)
     targets[0] = [3, 1, 2, 3]  # special tokens are scored like any other
     ids, _ = pad(targets)
-    expected = module(sources, ids).log_softmax(2).gather(2, ids[:, :, None])[:, :, 0]
+    expected = (
+        module(module.encode(sources), ids).log_softmax(2).gather(2, ids[:, :, None])[:, :, 0]
+    )
     translator = target.translator(module, types[target.device][kind])
     scored = translator.score(None if name == "lm" else sources, targets)
     for hypothesis, wanted, row in zip(scored, targets, expected.tolist(), strict=True):

@@ -1,8 +1,10 @@
 """The `pys2s` command, run as users run it."""
 
 import gzip
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -75,6 +77,19 @@ def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
         assert process.stderr.read() == b""
 
 
+def test_ctrl_c_ends_quietly_and_leaves_no_whole_output(tmp_path):
+    (tmp_path / "in").write_text("Il fait froid.\n" * 200_000)
+    with subprocess.Popen(
+        [*COMMAND, "translate", "-i", "in", "-o", "out"], cwd=tmp_path, stderr=subprocess.PIPE
+    ) as process:
+        partial = tmp_path / "out.partial"
+        while process.poll() is None and not (partial.exists() and partial.stat().st_size):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == (b"", 130)
+    assert partial.read_text().endswith(".\n") and not (tmp_path / "out").exists()
+
+
 def test_score(tmp_path):
     (tmp_path / "fr").write_text("Il fait froid.\n" * 2)
     (tmp_path / "en").write_text("It's cold.\nI like trains.\n")
@@ -114,7 +129,7 @@ def test_info_and_bench():
         (
             "train --target two --valid-target two -o model --epochs 0",
             b"",
-            "epochs must be above 0",
+            "epochs must be from 1",
         ),
     ],
 )

@@ -70,6 +70,7 @@ def edited(fixture, folder, edit):
         (lambda s: s["data"]["src"].update(tokenizer_type="subword-nmt"), "subword-nmt"),
         (lambda s: s["data"]["trg"]["tokenizer_cfg"].update(pretokenizer="moses"), "moses"),
         (lambda s: s["model"]["decoder"].update(hidden_size=128), "best.ckpt"),
+        (lambda s: s["data"]["src"]["tokenizer_cfg"].update(model_file="spm.en.model"), "another"),
         (lambda s: s.pop("model"), "config.yaml: the entry 'model' is missing"),
     ],
 )

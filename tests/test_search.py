@@ -30,7 +30,7 @@ def test_a_wide_beam_lists_every_output_in_order(target, length_penalty):
     outputs += [list(words) for words in itertools.product((1, 2, 3), repeat=4)]
 
     def score(ids):
-        log_probs = module([[1]], torch.tensor([ids]))[0].log_softmax(1)
+        log_probs = module(module.encode([[1]]), torch.tensor([ids]))[0].log_softmax(1)
         return log_probs[range(len(ids)), ids].sum().item() / len(ids) ** length_penalty
 
     result = search(

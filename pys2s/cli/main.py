@@ -35,19 +35,24 @@ def main() -> None:
         status = app(sys.argv[1:] or ["--help"], prog_name="pys2s", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
-        _fail(f"{error.format_message()} See --help.", 2)
+        _fail(f"{error.format_message()} (see --help)", 2)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except MemoryError:
         _fail("out of memory", 1)
     except Pys2sError as error:
         _fail(str(error), 1)
-    sys.exit(status)
+    if status:
+        _leave(status)
 
 
 def _fail(message: str, status: int) -> None:
+    print(f"pys2s: {' '.join(message.split())}", file=sys.stderr, flush=True)
+    _leave(status)
+
+
+def _leave(status: int) -> None:
+    """At once: an orderly exit would wait for batches that nobody wants."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()
-    print(f"pys2s: {' '.join(message.split())}", file=sys.stderr, flush=True)
-    # Leaves at once: an orderly exit would wait for batches that nobody wants.
     os._exit(status)

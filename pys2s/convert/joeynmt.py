@@ -65,7 +65,7 @@ def _load_checkpoint(path: Path) -> Weights:
         return {name: tensor.float().numpy() for name, tensor in state.items()}
     except pickle.UnpicklingError as error:
         raise ModelError(
-            f"{path} is damaged, or holds objects other than tensors; nothing in it was run"
+            f"{path} is no checkpoint, or holds objects other than tensors; nothing was run"
         ) from error
     except Exception as error:  # torch.load raises many kinds for a damaged file
         raise ModelError(
@@ -116,6 +116,8 @@ def _restrict_pieces(path: Path, tokens: set[str]) -> bytes:
     """JoeyNMT has SentencePiece split any piece that its own vocabulary lacks."""
     with reading(path, DecodeError):
         model = ModelProto.FromString(path.read_bytes())
+    if 2 * len(tokens.intersection(piece.piece for piece in model.pieces)) < len(tokens):
+        raise ModelError(f"{path} lacks most of the vocabulary, so it belongs to another model")
     for piece in model.pieces:
         if piece.type == piece.NORMAL and len(piece.piece) > 1 and piece.piece not in tokens:
             piece.type = piece.UNUSED

@@ -43,11 +43,10 @@ def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Give
         return Given(None, np.ones((count, 1), bool), state, list(range(count)))
 
     memory = _floats(memory)
-    if memory.ndim not in (2, 3) or memory.shape[-1] != config.memory_size:
+    if memory.ndim != 3 or memory.shape[-1] != config.memory_size:
         raise InputError(
             f"memory must be [batch, time, {config.memory_size}], not {list(memory.shape)}"
         )
-    memory = memory[:, None] if memory.ndim == 2 else memory
     shape = tuple(memory.shape[:2])
     mask = (
         np.ones(shape, bool)

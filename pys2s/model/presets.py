@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig, Score
 
 Preset = Literal["luong", "bahdanau", "conditional", "cho", "sutskever", "lm"]
@@ -34,6 +35,8 @@ def preset_config(
     score: Score | None = None,
 ) -> ModelConfig:
     """A preset over one joint vocabulary, with its embeddings tied where their sizes allow."""
+    if name not in _DECODERS:
+        raise ModelError(f"there is no preset {name!r}; the presets are {', '.join(_DECODERS)}")
     sizes = (vocab_size, embedding_size, hidden_size)
     encoder = None
     if name != "lm":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names, weight_shapes
@@ -13,6 +14,9 @@ from pys2s.nn.attention import Memory
 from pys2s.nn.decoder import Decoder, State
 from pys2s.nn.encoder import Encoder
 from pys2s.text.tokenizer import Tokenizer
+
+# What `encode` and `attach` give: the memory and the start state.
+Encoded = tuple[Memory | None, State]
 
 
 def pad(sentences: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
@@ -32,6 +36,8 @@ class Seq2Seq(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
+        if not isinstance(config, ModelConfig):
+            raise ModelError(f"config must be a ModelConfig, not {type(config).__name__}")
         self.config = config
         self.source_tokenizer, self.target_tokenizer = source_tokenizer, target_tokenizer
         self.decoder = Decoder(config.decoder, dropout)
@@ -45,7 +51,7 @@ class Seq2Seq(nn.Module):
             if isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=0.1)
 
-    def encode(self, sources: Sequence[Sequence[int]]) -> tuple[Memory | None, State]:
+    def encode(self, sources: Sequence[Sequence[int]]) -> Encoded:
         """The memory and start state for sentences of ids; one without an encoder ignores them."""
         weight = self.decoder.embedding.weight
         if not self.config.encoder:
@@ -61,9 +67,7 @@ class Seq2Seq(nn.Module):
             values, mask = final[:, -1, :1], mask[:, :1]
         return self.decoder.attention.prepare(values, mask), state
 
-    def attach(
-        self, values: Tensor, mask: Tensor, state: Tensor | None = None
-    ) -> tuple[Memory, State]:
+    def attach(self, values: Tensor, mask: Tensor, state: Tensor | None = None) -> Encoded:
         """As `encode`, for another encoder's memory [batch, time, width] and flat start state."""
         start = (
             self._start_state(_mean(values, mask)) if state is None else self.decoder.start(state)
@@ -84,9 +88,9 @@ class Seq2Seq(nn.Module):
         table, bos = self.decoder.embedding.weight, self.config.bos_id
         return (torch.zeros_like(table[0]) if bos is None else table[bos]).expand(rows, -1)
 
-    def features(self, sources: Sequence[Sequence[int]], targets: Tensor) -> Tensor:
+    def features(self, encoded: Encoded, targets: Tensor) -> Tensor:
         """The output layer's input [batch, time, features] for predicting targets [batch, time]."""
-        memory, state = self.encode(sources)
+        memory, state = encoded
         inputs = [self.first_input(len(targets))[:, None], self.decoder.embedding(targets[:, :-1])]
         steps = []
         for embedded in self.decoder.dropout(torch.cat(inputs, 1)).unbind(1):
@@ -94,9 +98,9 @@ class Seq2Seq(nn.Module):
             steps.append(features)
         return self.decoder.dropout(torch.stack(steps, 1))
 
-    def forward(self, sources: Sequence[Sequence[int]], targets: Tensor) -> Tensor:
+    def forward(self, encoded: Encoded, targets: Tensor) -> Tensor:
         """Logits [batch, time, vocabulary] for each target token, given the ones before it."""
-        return self.decoder.output(self.features(sources, targets))
+        return self.decoder.output(self.features(encoded, targets))
 
     def to_model(self, dtype: torch.dtype = torch.float32) -> Model:
         """A snapshot of the weights that does not need PyTorch."""

@@ -69,6 +69,12 @@ class Tokenizer:
     def to_ids(self, tokens: Sequence[str]) -> list[int]:
         return [self._ids.get(token, self.unk_id) for token in tokens]
 
+    def impossible_token(self, tokens: Sequence[str]) -> str | None:
+        """A vocabulary with bytes spells everything, so a token outside it is a mistake."""
+        if "<0x00>" not in self._ids:
+            return None
+        return next((token for token in tokens if token not in self._ids), None)
+
     def encode(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
         lines = [normalize(line) if self.normalized else line.strip() for line in lines]
         if self.lowercase:

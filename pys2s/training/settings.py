@@ -7,8 +7,22 @@ from pys2s.errors import InputError
 from pys2s.model.config import Score
 from pys2s.model.fields import check_fields
 from pys2s.model.presets import Preset
-from pys2s.options import option
+from pys2s.options import check_ranges, option
 from pys2s.text.tokenizer import TokenizerKind
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "vocab_size": (5, 1_000_000),
+    "embedding_size": (1, 8192),
+    "hidden_size": (1, 8192),
+    "epochs": (1, 1_000_000),
+    "max_minutes": (0.01, 1_000_000),
+    "batch_tokens": (1, 1_000_000),
+    "learning_rate": (1e-8, 1),
+    "dropout": (0, 0.9),
+    "copy_rate": (0, 1),
+    "threads": (1, 1024),
+    "seed": (0, 2**32),
+}
 
 
 @dataclass(frozen=True)
@@ -34,18 +48,4 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         check_fields(self, InputError)
-        for name in (
-            "embedding_size",
-            "hidden_size",
-            "epochs",
-            "max_minutes",
-            "batch_tokens",
-            "learning_rate",
-            "threads",
-        ):
-            if (value := getattr(self, name)) is not None and value <= 0:
-                raise InputError(f"{name} must be above 0")
-        if self.vocab_size < 5:
-            raise InputError("vocab_size must be at least 5")
-        if not (0 <= self.dropout < 1 and 0 <= self.copy_rate <= 1):
-            raise InputError("dropout and copy_rate must be between 0 and 1")
+        check_ranges(self, _RANGES)

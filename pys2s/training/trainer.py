@@ -167,7 +167,9 @@ def _loss(module: Seq2Seq, batch: list[Example], smoothing: float) -> Tensor:
     # On a GPU, models of this size wait for launches and not for arithmetic.
     mixed = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-        features = module.features([source for source, _ in batch], targets).flatten(0, 1)[real]
+        features = module.features(module.encode([source for source, _ in batch]), targets).flatten(
+            0, 1
+        )[real]
     features = features.bfloat16() if mixed else features
     return OutputLoss.apply(
         features, output.weight, output.bias, targets.flatten()[real], smoothing

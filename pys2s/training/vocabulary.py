@@ -44,7 +44,7 @@ def _learn_pieces(lines: list[str], size: int) -> bytes:
         )
     except RuntimeError as error:
         raise InputError(
-            f"SentencePiece could not learn {size} pieces from this text; it needs 260 more "
-            f"than the text has characters ({' '.join(str(error).split())})"
+            f"SentencePiece could not learn {size} pieces from this text: it needs lines under "
+            "4 kB, and a vocab_size of 260 more than the text has distinct characters"
         ) from error
     return model.getvalue()

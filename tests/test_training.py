@@ -51,6 +51,22 @@ def test_every_preset_trains(tmp_path, preset, tokenizer):
     assert Translator(tmp_path / "model").score(None if preset == "lm" else "a", "A").log_prob < 0
 
 
+def test_training_goes_on_from_a_model(tmp_path):
+    files = corpus(tmp_path, "train", 200)
+    train(
+        files, files, tmp_path / "one", TrainingSettings(tokenizer="whitespace", epochs=2, **SMALL)
+    )
+    train(
+        files,
+        files,
+        tmp_path / "two",
+        TrainingSettings(initial_model=tmp_path / "one", epochs=2, **SMALL),
+    )
+    one, two = (Translator(tmp_path / name) for name in ("one", "two"))
+    assert two.model.target_tokenizer.tokens == one.model.target_tokenizer.tokens
+    assert two.score("a b", "A B").log_prob > one.score("a b", "A B").log_prob
+
+
 def test_files_of_different_lengths_are_refused(tmp_path):
     files = corpus(tmp_path, "one", 3)[0], corpus(tmp_path, "two", 4)[1]
     with pytest.raises(InputError, match="3 lines, but .* 4"):

@@ -9,14 +9,15 @@ Example = tuple[list[int], list[int]]
 MAX_TRAINING_LENGTH = 250
 
 
-def encode_pairs(pairs: list[tuple[str, str]], tokenizer: Tokenizer, eos_id: int) -> list[Example]:
+def encode_pairs(
+    pairs: list[tuple[str, str]], source: Tokenizer, target: Tokenizer, eos_id: int
+) -> list[Example]:
     """Leaves out the pairs with a side longer than `MAX_TRAINING_LENGTH` tokens."""
-    sources = tokenizer.encode([source for source, _ in pairs])
-    targets = tokenizer.encode([target for _, target in pairs])
+    sides = source.encode([pair[0] for pair in pairs]), target.encode([pair[1] for pair in pairs])
     return [
-        (source, [*target, eos_id])
-        for source, target in zip(sources, targets, strict=True)
-        if max(len(source), len(target)) <= MAX_TRAINING_LENGTH
+        (source_ids, [*target_ids, eos_id])
+        for source_ids, target_ids in zip(*sides, strict=True)
+        if max(len(source_ids), len(target_ids)) <= MAX_TRAINING_LENGTH
     ]
 
 

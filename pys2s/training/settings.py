@@ -1,6 +1,7 @@
 """What a training run can be told."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pys2s.errors import InputError
@@ -33,6 +34,9 @@ class TrainingSettings:
     vocab_size: int = option(6000, "Most tokens in the joint vocabulary.")
     embedding_size: int = option(256, "Width of the embeddings.")
     hidden_size: int = option(256, "Width of the recurrent states.")
+    initial_model: Path | None = option(
+        None, "A model to go on training, in place of all the above."
+    )
     epochs: int | None = option(None, "Passes over the data; 10 if no limit is given.")
     max_minutes: float | None = option(None, "Time limit; the schedule is fitted to it.")
     batch_tokens: int = option(1500, "Tokens in a batch.")

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import random
@@ -40,8 +41,10 @@ def train(
 ) -> None:
     """Trains on (source, target) files and saves the epoch with the lowest validation loss."""
     check_destination(output)
-    if any((source is None) != (settings.preset == "lm") for source, _ in (files, valid_files)):
-        raise InputError("the lm preset takes no source files, and every other preset needs both")
+    initial = Model.load(settings.initial_model) if settings.initial_model else None
+    takes_source = bool(initial.config.encoder) if initial else settings.preset != "lm"
+    if any(bool(source) != takes_source for source, _ in (files, valid_files)):
+        raise InputError("a language model takes no source files, and every other model needs both")
     device = _device(settings.device)
     pairs, valid_pairs = _read(*files, report), _read(*valid_files, report)
     if settings.threads:
@@ -50,40 +53,43 @@ def train(
     torch.set_flush_denormal(True)
     rng = random.Random(settings.seed)
 
-    lines = [side for pair in pairs for side in pair if side]
-    tokenizer = learn_tokenizer(lines, settings.tokenizer, settings.vocab_size)
-    config = preset_config(
-        settings.preset,
-        len(tokenizer.tokens),
-        settings.embedding_size,
-        settings.hidden_size,
-        settings.score,
+    module = (
+        Seq2Seq.from_model(initial, settings.dropout) if initial else _new_module(pairs, settings)
     )
-    examples = encode_pairs(pairs, tokenizer, config.eos_id)
-    valid = encode_pairs(valid_pairs, tokenizer, config.eos_id)
+    source, target = module.source_tokenizer, module.target_tokenizer
+    if not target or (takes_source and not source):
+        raise InputError(f"{settings.initial_model} has no tokenizers, so it cannot read text")
+    encode = functools.partial(
+        encode_pairs, source=source or target, target=target, eos_id=module.config.eos_id
+    )
+    examples, valid = encode(pairs), encode(valid_pairs)
     if not examples or not valid:
         raise InputError("every training or validation pair is too long")
     report(
         f"{len(examples)} pairs ({len(pairs) - len(examples)} more are too long), "
-        f"{len(tokenizer.tokens)} token types"
+        f"{len(target.tokens)} token types"
     )
-    config = _with_length_factor(config, examples)
-    module = Seq2Seq(config, tokenizer if config.encoder else None, tokenizer, settings.dropout).to(
-        device
-    )
-    augmenter = (
-        CopyAugmenter(pairs, tokenizer.tokens, settings.copy_rate, rng)
-        if settings.copy_rate
-        else None
-    )
+    module.config = _with_length_factor(module.config, examples)
+    augmenter = None
+    if settings.copy_rate:
+        augmenter = CopyAugmenter(pairs, target.tokens, settings.copy_rate, rng)
 
     def next_epoch() -> list[list[Example]]:
-        fresh = encode_pairs(augmenter.epoch(), tokenizer, config.eos_id) if augmenter else examples
-        return make_batches(fresh, settings.batch_tokens, rng)
+        return make_batches(
+            encode(augmenter.epoch()) if augmenter else examples, settings.batch_tokens, rng
+        )
 
     valid_batches = make_batches(valid, settings.batch_tokens, rng)
-    _fit(module, next_epoch, valid_batches, settings, report).save(output)
+    _fit(module.to(device), next_epoch, valid_batches, settings, report).save(output)
     report(f"saved {output}")
+
+
+def _new_module(pairs: list[Pair], settings: TrainingSettings) -> Seq2Seq:
+    lines = [side for pair in pairs for side in pair if side]
+    tokenizer = learn_tokenizer(lines, settings.tokenizer, settings.vocab_size)
+    sizes = (len(tokenizer.tokens), settings.embedding_size, settings.hidden_size)
+    config = preset_config(settings.preset, *sizes, settings.score)
+    return Seq2Seq(config, tokenizer if config.encoder else None, tokenizer, settings.dropout)
 
 
 def _device(name: str) -> torch.device:

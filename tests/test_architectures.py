@@ -132,6 +132,17 @@ def test_decoding_from_another_encoder(target, score, given_state, as_array):
         reference.assert_same(result, reference.search(module, encoded, 3, 6))
 
 
+@pytest.mark.parametrize("start", ["last", "mean"])
+def test_decoding_from_a_state_alone(target, start):
+    module = models.lively(dataclasses.replace(preset_config("sutskever", 30, 8, 8), start=start))
+    h, c = torch.randn(2, 2, 1, 8).numpy()
+    (result,) = target.translator(module).decode(
+        None, (h, c), max_decoding_length=5, num_hypotheses=5
+    )
+    state = [torch.tensor(part[layer]) for layer in range(2) for part in (h, c)]
+    reference.assert_same(result, reference.search(module, (None, state), 5, 5))
+
+
 def test_a_language_model_decodes_without_a_memory(target):
     module = models.preset("lm")
     (result,) = target.translator(module).decode(None, max_decoding_length=7, num_hypotheses=5)

@@ -28,7 +28,7 @@ class EncoderOps:
         memory = summary = None
         if config.encoder and plan.mode.from_text:
             memory, summary = self._encode_text(config.encoder)
-        elif config.decoder.memory_size or config.start == "mean":
+        elif config.decoder.memory_size or (config.start == "mean" and not plan.mode.given_state):
             memory = self.given_memory = plan.buffer(
                 plan.capacity.source_tokens, config.memory_size
             )

@@ -52,7 +52,8 @@ class Engine:
     ) -> Callable[[], list[Any]]:
         """Starts a job, and returns a function that gives its results in order.
 
-        If the caller is going to `wait` anyway, its own thread may do the work.
+        The caller's own thread does the work if it is the only worker, or is going to `wait` for a
+        single batch.
         """
         if self._process.pid != os.getpid():
             self._process = _Process(self.backend.workers, self._process)
@@ -67,7 +68,7 @@ class Engine:
         def work(indices: list[int]) -> list[Any]:
             return finish(self._run(job.select(indices), alone=len(batches) == 1))
 
-        inline = wait and (workers == 1 or len(batches) == 1)
+        inline = workers == 1 or (wait and len(batches) == 1)
         # `Executor.map` cancels the batches that have not begun if its reader is interrupted.
         finished = map(work, batches) if inline else self._process.pool.map(work, batches)
 

@@ -80,7 +80,11 @@ def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
 def test_ctrl_c_ends_quietly_and_leaves_no_whole_output(tmp_path):
     (tmp_path / "in").write_text("Il fait froid.\n" * 200_000)
     with subprocess.Popen(
-        [*COMMAND, "translate", "-i", "in", "-o", "out"], cwd=tmp_path, stderr=subprocess.PIPE
+        [*COMMAND, "translate", "-i", "in", "-o", "out"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # A shell makes its background jobs, and so their children, ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         partial = tmp_path / "out.partial"
         while process.poll() is None and not (partial.exists() and partial.stat().st_size):

@@ -88,7 +88,7 @@ def main() -> None:
         contenders[f"pys2s {kind}"] = timing.native(
             Translator(module, "cpu", kind, arguments.threads), **options
         )
-    results = timing.measure(contenders, lines, singles)
+    results = timing.measure(contenders, lines, singles, rounds=3)
     table = timing.table(results)
     if arguments.reference:
         references = [read_lines(arguments.reference)]

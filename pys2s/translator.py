@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Pending = Callable[[], list[Translation]]
 
-_LARGEST_WINDOW = 1 << 13
 _MOST_THREADS = 1024
 
 
@@ -148,7 +147,7 @@ class Translator:
     def _stream(self, lines: Iterator[str], settings: DecodingOptions) -> Iterator[Translation]:
         """Tokenises each window while the one before it decodes."""
         batch = self._engine.batch_size(settings.beam_size, settings.max_batch_size)
-        size = max(batch, min(batch * self._engine.backend.window_batches, _LARGEST_WINDOW))
+        size = max(batch, self._engine.backend.window(batch))
         pending: Pending = list
         for first in itertools.count(0, size):
             try:

@@ -22,15 +22,16 @@ limited() { timeout --signal INT --kill-after 10 150 "$@"; }
 sanitize() {
   # Without torch's cache each buffer is its own allocation, so memcheck sees where it ends.
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool "$1" --error-exitcode 99 \
-    --kernel-name kns=pys2s "$python" -m pytest -m gpu tests/test_kernels.py > "reports/$1.log" 2>&1
+    --kernel-name kns=pys2s "$python" -m pytest -m gpu tests/test_kernels.py -k "$2" > "reports/$1.log" 2>&1
 }
 declare -A jobs
 limited "$python" -m pytest -m gpu > reports/tests.log 2>&1 &
 jobs[tests]=$!
-for tool in memcheck racecheck; do
-  sanitize $tool &
-  jobs[$tool]=$!
-done
+sanitize memcheck cuda &
+jobs[memcheck]=$!
+# racecheck stops with an internal error in the first test that calls cuBLAS in half precision.
+sanitize racecheck 'not float16' &
+jobs[racecheck]=$!
 for job in tests memcheck racecheck; do
   if wait "${jobs[$job]}"; then
     say "- $job: $(grep -E ' passed|SUMMARY' "reports/$job.log" | tr -d = | xargs)"

@@ -39,8 +39,6 @@ Program = Callable[[Size, bool], None]
 class Backend(Protocol):
     description: str
     workers: int
-    # Streamed lines are sorted by length within a window of this many batches.
-    window_batches: int
     # Whether a job of one batch is better cut up, so that every worker has a part.
     shares_small_jobs: bool
     # Whether the products of a state can be limited to the rows that have children.
@@ -51,6 +49,9 @@ class Backend(Protocol):
 
     def batch_size(self, vocabulary: int, beam_size: int) -> int:
         """The number of sentences at which decoding is fastest."""
+
+    def window(self, batch_size: int) -> int:
+        """How many streamed lines are sorted by length together."""
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer: ...
 

@@ -36,7 +36,6 @@ class CpuBackend:
 
     def __init__(self, compute_type: str, threads: int) -> None:
         self.isa, self.workers = instruction_set(), threads
-        self.window_batches = 32 * threads
         self.description = f"{compute_type} on the CPU ({self.isa})"
         self._int8 = compute_type == "int8"
         # The baseline has no byte instructions, so its int8 is no faster than float32.
@@ -45,6 +44,9 @@ class CpuBackend:
 
     def batch_size(self, vocabulary: int, beam_size: int) -> int:
         return max(1, _BATCH_ROWS // beam_size)
+
+    def window(self, batch_size: int) -> int:
+        return min(32 * self.workers * batch_size, 8192)
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         size = math.prod(shape)

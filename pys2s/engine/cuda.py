@@ -27,7 +27,6 @@ class Matrices(NamedTuple):
 class CudaBackend:
     # While one worker's batch decodes, the other reads results and stages the next.
     workers = 2
-    window_batches = 4
     shares_small_jobs = False
     selects_parents = False
     largest_table = 1 << 28
@@ -45,6 +44,10 @@ class CudaBackend:
         # A power of two fills its bucket and its workspace.
         rows = min(_MOST_BATCH_ROWS, _MOST_BATCH_LOGITS // vocabulary)
         return 1 << max(0, (rows // beam_size).bit_length() - 1)
+
+    def window(self, batch_size: int) -> int:
+        # Small, because the GPU waits while the first window is tokenised.
+        return min(4 * batch_size, 4096)
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         self.gpu.check_process()

@@ -6,9 +6,11 @@ ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/r
 
 .PHONY: demo build test lint format test-neon test-install bench gpu-check clean
 
+DEMO = printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais."
+
 demo: build
-	@printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais." \
-		| tee /dev/stderr | $(BIN)/pys2s translate
+	@$(DEMO)
+	@$(DEMO) | $(BIN)/pys2s translate
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -60,7 +60,9 @@ def isa_unit(source: Path, isa: str, machine: str) -> Unit:
 
 
 def native_units(machine: str = platform.machine()) -> list[Unit]:
-    units = [binding_unit(name) for name in ("native_module", "ops", "batch", "view")]
+    units = [
+        binding_unit(name) for name in ("native_module", "layer_ops", "search_ops", "batch", "view")
+    ]
     units += [cxx_unit(source) for source in sorted(SOURCES.glob("cpu/*.cpp"))]
     sets = [*INSTRUCTION_SETS.get(machine, {}), "baseline"]
     return units + [isa_unit(SOURCES / "cpu/isa/kernels.cpp", isa, machine) for isa in sets]

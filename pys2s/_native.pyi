@@ -8,7 +8,15 @@ PRODUCT_ROWS: int
 
 class Capacity:
     def __init__(
-        self, sentences: int, source_tokens: int, longest_source: int, steps: int, attention: int, /
+        self,
+        sentences: int,
+        source_tokens: int,
+        longest_source: int,
+        steps: int,
+        attention: int,
+        longest_limit: int,
+        phrase_words: int,
+        /,
     ) -> None: ...
 
 class Rules:
@@ -16,23 +24,50 @@ class Rules:
         self,
         beam_size: int,
         num_hypotheses: int,
+        patience: int,
         first_token: int,
-        eos: int,
-        banned: list[int],
+        eos: Sequence[int],
+        banned: Sequence[int],
         source_vocabulary: int,
         target_vocabulary: int,
-        forced: bool,
         distinct_parents: bool,
+        edits: bool = False,
+        phrases: bool = False,
+        coverage: bool = False,
+        sampling: bool = False,
+    ) -> None: ...
+
+class Settings:
+    def __init__(
+        self,
+        length_penalty: float = 1,
+        min_length: int = 1,
+        stopping: str = "usual",
+        repetition_penalty: float = 1,
+        coverage_penalty: float = 0,
+        no_repeat_ngram_size: int = 0,
+        temperature: float = 1,
+        top_p: float = 1,
+        top_k: int = 0,
     ) -> None: ...
 
 class Batch:
     beam_size: int
+    sampling: bool
     source_tokens: int
     def __init__(
         self, capacity: Capacity, rules: Rules, allocate: Callable[[str, int, bool], Any], /
     ) -> None: ...
-    def load(self, sources: list[Any], targets: list[Any], length_penalty: float, /) -> None: ...
+    def load(
+        self,
+        sources: list[Any],
+        limits: list[int],
+        guides: list[Any] = ...,
+        suppressed: Sequence[Sequence[int]] = ...,
+        settings: Settings = ...,
+    ) -> None: ...
     def results(self) -> list[tuple[Any, ...]]: ...
+    def beams(self, sentence: int, hypothesis: int, /) -> list[int]: ...
     def attention_offsets(self, sentence: int, hypothesis: int, /) -> list[int]: ...
 
 class Op: ...
@@ -44,14 +79,17 @@ class PackedWeights:
 class Team:
     def __init__(self, helpers: int, /) -> None: ...
 
+class Runner:
+    def __init__(self, isa: str, /) -> None: ...
+    def run(self, ops: Sequence[Op], team: Team | None = None, repeats: int = 1) -> None: ...
+
 class Program:
     def __init__(
         self, isa: str, batch: Batch, prologue: list[Op], even: list[Op], odd: list[Op], /
     ) -> None: ...
-    def run(self, restart: bool, team: Team | None, /) -> bool: ...
+    def run(self, restart: bool, team: Team | None, stepwise: bool = False) -> bool: ...
 
 def instruction_sets() -> list[str]: ...
-def run(isa: str, ops: Sequence[Op], repeats: int = 1) -> None: ...
 def start(batch: Batch) -> Op: ...
 def product(count: Any, out: Any, input: Any, weights: Any, groups: int = 1) -> Op: ...
 def split(count: Any, out: Any, input: Any) -> Op: ...
@@ -84,7 +122,62 @@ def attend(
     activation: str = "none",
     weights: Any = None,
 ) -> Op: ...
-def select(batch: Batch, parity: int, logits: Any, bias: Any, tiles: Any) -> Op: ...
+def attend_grid(
+    shape: tuple[int, int, int],
+    score: str,
+    out: Any,
+    values: Any,
+    query: list[Any],
+    keys: Any,
+    energy: Any,
+    bias: Any,
+    weights: Any,
+) -> Op: ...
+def attend_backward(
+    forward: Op, d_out: Any, d_scores: Any, d_query: Any, d_keys: Any, d_values: Any, d_energy: Any
+) -> Op: ...
+def cell_backward(
+    forward: Op, d_h: list[Any], d_c: Any, d_input: Any, d_hidden: Any, d_carried: Any
+) -> Op: ...
+def normalize(count: Any, values: Any, gain: Any, groups: int = 1) -> Op: ...
 def linear(count: Any, out: Any, input: Any, weights: PackedWeights) -> Op: ...
-def encoder_layer(recurrence: Op, weights: list[PackedWeights]) -> Op: ...
+def encoder_layer(recurrence: Op, weights: list[PackedWeights], gain: Any = None) -> Op: ...
+def edit(batch: Batch, parity: int, weights: Any = None, attention: Any = None) -> Op: ...
+def blend(
+    count: Any, kind: str, out: Any, base: Any, logits: Any, bias: Any, weight: float
+) -> Op: ...
+def select(
+    batch: Batch,
+    parity: int,
+    logits: Any,
+    bias: Any = None,
+    tiles: Any = None,
+    normalise: bool = True,
+    own: Any = None,
+    weights: Any = None,
+) -> Op: ...
+def top_k(
+    logits: Any,
+    bias: Any,
+    tiles: Any,
+    vocabulary: int,
+    normalise: bool,
+    totals: Any,
+    sentences: int,
+    beams: int,
+    wanted: int,
+    best: Any,
+) -> Op: ...
+def arrange(
+    batch: Batch,
+    parity: int,
+    drops_finished: bool,
+    slots: Any,
+    place: Any,
+    old_place: Any,
+    tokens: Any,
+    parents: Any,
+    summary: Any,
+    report: Any,
+) -> Op: ...
 def output(batch: Batch, parity: int, features: Any, weights: PackedWeights, exact: Any) -> Op: ...

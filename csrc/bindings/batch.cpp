@@ -1,9 +1,11 @@
 #include "bindings/batch.h"
 
+#include <pybind11/stl.h>
+
 #include <algorithm>
 #include <climits>
 
-#include "common/beam.h"
+#include "common/candidates.h"
 
 namespace pys2s::bindings {
 namespace {
@@ -26,6 +28,34 @@ int copy_ids(py::handle sentence, int* to, int64_t room, int vocabulary) {
 py::tuple untracked(py::tuple tuple) {
   if (PyObject_GC_IsTracked(tuple.ptr())) PyObject_GC_UnTrack(tuple.ptr());
   return tuple;
+}
+
+// So many that a whole beam is left when each row's best extensions are all EOS.
+int ranked_extensions(const Rules& rules) {
+  const int each = 1 + std::max<int>(1, rules.eos.size());
+  return std::min(each * rules.beam_size, 2 * kMaxBeamSize);
+}
+
+void check_rules(const Rules& rules) {
+  require(0 < rules.num_hypotheses && rules.num_hypotheses <= rules.beam_size &&
+              rules.beam_size <= (rules.sampling ? 1 : kMaxBeamSize) && rules.patience > 0,
+          "the beam size", "is out of range");
+  require(rules.edits || !(rules.phrases || rules.coverage || rules.sampling), "these rules",
+          "need edits");
+  // A candidate's beam and token share 32 bits of its rank key.
+  require(0 < rules.target_vocabulary && rules.target_vocabulary <= 1 << kTokenBits,
+          "the vocabulary", "must have 1 to 8,388,608 tokens");
+  for (const std::vector<int>& tokens : {rules.eos, rules.banned}) {
+    for (const int token : tokens)
+      require(0 <= token && token < rules.target_vocabulary, "a special token",
+              "is not in the vocabulary");
+  }
+}
+
+template <size_t kSize>
+void fill_tokens(const std::vector<int>& tokens, int (&out)[kSize]) {
+  require(tokens.size() <= kSize, "a list of special tokens", "is too long");
+  std::fill(std::copy(tokens.begin(), tokens.end(), out), out + kSize, -1);
 }
 
 }  // namespace
@@ -52,7 +82,8 @@ Inputs Batch::make_inputs(const py::function& allocate, bool staged) {
       rules.source_vocabulary
           ? make<int>(allocate, prefix + "source_ids", capacity.source_tokens, staged)
           : nullptr,
-      rules.forced ? make<int>(allocate, prefix + "forced_ids", capacity.steps, staged) : nullptr,
+      make<int>(allocate, prefix + "forced_ids", capacity.steps, staged),
+      make<int>(allocate, prefix + "phrases", capacity.phrase_words, staged),
   };
 }
 
@@ -66,68 +97,91 @@ Rows Batch::make_rows(const py::function& allocate, const std::string& suffix) {
       make<float>(allocate, "total" + suffix, rows),
       make<int>(allocate, "live_sentences" + suffix, capacity.sentences),
       rules.distinct_parents ? make<int>(allocate, "distinct_parents" + suffix, rows) : nullptr,
+      rules.edits ? make<int>(allocate, "past" + suffix, rows * capacity.longest_limit) : nullptr,
+      rules.coverage ? make<float>(allocate, "coverage" + suffix, rows * capacity.longest_source)
+                     : nullptr,
+  };
+}
+
+Edits Batch::make_edits(const py::function& allocate) {
+  if (!rules.edits) return {};
+  const int64_t rows = int64_t{capacity.sentences} * rules.beam_size;
+  const int tiles = (rules.target_vocabulary + Logits::kTile - 1) / Logits::kTile;
+  const int words = tiles * (Logits::kTile / 32);
+  const int offers = std::min(capacity.longest_limit + kMostPhrases, rules.target_vocabulary);
+  const int pooled = ranked_extensions(rules) + rules.beam_size * (kBestOfRow + kMostPhrases);
+  return {
+      make<uint32_t>(allocate, "hidden", rows * words),
+      make<Offer>(allocate, "offers", rows * offers),
+      make<RowEdits>(allocate, "row_edits", rows),
+      rules.phrases ? make<Pooled>(allocate, "pool", int64_t{capacity.sentences} * pooled)
+                    : nullptr,
+      words,
+      offers,
+      pooled,
+      rules.sampling,
   };
 }
 
 Batch::Batch(const Capacity& capacity, const Rules& rules, const py::function& allocate)
     : capacity(capacity), rules(rules) {
-  const int beam = rules.beam_size, kept = rules.num_hypotheses;
-  require(0 < kept && kept <= beam && beam <= (rules.forced ? 1 : kMaxBeamSize), "the beam size",
-          "is out of range");
+  check_rules(rules);
   require(capacity.sentences > 0 && capacity.steps > 0, "the capacity", "is empty");
-  // A candidate's beam and token share 32 bits of its rank key.
-  require(rules.target_vocabulary <= 1 << kTokenBits, "the vocabulary",
-          "has more than 8,388,608 tokens");
-  require(rules.banned.size() <= 2, "banned", "has more than two tokens");
-  std::vector<int> special = rules.banned;
-  special.push_back(rules.eos);
-  for (const int token : special)
-    require(0 <= token && token < rules.target_vocabulary, "a special token",
-            "is not in the vocabulary");
-
+  const int beam = rules.beam_size, kept = rules.num_hypotheses;
+  const int endings = std::max(beam, rules.patience);
   search_ = {
       beam,
       kept,
+      rules.patience,
+      endings,
+      ranked_extensions(rules),
       rules.first_token,
-      rules.eos,
-      {-1, -1},
+      {},
+      {},
+      rules.target_vocabulary,
       capacity.longest_source,
+      capacity.longest_limit,
       make_inputs(allocate, true),
       make_inputs(allocate, false),
       make_rows(allocate, "0"),
       make_rows(allocate, "1"),
+      make_edits(allocate),
       make<Progress>(allocate, "progress", capacity.sentences),
       make<Link>(allocate, "history", int64_t{capacity.steps} * beam),
-      make<Ending>(allocate, "endings", int64_t{capacity.sentences} * beam),
+      make<Ending>(allocate, "endings", int64_t{capacity.sentences} * endings),
       make<Outcome>(allocate, "outcomes", capacity.sentences, true),
       make<Ending>(allocate, "best", int64_t{capacity.sentences} * kept, true),
       make<Link>(allocate, "paths", int64_t{capacity.steps} * kept, true),
   };
-  std::copy(rules.banned.begin(), rules.banned.end(), search_.banned);
+  fill_tokens(rules.eos, search_.eos);
+  fill_tokens(rules.banned, search_.banned);
 }
 
-void Batch::load(const py::list& sources, const py::list& targets, float length_penalty) {
+void Batch::load(const py::list& sources, const py::list& limits, const py::list& guides,
+                 const py::sequence& suppressed, const Settings& settings) {
   const Inputs& staged = search_.staged;
   const int count = static_cast<int>(sources.size());
   staged.header->sentences = loaded_ = 0;
-  require(count <= capacity.sentences && sources.size() == targets.size(), "the batch",
-          "does not fit");
+  require(count <= capacity.sentences && sources.size() == limits.size() &&
+              (guides.empty() || guides.size() == sources.size()),
+          "the batch", "does not fit");
+  const int suppressed_end = copy_phrases(suppressed, 0);
   Sentence next{};
+  next.phrase_end = suppressed_end;
   for (int s = 0; s < count; ++s) {
-    const int source_room = capacity.source_tokens - next.source_offset,
-              step_room = capacity.steps - next.step_offset;
+    const int source_room = capacity.source_tokens - next.source_offset;
     next.source_length = staged.source_ids
                              ? copy_ids(sources[s], staged.source_ids + next.source_offset,
                                         source_room, rules.source_vocabulary)
                              : sources[s].cast<int>();
-    next.limit = staged.forced_ids ? copy_ids(targets[s], staged.forced_ids + next.step_offset,
-                                              step_room, rules.target_vocabulary)
-                                   : targets[s].cast<int>();
+    next.limit = limits[s].cast<int>();
     if (next.source_length < 1 ||
         next.source_length > std::min(source_room, capacity.longest_source) || next.limit < 1 ||
-        next.limit > step_room) {
+        next.limit > std::min(capacity.steps - next.step_offset, capacity.longest_limit)) {
       throw py::value_error("a sentence is empty or does not fit");
     }
+    next.phrase_offset = next.phrase_end;
+    if (!guides.empty()) load_guide(guides[s], next);
     staged.sentences[s] = next;
     search_.outcomes[s] = {};
     next.attention_offset = attention_offset(search_, next, next.limit, 0);
@@ -136,7 +190,31 @@ void Batch::load(const py::list& sources, const py::list& targets, float length_
   }
   require(!capacity.attention || next.attention_offset <= capacity.attention, "the attention",
           "does not fit");
-  *staged.header = {loaded_ = count, next.source_offset, length_penalty};
+  *staged.header = {loaded_ = count, next.source_offset, suppressed_end, settings};
+}
+
+void Batch::load_guide(const py::tuple& guide, Sentence& sentence) {
+  sentence.forced = copy_ids(guide[0], search_.staged.forced_ids + sentence.step_offset,
+                             sentence.limit, rules.target_vocabulary);
+  sentence.prompt = guide[1].cast<int>();
+  require(0 <= sentence.prompt && sentence.prompt <= std::min(sentence.forced, sentence.limit - 1),
+          "a prompt", "does not fit");
+  require(py::len(guide[2]) <= (rules.phrases ? kMostPhrases : 0), "a sentence",
+          "has too many phrases");
+  sentence.phrase_end = copy_phrases(guide[2], sentence.phrase_offset);
+  const auto [seed, line, sample] = guide[3].cast<std::array<uint64_t, 3>>();
+  sentence.seed = mix_bits(mix_bits(mix_bits(seed, 0), line), sample);
+}
+
+int Batch::copy_phrases(py::handle phrases, int end) {
+  for (const py::handle phrase : phrases) {
+    int* at = search_.staged.phrases + end;
+    const int size =
+        copy_ids(phrase, at + 1, capacity.phrase_words - end - 1, rules.target_vocabulary);
+    require(size > 0, "a phrase", "is empty");
+    end += 1 + (*at = size);
+  }
+  return end;
 }
 
 py::list Batch::results() const {
@@ -151,31 +229,38 @@ py::list Batch::results() const {
     py::tuple hypotheses(count);
     for (int h = 0; h < count; ++h) {
       const Ending& ending = search_.best[int64_t{s} * rules.num_hypotheses + h];
-      const Link* path = path_of(search_, search_.staged.sentences[s], h);
-      py::tuple ids(ending.length);
-      log_probs.resize(ending.length);
-      for (int step = 0; step < ending.length; ++step) {
+      const Sentence& sentence = search_.staged.sentences[s];
+      const Link* path = path_of(search_, sentence, h) + sentence.prompt;
+      const int length = ending.length - sentence.prompt;
+      py::tuple ids(length);
+      log_probs.resize(length);
+      float log_prob = 0;
+      for (int step = 0; step < length; ++step) {
         PyTuple_SET_ITEM(ids.ptr(), step, py::int_(path[step].token).release().ptr());
-        log_probs[step] = path[step].log_prob;
+        log_prob += log_probs[step] = path[step].log_prob;
       }
       const py::bytes packed(reinterpret_cast<const char*>(log_probs.data()),
-                             ending.length * sizeof(float));
-      hypotheses[h] =
-          untracked(py::make_tuple(untracked(ids), packed, ending.score, ending.last.total));
+                             length * sizeof(float));
+      hypotheses[h] = untracked(py::make_tuple(untracked(ids), packed, ending.score, log_prob));
     }
     sentences[s] = untracked(hypotheses);
   }
   return sentences;
 }
 
-std::vector<int64_t> Batch::attention_offsets(int s, int hypothesis) const {
+std::vector<int> Batch::beams(int s, int hypothesis) const {
   require(0 <= s && s < loaded_ && 0 <= hypothesis && hypothesis < search_.outcomes[s].hypotheses,
           "the hypothesis", "does not exist");
-  const Sentence& sentence = search_.staged.sentences[s];
-  const Link* path = path_of(search_, sentence, hypothesis);
-  std::vector<int64_t> offsets(search_.best[int64_t{s} * rules.num_hypotheses + hypothesis].length);
-  for (size_t step = 0; step < offsets.size(); ++step)
-    offsets[step] = attention_offset(search_, sentence, step, path[step].beam);
+  const Link* path = path_of(search_, search_.staged.sentences[s], hypothesis);
+  std::vector<int> ranks(search_.best[int64_t{s} * rules.num_hypotheses + hypothesis].length);
+  for (size_t step = 0; step < ranks.size(); ++step) ranks[step] = path[step].beam;
+  return ranks;
+}
+
+std::vector<int64_t> Batch::attention_offsets(int s, int hypothesis) const {
+  std::vector<int64_t> offsets;
+  for (const int beam : beams(s, hypothesis))
+    offsets.push_back(attention_offset(search_, search_.staged.sentences[s], offsets.size(), beam));
   return offsets;
 }
 

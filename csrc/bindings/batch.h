@@ -14,14 +14,17 @@ namespace pys2s::bindings {
 struct Capacity {
   int sentences, source_tokens, longest_source, steps;
   int64_t attention;
+  int longest_limit, phrase_words;
 };
 
 struct Rules {
-  int beam_size, num_hypotheses, first_token, eos;
-  std::vector<int> banned;
+  int beam_size, num_hypotheses, patience, first_token;
+  std::vector<int> eos, banned;
   int source_vocabulary;  // 0 if the sources are not ids
   int target_vocabulary;
-  bool forced, distinct_parents;
+  bool distinct_parents;
+  // Each of the last three needs the first.
+  bool edits, phrases, coverage, sampling;
 };
 
 class Batch {
@@ -30,8 +33,10 @@ class Batch {
   // where both the host and the device reach them.
   Batch(const Capacity& capacity, const Rules& rules, const py::function& allocate);
 
-  // Sources are lists of ids, or else lengths. Targets are limits, or lists of ids if forced.
-  void load(const py::list& sources, const py::list& targets, float length_penalty);
+  // Sources are lists of ids, or else lengths. `guides` is empty, or has for each sentence
+  // (forced ids, how many of them are a prompt, required phrases, (seed, line, sample)).
+  void load(const py::list& sources, const py::list& limits, const py::list& guides,
+            const py::sequence& suppressed, const Settings& settings);
 
   // For each sentence, its hypotheses as (ids, token log-probabilities as float32 bytes, score,
   // log-probability).
@@ -39,6 +44,9 @@ class Batch {
 
   // For each token of a hypothesis, where its attention weights begin.
   std::vector<int64_t> attention_offsets(int sentence, int hypothesis) const;
+
+  // For each step of a hypothesis, its prompt included, the rank of the row that it extended.
+  std::vector<int> beams(int sentence, int hypothesis) const;
 
   // The search as the even (0) or the odd (1) steps see it.
   Search search(int parity) const {
@@ -57,6 +65,11 @@ class Batch {
           bool shared = false);
   Inputs make_inputs(const py::function& allocate, bool staged);
   Rows make_rows(const py::function& allocate, const std::string& suffix);
+
+  Edits make_edits(const py::function& allocate);
+  // Returns where the phrases now end.
+  int copy_phrases(py::handle phrases, int end);
+  void load_guide(const py::tuple& guide, Sentence& sentence);
 
   Search search_{};
   int loaded_ = 0;

@@ -1,6 +1,7 @@
 // Checks an op's arguments against each other, and keeps them alive.
 #pragma once
 
+#include <algorithm>
 #include <climits>
 #include <optional>
 
@@ -8,6 +9,19 @@
 #include "bindings/bound_op.h"
 
 namespace pys2s::bindings {
+
+using Array = py::handle;
+
+template <class Enum>
+Enum choose(const std::string& value, std::initializer_list<const char*> names) {
+  const auto found = std::find(names.begin(), names.end(), value);
+  require(found != names.end(), value, "is not a known choice");
+  return static_cast<Enum>(found - names.begin());
+}
+
+inline int64_t most_rows(const Batch& batch) {
+  return int64_t{batch.capacity.sentences} * batch.rules.beam_size;
+}
 
 // A matrix argument is an array, or a pair (array, index). The values of an index are trusted: the
 // search itself writes them.
@@ -64,6 +78,30 @@ class Binder {
             "must be a float32 vector");
     require(array.matrix.columns >= least, name, "is too short");
     return static_cast<float*>(array.matrix.data);
+  }
+
+  // An int32 vector as room for `count` of T. If `shared`, the host may hold it for any device.
+  template <class T>
+  T* words(py::handle argument, const char* name, int64_t count, bool shared = false) {
+    const std::optional<int> device = device_;
+    if (shared) device_ = kHost;
+    const Matrix words = integers(argument, name).matrix;
+    if (shared) device_ = device;
+    require(words.columns * sizeof(int) >= count * sizeof(T), name, "is too short");
+    require(reinterpret_cast<uintptr_t>(words.data) % alignof(T) == 0, name, "is misaligned");
+    return static_cast<T*>(words.data);
+  }
+
+  // Goes on from another op's checks.
+  template <class Body>
+  Body extend(const BoundOp& op) {
+    require(std::holds_alternative<Body>(op.body) && op.all_float32, "the op",
+            "is of the wrong kind or type");
+    use_device(op.device, "the op");
+    hold(op.rows);
+    type_ = Type::float32;
+    owners_ = op.owners;
+    return std::get<Body>(op.body);
   }
 
   const int* count(py::handle argument) {

@@ -10,8 +10,9 @@
 namespace pys2s::bindings {
 
 struct BoundOp {
-  std::variant<Start, Product, Split, Combine, Cell, Recurrence, Attend, Select, cpu::Linear,
-               cpu::EncoderLayer, cpu::Output>
+  std::variant<Start, Product, Split, Combine, Normalize, Cell, CellBackward, Recurrence, Attend,
+               AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::Linear, cpu::EncoderLayer,
+               cpu::Output>
       body;
   int device;
   int64_t rows;  // the most that its buffers hold
@@ -34,6 +35,7 @@ DeviceOp narrow(const BoundOp& op) {
       op.body);
 }
 
-void register_ops(py::module_& module);
+void register_layer_ops(py::module_& module);
+void register_search_ops(py::module_& module);
 
 }  // namespace pys2s::bindings

@@ -24,6 +24,7 @@ void launch(const BoundOp& op, int device, uintptr_t stream, int rows, int sente
 PYBIND11_MODULE(_cuda, module) {
   module.def("launch", &launch, "op"_a, "device"_a, "stream"_a, "rows"_a, "sentences"_a,
              "step"_a = 0);
+  module.attr("STEPS_PER_GRAPH") = cuda::kStepsPerGraph;
   module.def("probe", &cuda::probe, "device"_a);
   module.def("new_stream", &cuda::new_stream, "device"_a);
   module.def("bucket", &cuda::bucket);

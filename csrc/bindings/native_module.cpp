@@ -36,74 +36,114 @@ std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weig
                                               int8);
 }
 
-std::vector<cpu::Op> for_cpu(const std::vector<BoundOp>& ops) {
+cpu::Op for_cpu(const BoundOp& op) {
+  require(op.device == kHost && op.all_float32, "a CPU op", "needs float32 buffers on the host");
+  cpu::Op body = narrow<cpu::Op>(op);
+  const auto* product = std::get_if<Product>(&body);
+  const auto* select = std::get_if<Select>(&body);
+  const auto* top_k = std::get_if<TopK>(&body);
+  require(!(product && product->groups > 1) && !(select && select->logits.bias) &&
+              !(top_k && top_k->logits.bias),
+          "this op", "was bound for CUDA");
+  return body;
+}
+
+std::vector<cpu::Op> for_cpu(const py::sequence& ops) {
   std::vector<cpu::Op> bodies;
-  for (const BoundOp& op : ops) {
-    require(op.device == kHost && op.all_float32, "a CPU op", "needs float32 buffers on the host");
-    bodies.push_back(narrow<cpu::Op>(op));
-  }
+  bodies.reserve(ops.size());
+  for (const py::handle op : ops) bodies.push_back(for_cpu(op.cast<const BoundOp&>()));
   return bodies;
 }
 
-void run_ops(const std::string& isa, const std::vector<BoundOp>& ops, int repeats) {
+void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::Team* team, int repeats) {
   const std::vector<cpu::Op> bodies = for_cpu(ops);
-  cpu::Runner runner(kernels_named(isa));
   const py::gil_scoped_release release;
-  for (int i = 0; i < repeats; ++i) runner.run(bodies, nullptr);
+  for (int i = 0; i < repeats; ++i) runner.run(bodies, team);
 }
 
 struct BoundProgram {
-  std::vector<std::vector<BoundOp>> owners;
+  py::tuple owners;
   cpu::Program program;
 };
 
-BoundProgram make_program(const std::string& isa, const Batch& batch,
-                          const std::vector<BoundOp>& prologue, const std::vector<BoundOp>& even,
-                          const std::vector<BoundOp>& odd) {
-  return {{prologue, even, odd},
+BoundProgram make_program(const std::string& isa, const Batch& batch, const py::list& prologue,
+                          const py::list& even, const py::list& odd) {
+  return {py::tuple(prologue + even + odd),
           {kernels_named(isa), batch.search(0), for_cpu(prologue), for_cpu(even), for_cpu(odd)}};
 }
 
+Settings make_settings(float length_penalty, int min_length, const std::string& stopping,
+                       float repetition_penalty, float coverage_penalty, int no_repeat_ngram_size,
+                       float temperature, float top_p, int top_k) {
+  return {length_penalty,
+          min_length,
+          choose<Stopping>(stopping, {"usual", "early", "never"}),
+          repetition_penalty,
+          coverage_penalty,
+          no_repeat_ngram_size,
+          temperature,
+          top_p,
+          top_k};
+}
+
 void register_batch(py::module_& module) {
-  py::class_<Capacity>(module, "Capacity").def(py::init<int, int, int, int, int64_t>());
+  py::class_<Capacity>(module, "Capacity").def(py::init<int, int, int, int, int64_t, int, int>());
   py::class_<Rules>(module, "Rules")
-      .def(py::init<int, int, int, int, std::vector<int>, int, int, bool, bool>(), "beam_size"_a,
-           "num_hypotheses"_a, "first_token"_a, "eos"_a, "banned"_a, "source_vocabulary"_a,
-           "target_vocabulary"_a, "forced"_a, "distinct_parents"_a);
+      .def(py::init<int, int, int, int, std::vector<int>, std::vector<int>, int, int, bool, bool,
+                    bool, bool, bool>(),
+           "beam_size"_a, "num_hypotheses"_a, "patience"_a, "first_token"_a, "eos"_a, "banned"_a,
+           "source_vocabulary"_a, "target_vocabulary"_a, "distinct_parents"_a, "edits"_a = false,
+           "phrases"_a = false, "coverage"_a = false, "sampling"_a = false);
+  py::class_<Settings>(module, "Settings")
+      .def(py::init(&make_settings), "length_penalty"_a = 1, "min_length"_a = 1,
+           "stopping"_a = "usual", "repetition_penalty"_a = 1, "coverage_penalty"_a = 0,
+           "no_repeat_ngram_size"_a = 0, "temperature"_a = 1, "top_p"_a = 1, "top_k"_a = 0);
   py::class_<Batch>(module, "Batch")
       .def(py::init<const Capacity&, const Rules&, const py::function&>())
       .def_property_readonly("beam_size", [](const Batch& batch) { return batch.rules.beam_size; })
+      .def_property_readonly("sampling", [](const Batch& batch) { return batch.rules.sampling; })
       .def_property_readonly("source_tokens",
                              [](const Batch& batch) { return batch.capacity.source_tokens; })
-      .def("load", &Batch::load)
+      .def("load", &Batch::load, "sources"_a, "limits"_a, "guides"_a = py::list(),
+           "suppressed"_a = py::tuple(),
+           "settings"_a = make_settings(1, 1, "usual", 1, 0, 0, 1, 1, 0))
       .def("results", &Batch::results)
+      .def("beams", &Batch::beams)
       .def("attention_offsets", &Batch::attention_offsets);
 }
 
 void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
-  module.def("run", &run_ops, "isa"_a, "ops"_a, "repeats"_a = 1);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
       .def(py::init(&pack), "isa"_a, "weights"_a, "int8"_a, "bias"_a = py::none())
       .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
         return weights.error({largest / 127, squared_norm});
       });
   py::class_<cpu::Team>(module, "Team").def(py::init<int>());
+  py::class_<cpu::Runner>(module, "Runner")
+      .def(py::init([](const std::string& isa) { return cpu::Runner(kernels_named(isa)); }))
+      .def(
+          "run",
+          [](cpu::Runner& runner, const py::object& ops, cpu::Team* team, int repeats) {
+            run_ops(runner, py::tuple(ops), team, repeats);
+          },
+          "ops"_a, "team"_a = nullptr, "repeats"_a = 1);
   py::class_<BoundProgram>(module, "Program")
       .def(py::init(&make_program), py::keep_alive<1, 3>())
       .def(
           "run",
-          [](BoundProgram& bound, bool restart, cpu::Team* team) {
-            return bound.program.run(restart, team);
+          [](BoundProgram& bound, bool restart, cpu::Team* team, bool stepwise) {
+            return bound.program.run(restart, team, stepwise);
           },
-          py::call_guard<py::gil_scoped_release>());
+          "restart"_a, "team"_a, "stepwise"_a = false, py::call_guard<py::gil_scoped_release>());
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
   register_batch(module);
-  register_ops(module);
+  register_layer_ops(module);
+  register_search_ops(module);
   register_cpu(module);
 }
 

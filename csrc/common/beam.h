@@ -26,8 +26,11 @@ PYS2S_INLINE void start_sentence(const Search& search, int s, int lane, int lane
   for (int i = lane; to.source_ids && i < sentence.source_length; i += lanes) {
     to.source_ids[sentence.source_offset + i] = from.source_ids[sentence.source_offset + i];
   }
-  for (int i = lane; to.forced_ids && i < sentence.limit; i += lanes) {
+  for (int i = lane; i < sentence.forced; i += lanes) {
     to.forced_ids[sentence.step_offset + i] = from.forced_ids[sentence.step_offset + i];
+  }
+  for (int i = lane + (s ? sentence.phrase_offset : 0); i < sentence.phrase_end; i += lanes) {
+    to.phrases[i] = from.phrases[i];
   }
   if (lane != 0) return;
   const Rows& rows = search.current;
@@ -48,18 +51,37 @@ PYS2S_INLINE void clear_next_rows(const Search& search) {
   *search.next.counts = {0, 0, 0, search.current.counts->step + 1};
 }
 
-// The tokens that may not be chosen at one step; -1 where unused.
+PYS2S_INLINE bool is_eos(const Search& search, int token) {
+  bool found = false;
+  for (int i = 0; i < kMostEos; ++i) found |= token == search.eos[i];
+  return found;
+}
+
+// The tokens that no row may choose at one step; -1 where unused. Edits take its place.
 struct Mask {
-  static constexpr int kSize = 3;
+  static constexpr int kSize = kMostBanned + 1;
   int tokens[kSize];
 };
 
+PYS2S_INLINE Mask no_mask() { return {{-1, -1, -1, -1}}; }
+
 PYS2S_INLINE Mask mask_at(const Search& search, int step) {
-  return {{search.banned[0], search.banned[1], step == 0 ? search.eos : -1}};
+  if (search.edits.hidden) return no_mask();
+  const bool too_short = step < search.inputs.header->settings.min_length;
+  return {{search.banned[0], search.banned[1], search.banned[2], too_short ? search.eos[0] : -1}};
 }
 
 PYS2S_INLINE bool is_masked(const Mask& mask, int token) {
-  return token == mask.tokens[0] || token == mask.tokens[1] || token == mask.tokens[2];
+  return token == mask.tokens[0] || token == mask.tokens[1] || token == mask.tokens[2] ||
+         token == mask.tokens[3];
+}
+
+PYS2S_INLINE uint32_t* hidden_of(const Edits& edits, int row) {
+  return edits.hidden + int64_t{row} * edits.hidden_words;
+}
+
+PYS2S_INLINE bool is_hidden(const uint32_t* hidden, int token) {
+  return hidden[token / 32] >> token % 32 & 1;
 }
 
 // Orders a sentence's extensions, the greatest first: by total, then by the lower beam, then by the
@@ -111,47 +133,74 @@ struct Turn {
   Sentence sentence;
   Progress progress;
   float length_penalty;
+  Stopping stopping;
 };
 
 PYS2S_INLINE Turn turn_of(const Search& search, int s) {
-  return {s, search.current.counts->step, search.inputs.sentences[s], search.progress[s],
-          search.inputs.header->length_penalty};
+  const Settings& settings = search.inputs.header->settings;
+  return {s,
+          search.current.counts->step,
+          search.inputs.sentences[s],
+          search.progress[s],
+          settings.length_penalty,
+          settings.stopping};
 }
 
-// The token that scoring must take at this turn, or -1 when searching.
+// The token that this turn must take, or -1 when searching.
 PYS2S_INLINE int forced_token(const Search& search, const Turn& turn) {
-  const int* ids = search.inputs.forced_ids;
-  return ids ? ids[turn.sentence.step_offset + turn.step] : -1;
+  const Sentence& sentence = turn.sentence;
+  return turn.step < sentence.forced ? search.inputs.forced_ids[sentence.step_offset + turn.step]
+                                     : -1;
+}
+
+// The score of a hypothesis that is `steps` long, its prompt included.
+PYS2S_INLINE float score_of(const Turn& turn, float total, int steps) {
+  return total / powf(steps - turn.sentence.prompt, turn.length_penalty);
+}
+
+PYS2S_INLINE bool could_win(const Turn& turn, float live_total, float score_to_beat) {
+  const bool may_grow = turn.stopping == Stopping::never && turn.length_penalty > 0;
+  return turn.stopping != Stopping::early &&
+         score_of(turn, live_total, may_grow ? turn.sentence.limit : turn.step + 1) > score_to_beat;
 }
 
 // Takes a sentence's best extensions in rank order, or a `count` of kNotANumber. Returns how many
 // hypotheses to trace: none until the sentence is done.
 PYS2S_INLINE int advance_beam(const Search& search, const Turn& turn, Link* candidates, int count) {
-  const auto& [s, step, sentence, progress, length_penalty] = turn;
-  const int beam_size = search.beam_size;
-  const auto score = [length = step + 1.f, power = length_penalty](const Link& link) {
-    return link.total / powf(length, power);
-  };
-  Ending* endings = search.endings + int64_t{s} * beam_size;
+  const int s = turn.s, step = turn.step, beam_size = search.beam_size;
+  const Sentence& sentence = turn.sentence;
+  const Progress& progress = turn.progress;
+  Ending* endings = search.endings + int64_t{s} * search.kept_endings;
   Link* history = search.history + int64_t{sentence.step_offset + step} * beam_size;
+  if (step < sentence.prompt && count != kNotANumber) {
+    candidates[0] = {forced_token(search, turn), 0, 0, 0};
+    count = 1;
+  }
 
   int live = 0, finished = progress.finished;
+  float live_total = -INFINITY;
   for (int rank = 0; rank < count; ++rank) {
-    const Link link = candidates[rank];
-    if (step + 1 == sentence.limit || (link.token == search.eos && !search.inputs.forced_ids)) {
+    Link link = candidates[rank];
+    if (step + 1 == sentence.limit || (is_eos(search, link.token) && step >= sentence.forced)) {
       if (rank >= beam_size) continue;
-      finished = insert_ending(endings, finished, beam_size, {link, score(link), step + 1});
+      if (search.current.coverage)
+        link.total += search.edits.rows[progress.first_row + link.beam].ending_penalty;
+      finished = insert_ending(endings, finished, search.kept_endings,
+                               {link, score_of(turn, link.total, step + 1), step + 1});
     } else if (live < beam_size) {
       history[live] = candidates[live] = link;
+      live_total = fmaxf(live_total, link.total);
       ++live;
     }
   }
-  if (live > 0 && (finished < beam_size || score(candidates[0]) > endings[beam_size - 1].score)) {
+  if (live > 0 && (finished < search.patience ||
+                   could_win(turn, live_total, endings[search.patience - 1].score))) {
     const int first_row = append_rows(search, s, progress.first_row, candidates, live);
     search.progress[s] = {first_row, live, finished};
     return 0;
   }
   const int kept = finished < search.num_hypotheses ? finished : search.num_hypotheses;
+  search.progress[s].live = 0;
   search.outcomes[s] = {step + 1, count == kNotANumber ? kNotANumber : kept};
   return kept;
 }
@@ -164,7 +213,7 @@ PYS2S_INLINE Link* path_of(const Search& search, const Sentence& sentence, int h
 // Follows the back-pointers of a finished hypothesis and writes it out for the host.
 PYS2S_INLINE void trace_hypothesis(const Search& search, int s, int hypothesis) {
   const Sentence sentence = search.inputs.sentences[s];
-  const Ending ending = search.endings[int64_t{s} * search.beam_size + hypothesis];
+  const Ending ending = search.endings[int64_t{s} * search.kept_endings + hypothesis];
   search.best[int64_t{s} * search.num_hypotheses + hypothesis] = ending;
   Link* path = path_of(search, sentence, hypothesis);
   Link link = ending.last;

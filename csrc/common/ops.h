@@ -8,7 +8,7 @@
 
 namespace pys2s {
 
-enum class Activation { none, tanh, maxout };
+enum class Activation { none, tanh, maxout, relu };
 enum class Score { uniform, dot, additive };
 
 // Takes in the staged batch and gives each sentence its first row.
@@ -24,8 +24,9 @@ struct Combine {
   Activation activation;
 };
 
-// out = input * weights', for so few rows that reading the weights is all the work. With several
-// groups, each has its own columns of input and out, and its own rows of weights.
+// out = input * weights', with the weights as PyTorch stores them. CUDA takes only so few rows that
+// reading the weights is all the work. There, each of several groups has its own columns of input
+// and out, and its own rows of weights.
 struct Product {
   static constexpr int kMostRows = 8;
   const int* count;
@@ -51,6 +52,23 @@ struct Cell {
   Matrix carried;
 };
 
+// The gradients of a Cell's input, hidden and carried, in float32. Its h and c are not used.
+struct CellBackward {
+  Cell cell;
+  Sum d_h;
+  Matrix d_c;  // no data means zero
+  Matrix d_input, d_hidden, d_carried;
+};
+
+// Layer normalisation in place, with a gain and no bias, over each group of columns on its own.
+struct Normalize {
+  static constexpr float kEpsilon = 1e-9f;
+  const int* count;
+  Matrix values;
+  const float* gain;
+  int groups;
+};
+
 // One encoder layer over the batch's sentences. Columns hold the directions side by side.
 struct Recurrence {
   Inputs inputs;
@@ -62,11 +80,19 @@ struct Recurrence {
   Matrix hidden, hidden_bias;  // [sentences]; h times the recurrent weights
 };
 
-// For each live row, out = activation(addends + softmax(score(query, keys)) * values), over the
-// source positions of its sentence.
+// The rows of attention outside a search: every sentence has `queries` rows and `time` positions.
+struct Grid {
+  int sentences, queries, time;
+  const float* bias;  // [sentences][time], added to the scores; may be null
+};
+
+// For each row, out = activation(addends + softmax(score(query, keys)) * values), over the source
+// positions of its sentence. The rows are the grid's if it has any, and else the search's live
+// ones.
 struct Attend {
   static constexpr int kQueryTerms = 2;
   Search search;
+  Grid grid;
   Score score;
   Matrix out;
   Sum query;
@@ -77,14 +103,87 @@ struct Attend {
   float* weights;  // null unless they are kept
 };
 
-// Log-softmax of logits + bias, each sentence's best extensions, and the beam update. The width is
-// padded to whole tiles, with a bias of minus infinity.
-struct Select {
-  static constexpr int kTile = 128;
+// The gradients of an Attend over a grid, in float32, from the weights that it kept. Those of the
+// keys, the values and the energy are added to what is there.
+struct AttendBackward {
+  Attend attend;
+  Matrix d_out;
+  float* d_scores;  // brings the gradient of the weights, and takes away that of the scores
+  Matrix d_query, d_keys, d_values;
+  Matrix d_energy;  // a row for each sentence
+};
+
+// Works out how the options change each live row's step. The attention that coverage adds up is in
+// a matrix, where a zero is padding, or else in an Attend's weights.
+struct Edit {
   Search search;
-  Matrix logits;
+  Matrix attention;
+  const float* weights;
+};
+
+// Adds one model's log_softmax(logits + bias) to an ensemble, or fuses it with one.
+struct Blend {
+  enum class Kind {
+    first,  // out = log_probs + weight
+    mean,   // out = log(exp(base) + exp(log_probs + weight))
+    fuse,   // out = base + weight * log_probs
+  };
+  const int* count;
+  Kind kind;
+  Matrix out, base, logits;
+  const float* bias;  // may be null
+  float weight;
+};
+
+template <class Math, class V>
+PYS2S_INLINE V blend_scores(const Blend& op, V base, V log_prob) {
+  if (op.kind == Blend::Kind::fuse) return base + op.weight * log_prob;
+  const V term = log_prob + op.weight;
+  if (op.kind == Blend::Kind::first) return term;
+  const V high = base > term ? base : term, low = base > term ? term : base;
+  // Equal infinities have no difference to take.
+  return high + Math::log1p(Math::exp(low == high ? V{} : low - high));
+}
+
+// Float32 scores of every token. On CUDA they are padded to whole tiles, with a bias of minus
+// infinity; the CPU takes neither bias nor scratch.
+struct Logits {
+  static constexpr int kTile = 128;
+  Matrix values;
+  bool normalise;  // by log-softmax, or else taken as they are
   const float* bias;
   float* tiles;  // [rows][tiles][2], scratch
+};
+
+// Each sentence's best extensions, and the beam update.
+struct Select {
+  Search search;
+  Logits logits;
+  Matrix own;      // the model's own log-probabilities, if the logits are not
+  float* weights;  // [rows][width], CUDA's scratch for sampling
+};
+
+// The best extensions of sentences with `beams` rows each, outside a search. Where there are fewer
+// than `wanted`, the rest have a total of minus infinity.
+struct TopK {
+  Logits logits;
+  const float* totals;
+  int sentences, beams, wanted;
+  Link* best;
+};
+
+// Lays the live rows out for a caller's model, which gets equally many for every sentence.
+struct Arrange {
+  struct Summary {
+    int live, slots, width;
+  };
+  Search search;
+  bool drops_finished;
+  int* slots;                 // the sentence in each
+  int* place;                 // the caller's row for each of ours
+  int* old_place;             // the same, a step ago
+  int64_t *tokens, *parents;  // for the caller's rows
+  Summary *summary, *report;  // the second is the host's copy
 };
 
 }  // namespace pys2s

@@ -4,6 +4,20 @@
 // Internal linkage: the linker must never hand one instruction set's copy to another.
 #ifdef __CUDACC__
 #define PYS2S_INLINE static __host__ __device__ __forceinline__
+#define PYS2S_DEVICE static __device__ __forceinline__
 #else
 #define PYS2S_INLINE static inline __attribute__((always_inline))
+#define PYS2S_DEVICE static inline
 #endif
+
+namespace pys2s {
+
+// Shared code is written for a crew, whose lanes all make the same call: a block of threads on a
+// GPU, and this on the CPU.
+struct Solo {
+  PYS2S_INLINE int lane() { return 0; }
+  PYS2S_INLINE int lanes() { return 1; }
+  PYS2S_INLINE void sync() {}
+};
+
+}  // namespace pys2s

@@ -8,11 +8,29 @@ namespace pys2s {
 
 constexpr int kMaxBeamSize = 256;
 constexpr int kTokenBits = 23;
+constexpr int kMostBanned = 3;
+constexpr int kMostEos = 8;
+constexpr int kMostPhrases = 64;
+
+// Once enough hypotheses have finished, a sentence stops if no live one beats them as it is
+// (`usual`), at once (`early`), or if none could at the length limit (`never`).
+enum class Stopping : int { usual, early, never };
+
+struct Settings {
+  float length_penalty;
+  int min_length;
+  Stopping stopping;
+  float repetition_penalty, coverage_penalty;
+  int no_repeat_ngram_size;
+  float temperature, top_p;
+  int top_k;
+};
 
 struct Header {
   int sentences;
   int source_tokens;
-  float length_penalty;
+  int suppressed_end;  // the suppressed sequences open `Inputs::phrases`
+  Settings settings;
 };
 
 // Sentences differ in length, so each has its own place in the ragged buffers.
@@ -22,13 +40,18 @@ struct Sentence {
   int step_offset;
   int limit;
   int64_t attention_offset;
+  uint64_t seed;
+  int forced;  // this many first steps take given tokens
+  int prompt;  // this many of those count for neither score nor length
+  int phrase_offset, phrase_end;
 };
 
 struct Inputs {
   Header* header;
   Sentence* sentences;
   int* source_ids;  // null when the caller brings the memory
-  int* forced_ids;  // null unless scoring; indexed by step_offset + step
+  int* forced_ids;  // indexed by step_offset + step
+  int* phrases;     // each is its length, then its ids
 };
 
 struct Counts {
@@ -38,7 +61,7 @@ struct Counts {
   int step;
 };
 
-// The live hypotheses of one step, packed. A sentence's rows are neighbours, the best first.
+// The live hypotheses of one step, packed. A sentence's rows are neighbours, in rank order.
 struct Rows {
   Counts* counts;
   int* token;
@@ -47,11 +70,13 @@ struct Rows {
   float* total;
   int* live_sentences;
   int* distinct_parents;  // null if not wanted
+  int* past;              // [rows][longest_limit]; null without edits
+  float* coverage;        // [rows][longest_source]; null without a coverage penalty
 };
 
 struct Progress {
   int first_row;
-  int live;
+  int live;  // 0 once the sentence is done
   int finished;
 };
 
@@ -75,21 +100,54 @@ struct Outcome {
 };
 constexpr int kNotANumber = -1;
 
+// A token that is ranked apart from the rest of its row.
+struct Offer {
+  Link link;
+  float scale;    // of its log-probability
+  bool required;  // it goes on with a required phrase
+};
+
+struct RowEdits {
+  uint64_t met;  // a bit for each required phrase that the row holds
+  int offers;
+  float ending_penalty;
+};
+
+struct Pooled {
+  Link link;
+  int progress, round;
+};
+
+// How the options change this step. `hidden` is null if none of them is on.
+struct Edits {
+  uint32_t* hidden;  // [rows][hidden_words]: a bit for each token that is banned or on offer
+  Offer* offers;     // [rows][offer_room]
+  RowEdits* rows;
+  Pooled* pool;  // [sentences][pool_room]; null unless phrases are required
+  int hidden_words, offer_room, pool_room;
+  bool sampling;
+};
+
 struct Search {
   int beam_size;
   int num_hypotheses;
+  int patience;      // hypotheses that must finish
+  int kept_endings;  // at least the beam size
+  int candidates;    // extensions ranked at each step
   int first_token;
-  int eos;
-  int banned[2];  // -1 where unused
-  int longest_source;
+  int eos[kMostEos];        // -1 where unused
+  int banned[kMostBanned];  // the same
+  int vocabulary;
+  int longest_source, longest_limit;
 
   Inputs staged;  // written by the host
   Inputs inputs;  // the device's copy
   Rows current;
   Rows next;
+  Edits edits;
   Progress* progress;
   Link* history;    // [step_offset + step][beam]
-  Ending* endings;  // [sentence][beam], the best first
+  Ending* endings;  // [sentence][kept_endings], the best first
 
   // Read by the host.
   Outcome* outcomes;

@@ -6,8 +6,8 @@
 namespace pys2s::cpu {
 namespace {
 
-void encode_direction(const Recurrence& op, int direction, const PackedWeights& weights,
-                      Context& context) {
+void encode_direction(const EncoderLayer& layer, int direction, Context& context) {
+  const Recurrence& op = layer.recurrence;
   std::vector<int> running(op.inputs.header->sentences), positions(running.size());
   std::iota(running.begin(), running.end(), 0);
   const auto part = [&](Matrix matrix, const int* index) {
@@ -32,7 +32,10 @@ void encode_direction(const Recurrence& op, int direction, const PackedWeights& 
           sentence.source_offset + (direction ? sentence.source_length - 1 - step : step);
     }
     // The first state is zero, and so is its product.
-    if (step > 0) multiply(hidden, h, weights, rows, context);
+    if (step > 0) multiply(hidden, h, *layer.weights[direction], rows, context);
+    if (step > 0 && layer.hidden_gain)
+      context.kernels.normalize(
+          {nullptr, hidden, layer.hidden_gain + direction * hidden.columns, 1}, rows);
     cell.hidden.size = step > 0 ? 2 : 1;
     context.kernels.cell(cell, rows);
     context.kernels.combine({nullptr, outputs, {{h}, 1}, Activation::none}, rows);
@@ -46,7 +49,7 @@ void encode_direction(const Recurrence& op, int direction, const PackedWeights& 
 void encode(const EncoderLayer& layer, Context& context) {
   // One direction at a time, so that its weights stay in cache.
   for (int direction = 0; direction < layer.recurrence.directions; ++direction) {
-    encode_direction(layer.recurrence, direction, *layer.weights[direction], context);
+    encode_direction(layer, direction, context);
   }
 }
 

@@ -8,6 +8,7 @@ namespace pys2s::cpu {
 struct EncoderLayer {
   Recurrence recurrence;
   const PackedWeights* weights[2];
+  const float* hidden_gain;  // null without layer normalisation
 };
 
 void encode(const EncoderLayer& layer, Context& context);

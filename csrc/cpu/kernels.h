@@ -36,6 +36,8 @@ constexpr int kGroups = 16;
 // Quantized rows and scratch arrays are padded to a multiple of this many elements.
 constexpr int kPadding = 16;
 
+constexpr int kAttentionRows = 5;
+
 struct Kernels {
   const char* name;
   int panel;
@@ -43,16 +45,24 @@ struct Kernels {
   Quantized (*quantize)(const float* row, int size, int8_t* out);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
   float (*dot)(const float* left, const float* right, int size);
+  void (*product)(const Product&, int rows);
 
   void (*combine)(const Combine&, int rows);
+  void (*normalize)(const Normalize&, int rows);
   void (*cell)(const Cell&, int rows);
-  // `scratch` holds, for each beam, a padded query and padded scores.
-  void (*attend)(const Attend&, int sentence, float* scratch);
+  void (*cell_backward)(const CellBackward&, int rows);
+  // `scratch` holds a padded query and padded scores for each of kAttentionRows.
+  void (*attend)(const Attend&, int slot, float* scratch);
+  void (*attend_backward)(const AttendBackward&, int slot);
+  void (*blend)(const Blend&, int rows);
 
   // These take whole panels of logits.
   float (*group_maxima)(const float* logits, int size, float* maxima);
   float (*sum_exp)(const float* logits, int size, float shift);
   int (*find_at_least)(const float* logits, int size, float threshold, int* found);
+  void (*weigh)(const float* logits, int size, float shift, float power, float* weights);
+  // Sums the weights that reach the threshold by sample group, and counts them.
+  int (*tally)(const float* weights, int size, float threshold, float* masses);
 };
 
 }  // namespace pys2s::cpu

@@ -1,36 +1,52 @@
 #include "cpu/output.h"
 
 #include <algorithm>
-#include <cmath>
-#include <functional>
-
-#include "common/beam.h"
+#include <atomic>
 
 namespace pys2s::cpu {
 namespace {
 
 constexpr int kBlockRows = 60;
+// A helper's share must take longer than waking it.
+constexpr int64_t kLeastLogitsPerPart = 1 << 17;
 
-// Screening. With errors of standard deviation e, a token is computed exactly if it comes within
-// kMargin * e of being chosen, or if its probability times e is above kNormaliserTolerance.
-constexpr float kMargin = 8;
-constexpr float kNormaliserTolerance = 1e-4f;
-// The sentence's whole step is computed exactly if e is above kLargestError, or if an exact logit
-// turns out more than kSurprise * e from its estimate.
-constexpr float kLargestError = 0.25f;
-constexpr float kSurprise = 5;
+const uint32_t* hidden_if_any(const Edits& edits, int row) {
+  return edits.hidden ? hidden_of(edits, row) : nullptr;
+}
+
+int choose(Ranking& ranking, const Search& search, const Turn& turn, const Matrix& own,
+           Link* links) {
+  const int forced = forced_token(search, turn);
+  int count = ranking.rank(search.candidates, forced, links);
+  if (count != kNotANumber && forced < 0 && search.edits.hidden)
+    count = apply_edits(ranking, search, turn, own, links, count);
+  restore_log_probs(own, turn, links, count);
+  return count;
+}
+
+void advance(const Search& search, const Turn& turn, Link* links, int count) {
+  const int done = advance_beam(search, turn, links, count);
+  for (int hypothesis = 0; hypothesis < done; ++hypothesis)
+    trace_hypothesis(search, turn.s, hypothesis);
+}
 
 }  // namespace
 
 void OutputStage::run(const Output& op, Context& context) {
-  op_ = &op;
-  kernels_ = &op.weights->kernels();
-  width_ = op.weights->panels().outputs;
-  at_least(found_, width_ + 1);
   const Search& search = op.search;
   const int* sentences = search.current.live_sentences;
   const Counts& counts = *search.current.counts;
+  const int width = op.weights->panels().outputs;
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
+  auto& [ranking, scratch] = workers_[0];
+  ranking.source = {&op.weights->kernels(),
+                    search.vocabulary,
+                    width,
+                    true,
+                    mask_at(search, counts.step),
+                    op.exact,
+                    op.weights->panels().bias};
+  Link* links = at_least(links_, search.candidates);
   clear_next_rows(search);
 
   for (int first = 0, last = 0; first < counts.sentences; first = last) {
@@ -41,139 +57,84 @@ void OutputStage::run(const Output& op, Context& context) {
     }
     Matrix features = op.features;
     features.data = row_of<float>(op.features, first_row);
-    const Matrix logits{at_least(logits_, size_t{1} * rows * width_), width_, nullptr, width_,
+    const Matrix logits{at_least(scratch, size_t{1} * rows * width), width, nullptr, width,
                         Type::float32};
     errors_.assign(rows, 0);
     multiply(logits, features, *op.weights, rows, context, errors_.data());
 
     for (int slot = first, r = 0; slot < last; ++slot) {
-      rows_.resize(search.progress[sentences[slot]].live);
-      for (Row& row : rows_) {
-        const float total = search.current.total[first_row + r];
-        row = {row_of<float>(features, r), row_of<float>(logits, r), total, errors_[r], 0, 0};
+      const Turn turn = turn_of(search, sentences[slot]);
+      ranking.rows.resize(turn.progress.live);
+      for (Ranking::Row& row : ranking.rows) {
+        row = {row_of<float>(logits, r), search.current.total[first_row + r],
+               hidden_if_any(search.edits, first_row + r), row_of<float>(features, r), errors_[r]};
         ++r;
       }
-      advance(sentences[slot]);
+      advance(search, turn, links, choose(ranking, search, turn, {}, links));
     }
   }
 }
 
-void OutputStage::advance(int s) {
-  const Search& search = op_->search;
-  const Turn turn = turn_of(search, s);
-  const int forced = forced_token(search, turn);
-  bool ranked = rank_extensions(forced);
-  if (!ranked && op_->weights->is_int8()) {
-    for (int token = 0; token < op_->vocabulary; ++token) {
-      for (Row& row : rows_) row.logits[token] = exact_logit(row, token);
-    }
-    for (Row& row : rows_) {
-      std::fill(row.logits + op_->vocabulary, row.logits + width_, -INFINITY);
-      row.error = 0;
-    }
-    ranked = rank_extensions(forced);
-  }
-  const int done = advance_beam(search, turn, links_.data(),
-                                ranked ? static_cast<int>(links_.size()) : kNotANumber);
-  for (int hypothesis = 0; hypothesis < done; ++hypothesis) trace_hypothesis(search, s, hypothesis);
+void OutputStage::run(const Select& op, Context& context) {
+  const Search& search = op.search;
+  const Counts& counts = *search.current.counts;
+  const size_t room = search.candidates;
+  at_least(links_, counts.sentences * room);
+  at_least(counts_, counts.sentences);
+  const auto turn_in = [&](int slot) {
+    return turn_of(search, search.current.live_sentences[slot]);
+  };
+  share(op.logits, mask_at(search, counts.step), counts.sentences, counts.rows, context,
+        [&](Worker& worker, int slot) {
+          const Turn turn = turn_in(slot);
+          worker.load(op.logits, turn.progress.first_row, turn.progress.live, search.current.total,
+                      search.edits);
+          counts_[slot] = choose(worker.ranking, search, turn, op.own, &links_[slot * room]);
+        });
+  clear_next_rows(search);
+  for (int slot = 0; slot < counts.sentences; ++slot)
+    advance(search, turn_in(slot), &links_[slot * room], counts_[slot]);
 }
 
-// Fills links_ with the best extensions. False if the logits are NaN or too rough to screen with.
-bool OutputStage::rank_extensions(int forced) {
-  group_totals_.resize(rows_.size() * kGroups);
-  float error = 0;
-  for (size_t beam = 0; beam < rows_.size(); ++beam) {
-    if (!normalise(rows_[beam], &group_totals_[beam * kGroups])) return false;
-    error = std::max(error, rows_[beam].error);
-  }
-  // The n-th best of the groups' leaders is a floor for the n-th best of all.
-  const size_t wanted = 2 * op_->search.beam_size;
-  float lowest_total = -INFINITY;
-  if (forced < 0 && group_totals_.size() >= wanted) {
-    const auto nth = group_totals_.begin() + wanted - 1;
-    std::nth_element(group_totals_.begin(), nth, group_totals_.end(), std::greater<>());
-    lowest_total = *nth - kMargin * error;
-  }
-  candidates_.clear();
-  for (size_t beam = 0; beam < rows_.size(); ++beam) {
-    if (!collect(beam, lowest_total, forced)) return false;
-  }
-  const auto better = [](const Candidate& a, const Candidate& b) { return a.key > b.key; };
-  if (candidates_.size() > 4 * wanted) {
-    std::nth_element(candidates_.begin(), candidates_.begin() + wanted, candidates_.end(), better);
-    candidates_.resize(wanted);
-  }
-  std::sort(candidates_.begin(), candidates_.end(), better);
-  links_.clear();
-  for (const Candidate& candidate : candidates_) {
-    if (candidate.key && links_.size() < wanted) links_.push_back(candidate.link);
-  }
-  return true;
+void OutputStage::run(const TopK& op, Context& context) {
+  share(op.logits, no_mask(), op.sentences, op.sentences * op.beams, context,
+        [&](Worker& worker, int s) {
+          worker.load(op.logits, s * op.beams, op.beams, op.totals, {});
+          Link* best = op.best + int64_t{s} * op.wanted;
+          const int count = worker.ranking.rank(op.wanted, -1, best);
+          const float filler = count == kNotANumber ? NAN : -INFINITY;
+          std::fill(best + std::max(count, 0), best + op.wanted, Link{0, 0, filler, filler});
+        });
 }
 
-// Sets the row's shift and sum, and the total that the best allowed token of each group would get.
-bool OutputStage::normalise(Row& row, float* group_totals) {
-  const Mask mask = mask_at(op_->search, op_->search.current.counts->step);
-  float hidden[Mask::kSize];
-  for (int i = 0; i < Mask::kSize; ++i) {
-    hidden[i] = -INFINITY;
-    if (mask.tokens[i] >= 0) std::swap(hidden[i], row.logits[mask.tokens[i]]);
+void OutputStage::Worker::load(const Logits& given, int first_row, int rows, const float* totals,
+                               const Edits& edits) {
+  const size_t size = given.values.columns, width = ranking.source.width;
+  float* copy = at_least(logits, rows * width);
+  ranking.rows.resize(rows);
+  for (int r = 0; r < rows; ++r, copy += width) {
+    std::copy_n(row_of<float>(given.values, first_row + r), size, copy);
+    std::fill(copy + size, copy + width, -INFINITY);
+    ranking.rows[r] = {copy, totals[first_row + r], hidden_if_any(edits, first_row + r)};
   }
-  row.shift = kernels_->group_maxima(row.logits, width_, group_totals);
-  for (int i = Mask::kSize - 1; i >= 0; --i) {
-    if (mask.tokens[i] >= 0) row.logits[mask.tokens[i]] = hidden[i];
-    row.shift = std::max(row.shift, hidden[i]);
-  }
-  row.sum = kernels_->sum_exp(row.logits, width_, row.shift);
-  const float log_sum = std::log(row.sum);
-  for (int g = 0; g < kGroups; ++g) {
-    group_totals[g] = row.total + ((group_totals[g] - row.shift) - log_sum);
-  }
-  return std::isfinite(row.sum) && row.error <= kLargestError;
 }
 
-// Adds the row's tokens that may reach `lowest_total`, or only the forced one, to candidates_.
-bool OutputStage::collect(int beam, float lowest_total, int forced) {
-  const Row& row = rows_[beam];
-  const Mask mask = mask_at(op_->search, op_->search.current.counts->step);
-  const float normaliser = row.shift + std::log(row.sum);
-  const float rounding = 1e-6f * (std::abs(lowest_total) + std::abs(normaliser) + 1);
-  const float chosen_from =
-      forced < 0 ? lowest_total - row.total + normaliser - rounding : INFINITY;
-  const float weighty_from = normaliser + std::log(kNormaliserTolerance / row.error);
-  const int count = kernels_->find_at_least(row.logits, width_, std::min(chosen_from, weighty_from),
-                                            found_.data());
-
-  const size_t first = candidates_.size();
-  float sum = row.sum;
-  for (int i = 0; i < count && found_[i] < op_->vocabulary; ++i) {
-    const int token = found_[i];
-    const float estimate = row.logits[token];
-    const float logit = row.error > 0 ? exact_logit(row, token) : estimate;
-    if (std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit)) return false;
-    if (estimate >= weighty_from)
-      sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
-    if (estimate >= chosen_from && !is_masked(mask, token))
-      candidates_.push_back({0, {token, beam, logit, 0}});
-  }
-  if (forced >= 0) {
-    const float logit = row.error > 0 ? exact_logit(row, forced) : row.logits[forced];
-    candidates_.push_back({0, {forced, beam, logit, 0}});
-  }
-  const float log_sum = std::log(sum);
-  for (size_t i = first; i < candidates_.size(); ++i) {
-    Link& link = candidates_[i].link;
-    link.log_prob = std::min(0.f, (link.log_prob - row.shift) - log_sum);
-    link.total = row.total + link.log_prob;
-    candidates_[i].key = rank_key(link);
-  }
-  return true;
-}
-
-float OutputStage::exact_logit(const Row& row, int token) const {
-  const float product =
-      kernels_->dot(row.features, row_of<float>(op_->exact, token), op_->exact.columns);
-  return product + op_->weights->panels().bias[token];
+template <class Work>
+void OutputStage::share(const Logits& logits, const Mask& mask, int sentences, int rows,
+                        Context& context, const Work& work) {
+  const int size = logits.values.columns;
+  const int parts =
+      std::max<int64_t>(1, std::min<int64_t>({context.team ? context.team->size() : 1, sentences,
+                                              int64_t{rows} * size / kLeastLogitsPerPart}));
+  at_least(workers_, parts);
+  std::atomic<int> next{0};
+  const auto take_sentences = [&](int part) {
+    Worker& worker = workers_[part];
+    worker.ranking.source = {&context.kernels, size, padded(size, context.kernels.panel),
+                             logits.normalise, mask};
+    for (int s; (s = next++) < sentences;) work(worker, s);
+  };
+  parts > 1 ? context.team->split(parts, take_sentences) : take_sentences(0);
 }
 
 }  // namespace pys2s::cpu

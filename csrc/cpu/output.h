@@ -1,52 +1,45 @@
 #pragma once
 
 #include "cpu/linear.h"
+#include "cpu/ranking.h"
 
 namespace pys2s::cpu {
 
-// The output layer, log-softmax, top-k and beam update, a few sentences at a time so that their
-// logits never leave the cache. Int8 weights only screen: `exact` decides.
+// The output layer and a Select, a few sentences at a time so that their logits never leave the
+// cache. Int8 weights only screen: `exact` decides.
 struct Output {
   Search search;
   Matrix features;
   const PackedWeights* weights;
   Matrix exact;
-  int vocabulary;
 };
 
-// Runs Output ops, and owns their scratch space.
+// Runs the ops that rank extensions, and owns their scratch space.
 class OutputStage {
  public:
   void run(const Output& op, Context& context);
+  void run(const Select& op, Context& context);
+  void run(const TopK& op, Context& context);
 
  private:
-  struct Row {
-    const float* features;
-    float* logits;
-    float total;
-    float error;  // of the logits, as a standard deviation; zero if they are exact
-    float shift, sum;
-  };
-  struct Candidate {
-    uint64_t key;
-    Link link;
+  struct Worker {
+    Ranking ranking;
+    AlignedVector<float> logits;
+
+    // Copies a sentence's logits, which are the caller's and are not padded.
+    void load(const Logits& given, int first_row, int rows, const float* totals,
+              const Edits& edits);
   };
 
-  void advance(int sentence);
-  bool rank_extensions(int forced);
-  bool normalise(Row& row, float* group_totals);
-  bool collect(int beam, float lowest_total, int forced);
-  float exact_logit(const Row& row, int token) const;
+  // Calls work(worker, sentence) for each sentence, on the whole team if that pays.
+  template <class Work>
+  void share(const Logits& logits, const Mask& mask, int sentences, int rows, Context& context,
+             const Work& work);
 
-  const Output* op_ = nullptr;
-  const Kernels* kernels_ = nullptr;
-  int width_ = 0;
-  AlignedVector<float> logits_;
-  std::vector<float> errors_, group_totals_;
-  std::vector<int> found_;
-  std::vector<Row> rows_;
-  std::vector<Candidate> candidates_;
+  std::vector<Worker> workers_{1};
+  std::vector<float> errors_;
   std::vector<Link> links_;
+  std::vector<int> counts_;
 };
 
 }  // namespace pys2s::cpu

@@ -2,7 +2,9 @@
 
 #include <chrono>
 
-#include "common/beam.h"
+#include "common/arrange.h"
+#include "common/attention_rows.h"
+#include "common/edits.h"
 
 namespace pys2s::cpu {
 
@@ -19,23 +21,44 @@ void Runner::execute(const Linear& op) {
   multiply(op.out, op.input, *op.weights, *op.count, context_);
 }
 
+void Runner::execute(const Product& op) { context_.kernels.product(op, *op.count); }
+
 void Runner::execute(const Combine& op) { context_.kernels.combine(op, *op.count); }
 
+void Runner::execute(const Normalize& op) { context_.kernels.normalize(op, *op.count); }
+
 void Runner::execute(const Cell& op) { context_.kernels.cell(op, *op.count); }
+
+void Runner::execute(const CellBackward& op) { context_.kernels.cell_backward(op, *op.cell.count); }
 
 void Runner::execute(const EncoderLayer& op) { encode(op, context_); }
 
 void Runner::execute(const Attend& op) {
-  const Search& search = op.search;
-  const size_t per_beam =
-      padded(op.keys.columns, kPadding) + padded(search.longest_source, kPadding);
-  float* scratch = at_least(context_.attention, per_beam * search.beam_size);
-  for (int slot = 0; slot < search.current.counts->sentences; ++slot) {
-    context_.kernels.attend(op, search.current.live_sentences[slot], scratch);
-  }
+  const size_t per_row =
+      padded(op.keys.columns, kPadding) + padded(longest_attention(op), kPadding);
+  float* scratch = at_least(context_.attention, per_row * kAttentionRows);
+  for (int slot = 0; slot < attending_sentences(op); ++slot)
+    context_.kernels.attend(op, slot, scratch);
 }
 
+void Runner::execute(const AttendBackward& op) {
+  for (int slot = 0; slot < op.attend.grid.sentences; ++slot)
+    context_.kernels.attend_backward(op, slot);
+}
+
+void Runner::execute(const Edit& op) {
+  for (int row = 0; row < op.search.current.counts->rows; ++row) edit_row<Solo>(op, row);
+}
+
+void Runner::execute(const Blend& op) { context_.kernels.blend(op, *op.count); }
+
 void Runner::execute(const Output& op) { output_.run(op, context_); }
+
+void Runner::execute(const Select& op) { output_.run(op, context_); }
+
+void Runner::execute(const TopK& op) { output_.run(op, context_); }
+
+void Runner::execute(const Arrange& op) { arrange_rows<Solo>(op); }
 
 Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue,
                  std::vector<Op> even, std::vector<Op> odd)
@@ -44,17 +67,18 @@ Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> p
       prologue_(std::move(prologue)),
       steps_{std::move(even), std::move(odd)} {}
 
-bool Program::run(bool restart, Team* team) {
+bool Program::run(bool restart, Team* team, bool stepwise) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
   if (restart) {
     runner_.run(prologue_, team);
     parity_ = 0;
   }
-  for (; counts_[parity_]->sentences > 0; parity_ ^= 1) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+  while (counts_[parity_]->sentences > 0) {
     runner_.run(steps_[parity_], team);
+    parity_ ^= 1;
+    if (stepwise || std::chrono::steady_clock::now() > deadline) break;
   }
-  return true;
+  return counts_[parity_]->sentences == 0;
 }
 
 }  // namespace pys2s::cpu

@@ -8,7 +8,9 @@
 
 namespace pys2s::cpu {
 
-using Op = std::variant<Start, Linear, Combine, Cell, EncoderLayer, Attend, Output>;
+using Op =
+    std::variant<Start, Linear, Product, Combine, Normalize, Cell, CellBackward, EncoderLayer,
+                 Attend, AttendBackward, Edit, Blend, Output, Select, TopK, Arrange>;
 
 // Runs lists of ops on the calling thread.
 class Runner {
@@ -20,11 +22,20 @@ class Runner {
  private:
   void execute(const Start& op);
   void execute(const Linear& op);
+  void execute(const Product& op);
   void execute(const Combine& op);
+  void execute(const Normalize& op);
   void execute(const Cell& op);
+  void execute(const CellBackward& op);
   void execute(const EncoderLayer& op);
   void execute(const Attend& op);
+  void execute(const AttendBackward& op);
+  void execute(const Edit& op);
+  void execute(const Blend& op);
   void execute(const Output& op);
+  void execute(const Select& op);
+  void execute(const TopK& op);
+  void execute(const Arrange& op);
 
   Context context_;
   OutputStage output_;
@@ -36,8 +47,9 @@ class Program {
   Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue,
           std::vector<Op> even, std::vector<Op> odd);
 
-  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard.
-  bool run(bool restart, Team* team);
+  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard,
+  // and after every step if `stepwise`.
+  bool run(bool restart, Team* team, bool stepwise);
 
  private:
   Runner runner_;

@@ -2,7 +2,7 @@
 // and scores in shared memory, and loads each key once for them all.
 #include <algorithm>
 
-#include "common/beam.h"
+#include "common/attention_rows.h"
 #include "cuda/vectors.cuh"
 
 namespace pys2s::cuda {
@@ -24,7 +24,7 @@ struct Shape {
 
 struct Group {
   int first_beam, first_row, rows;
-  Sentence sentence;
+  AttentionRows at;
   float* queries;  // [the energy, then the rows][key width]
   float* scores;   // [rows][source length]
 };
@@ -90,8 +90,8 @@ __device__ __forceinline__ void add_terms(float& sum, const Floats<N>& query, co
 template <class T, int N, class S, Score score>
 __device__ __forceinline__ void score_keys(const Attend& op, const Group& group) {
   const int lane = threadIdx.x % kWarp, vectors = op.keys.columns / N;
-  const int length = group.sentence.source_length;
-  const T* keys = row_of<T>(op.keys, group.sentence.source_offset);
+  const int length = group.at.length;
+  const T* keys = row_of<T>(op.keys, group.at.first_position);
   for (int t = threadIdx.x / kWarp * S::kPositions; t < length; t += S::kWarps * S::kPositions) {
     float sums[S::kRows][S::kPositions] = {};
     for (int first = lane; first < vectors; first += S::kVectors * kWarp) {
@@ -130,19 +130,19 @@ __device__ __forceinline__ void score_keys(const Attend& op, const Group& group)
 
 // A warp takes one row.
 __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
-  const int lane = threadIdx.x % kWarp, r = threadIdx.x / kWarp,
-            length = group.sentence.source_length;
+  const int lane = threadIdx.x % kWarp, r = threadIdx.x / kWarp, length = group.at.length;
   if (r >= group.rows) return;
   float* scores = group.scores + r * length;
-  float peak = -INFINITY, sum = 0;
+  // Finite, so that a row with no position to attend to gets weights of zero.
+  float peak = -3e38f, sum = 0;
+  for (int t = lane; group.at.bias && t < length; t += kWarp) scores[t] += group.at.bias[t];
   for (int t = lane; t < length; t += kWarp) peak = fmaxf(peak, scores[t]);
   peak = lane_max(peak);
   for (int t = lane; t < length; t += kWarp) sum += scores[t] = __expf(scores[t] - peak);
-  const float inverse = __fdividef(1.f, lane_sum(sum));
+  const float inverse = __fdividef(1.f, fmaxf(lane_sum(sum), 1e-30f));
   for (int t = lane; t < length; t += kWarp) scores[t] *= inverse;
   if (!op.weights) return;
-  float* kept = op.weights + attention_offset(op.search, group.sentence,
-                                              op.search.current.counts->step, group.first_beam + r);
+  float* kept = op.weights + group.at.weights_offset + int64_t{group.first_beam + r} * length;
   for (int t = lane; t < length; t += kWarp) kept[t] = scores[t];
 }
 
@@ -150,10 +150,10 @@ __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
 template <class T, int N>
 __device__ __forceinline__ void mix_values(const Attend& op, const Group& group) {
   constexpr int kInFlight = 6;
-  const int per_row = op.out.columns / N, length = group.sentence.source_length;
+  const int per_row = op.out.columns / N, length = group.at.length;
   for (int item = threadIdx.x; item < group.rows * per_row; item += blockDim.x) {
     const int r = item / per_row, column = item % per_row * N;
-    const T* values = row_of<T>(op.values, group.sentence.source_offset) + column;
+    const T* values = row_of<T>(op.values, group.at.first_position) + column;
     Floats<N> out = row_sum<T>(op.addends, group.first_row + r).template at<N>(column);
     for (int first = 0; first < length; first += kInFlight) {
       Pack<T, N> packs[kInFlight];
@@ -180,22 +180,19 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
     attend_kernel(const Attend op, int group_rows) {
   static_assert(S::kRows <= S::kWarps);
   await_previous_kernel();
-  const Search& search = op.search;
-  const int s = search.current.live_sentences[blockIdx.x];
-  if (static_cast<int>(blockIdx.x) >= search.current.counts->sentences) return;
-  const Progress progress = search.progress[s];
+  const AttentionRows at = attention_rows(op, blockIdx.x);
   const int first_beam = blockIdx.y * group_rows;
   float* shared = shared_memory<float>();
   const Group group{first_beam,
-                    progress.first_row + first_beam,
-                    min(group_rows, progress.live - first_beam),
-                    search.inputs.sentences[s],
+                    at.first_row + first_beam,
+                    min(group_rows, at.rows - first_beam),
+                    at,
                     shared,
                     shared + (group_rows + 1) * op.keys.columns};
   if (group.rows <= 0) return;
 
   if (op.score == Score::uniform) {
-    for (int i = threadIdx.x; i < group.rows * group.sentence.source_length; i += S::kThreads)
+    for (int i = threadIdx.x; i < group.rows * group.at.length; i += S::kThreads)
       group.scores[i] = 0;
   } else {
     load_queries<T, N>(op, group);
@@ -213,7 +210,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
 
 void enqueue(const Attend& op, const Launch& at) {
   const int energy_bytes = op.keys.columns * sizeof(float);
-  const int row_bytes = energy_bytes + op.search.longest_source * sizeof(float);
+  const int row_bytes = energy_bytes + longest_attention(op) * sizeof(float);
   const int rows_that_fit = (kSharedLimit - energy_bytes) / row_bytes;
   if (rows_that_fit < 1)
     throw std::invalid_argument(

@@ -112,6 +112,7 @@ __global__ void __launch_bounds__(kThreads) combine_kernel(const Combine op, int
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (op.activation == Activation::tanh) out.values[i] = Math::tanh(out[i]);
+      if (op.activation == Activation::relu && out[i] < 0) out.values[i] = 0;
     }
   }
   store(row_of<Out>(op.out, row) + column, out);

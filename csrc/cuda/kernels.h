@@ -7,7 +7,8 @@
 
 namespace pys2s::cuda {
 
-using Op = std::variant<Start, Product, Split, Combine, Cell, Recurrence, Attend, Select>;
+using Op = std::variant<Start, Product, Split, Combine, Normalize, Cell, CellBackward, Recurrence,
+                        Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange>;
 
 // Grids are sized for these bounds. The kernels read the real counts from the device.
 struct Launch {
@@ -29,9 +30,16 @@ void enqueue(const Start& op, const Launch& launch);
 void enqueue(const Product& op, const Launch& launch);
 void enqueue(const Split& op, const Launch& launch);
 void enqueue(const Combine& op, const Launch& launch);
+void enqueue(const Normalize& op, const Launch& launch);
 void enqueue(const Cell& op, const Launch& launch);
+void enqueue(const CellBackward& op, const Launch& launch);
 void enqueue(const Recurrence& op, const Launch& launch);
 void enqueue(const Attend& op, const Launch& launch);
+void enqueue(const AttendBackward& op, const Launch& launch);
+void enqueue(const Edit& op, const Launch& launch);
+void enqueue(const Blend& op, const Launch& launch);
 void enqueue(const Select& op, const Launch& launch);
+void enqueue(const TopK& op, const Launch& launch);
+void enqueue(const Arrange& op, const Launch& launch);
 
 }  // namespace pys2s::cuda

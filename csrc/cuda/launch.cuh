@@ -67,6 +67,13 @@ void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+// The crew of the code in common/.
+struct Block {
+  static __device__ __forceinline__ int lane() { return threadIdx.x; }
+  static __device__ __forceinline__ int lanes() { return blockDim.x; }
+  static __device__ __forceinline__ void sync() { __syncthreads(); }
+};
+
 extern __shared__ uint4 dynamic_shared[];
 
 template <class T>

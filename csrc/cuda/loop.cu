@@ -6,7 +6,6 @@
 namespace pys2s::cuda {
 namespace {
 
-constexpr int kStepsPerGraph = 2;
 // Up to this many rows, spare rows cost less than an idle GPU, so the next graph is queued before
 // the last one's count is known.
 constexpr int kRowsQueuedAhead = 128;
@@ -35,7 +34,7 @@ Loop::~Loop() {
   }
 }
 
-bool Loop::run(uintptr_t opening) {
+bool Loop::run(uintptr_t opening, bool stepwise) {
   const DeviceGuard guard(device_);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
   if (opening) {
@@ -44,13 +43,13 @@ bool Loop::run(uintptr_t opening) {
     submit(opening);
   }
   while (live_ > 0) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
     const int depth = live_ * search_.beam_size <= kRowsQueuedAhead ? 2 : 1;
     while (submitted_ < completed_ + depth) submit(steps_for(bucket(live_)));
     check(cudaEventSynchronize(static_cast<cudaEvent_t>(events_[completed_++ % 2])));
     live_ = count_live();
+    if (stepwise || std::chrono::steady_clock::now() > deadline) break;
   }
-  return true;
+  return live_ == 0;
 }
 
 void Loop::submit(uintptr_t graph) {

@@ -8,6 +8,8 @@
 
 namespace pys2s::cuda {
 
+constexpr int kStepsPerGraph = 2;
+
 // Rounds up to one of four sizes in each octave, so that few graphs serve every size.
 int bucket(int size);
 
@@ -20,8 +22,9 @@ class Loop {
   ~Loop();
 
   // `opening` is a graph that starts the staged batch and takes its first two steps, or 0 to go on.
-  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard.
-  bool run(uintptr_t opening);
+  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard,
+  // and after every graph if `stepwise`.
+  bool run(uintptr_t opening, bool stepwise);
 
  private:
   void submit(uintptr_t graph);

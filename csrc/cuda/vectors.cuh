@@ -14,6 +14,8 @@ namespace pys2s::cuda {
 
 // Absolute error below 1e-6; both saturate correctly and keep NaN.
 struct Math {
+  static __device__ __forceinline__ float exp(float x) { return __expf(x); }
+  static __device__ __forceinline__ float log1p(float x) { return log1pf(x); }
   static __device__ __forceinline__ float sigmoid(float x) {
     return __fdividef(1.f, 1.f + __expf(-x));
   }
@@ -129,6 +131,26 @@ __device__ __forceinline__ float lane_max(float value) {
   for (int step = kLanes / 2; step > 0; step /= 2)
     value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
   return value;
+}
+
+// Combines `value` over the block by `reduce`, which does that over a warp. `scratch` has a float
+// for each warp, and `neutral` changes no result.
+template <class Reduce>
+__device__ __forceinline__ float block_reduce(float value, float neutral, float* scratch,
+                                              Reduce reduce) {
+  value = reduce(value);
+  __syncthreads();
+  if (threadIdx.x % kWarp == 0) scratch[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  return reduce(threadIdx.x % kWarp < blockDim.x / kWarp ? scratch[threadIdx.x % kWarp] : neutral);
+}
+
+__device__ __forceinline__ float block_sum(float value, float* scratch) {
+  return block_reduce(value, 0, scratch, [](float x) { return lane_sum(x); });
+}
+
+__device__ __forceinline__ float block_max(float value, float* scratch) {
+  return block_reduce(value, -INFINITY, scratch, [](float x) { return lane_max(x); });
 }
 
 // A storage type, and how many elements of it a thread moves at once.

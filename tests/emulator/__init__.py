@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 import native_build
+from pys2s.kernels import CudaKernels
 
 HERE = Path(__file__).parent
 
@@ -94,3 +95,18 @@ class EmulatedGpu:
 
     def multiply(self, x, weight, out):
         out.copy_(x.float() @ weight.float())
+
+
+class EmulatedKernels(CudaKernels):
+    def __init__(self):
+        self.device, self._index, self._module = torch.device("cpu"), -1, emulated_kernels()
+
+    def words(self, count, shared=False):
+        # Whole 16-byte words, so that the buffer is aligned though it ends at the guard page.
+        return guarded((-(-count // 4) * 4,), torch.int32)[:count]
+
+    def wait(self):
+        pass
+
+    def _stream(self):
+        return 0

@@ -28,9 +28,9 @@ def allocate(name, count, shared):
 print(native.instruction_sets())
 for kind, gates, int8 in [("gru", 3, False), ("lstm", 4, True)]:
     words.clear()
-    rules = native.Rules(BEAM, BEAM, 0, 1, [], VOCABULARY, VOCABULARY, False, True)
-    batch = native.Batch(native.Capacity(1, TOKENS, TOKENS, 5, 0), rules, allocate)
-    batch.load([[5, 6, 7, 8]], [5], 1.0)
+    rules = native.Rules(BEAM, BEAM, BEAM, 0, [1], [], VOCABULARY, VOCABULARY, True)
+    batch = native.Batch(native.Capacity(1, TOKENS, TOKENS, 5, 0, 5, 0), rules, allocate)
+    batch.load([[5, 6, 7, 8]], [5])
     memory, inputs, table = (
         floats(TOKENS, SIZE),
         floats(TOKENS, gates * SIZE),

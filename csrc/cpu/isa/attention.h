@@ -1,14 +1,11 @@
 // Attention for the rows of one sentence, which share each load of a key or value.
 #pragma once
 
-#include "common/beam.h"
-#include "common/ops.h"
+#include "common/attention_rows.h"
 #include "cpu/isa/vector_math.h"
 #include "cpu/kernels.h"
 
 namespace pys2s::cpu::PYS2S_ISA {
-
-constexpr int kAttentionRows = 5;
 
 // Neighbouring rows of one sentence, and their scratch space.
 struct AttentionTile {
@@ -78,8 +75,9 @@ static float score_keys(const Attend& op, const AttentionTile& tile) {
 }
 
 // `scores` has room for whole vectors.
-static void softmax(float* scores, int size) {
+static void softmax(float* scores, const float* bias, int size) {
   const int padded = round_up(size, kLanes);
+  for (int t = 0; bias && t < size; ++t) scores[t] += bias[t];
   for (int t = size; t < padded; ++t) scores[t] = -kInfinity;
   Vec peak = splat(-kInfinity), total{};
   for (int t = 0; t < padded; t += kLanes) peak = max(peak, load(scores + t));
@@ -91,6 +89,9 @@ static void softmax(float* scores, int size) {
   }
   const float inverse = 1 / lane_sum(total);
   for (int t = 0; t < padded; t += kLanes) store(scores + t, load(scores + t) * inverse);
+  for (int t = 0; bias && t < size; ++t) {
+    if (bias[t] == -kInfinity) scores[t] = 0;
+  }
 }
 
 template <int kRows>
@@ -114,28 +115,21 @@ static void mix_values(const Attend& op, const AttentionTile& tile) {
     for_each_vector(
         op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
           const Vec value = load(outs[r] + offset, lanes) + addends.at(offset, lanes);
-          store(outs[r] + offset, op.activation == Activation::tanh ? Math::tanh(value) : value,
-                lanes);
+          store(outs[r] + offset, activate(op.activation, value), lanes);
         });
   }
 }
 
-static void attend(const Attend& op, int s, float* scratch) {
-  const Search& search = op.search;
-  const Sentence& sentence = search.inputs.sentences[s];
-  const Progress& progress = search.progress[s];
-  const int length = sentence.source_length;
+static void attend(const Attend& op, int slot, float* scratch) {
+  const AttentionRows at = attention_rows(op, slot);
+  int length = at.length;
+  while (at.bias && length > 1 && at.bias[length - 1] == -kInfinity) --length;
   const int query_stride = round_up(op.keys.columns, kPadding);
-  const int score_stride = round_up(length, kPadding);
-  for_each_row_tile<kAttentionRows>(progress.live, [&](int beam, auto rows) {
+  const int score_stride = round_up(at.length, kPadding);
+  for_each_row_tile<kAttentionRows>(at.rows, [&](int beam, auto rows) {
     float* scores = scratch + rows.value * query_stride;
-    const AttentionTile tile{progress.first_row + beam,
-                             sentence.source_offset,
-                             length,
-                             scratch,
-                             scores,
-                             query_stride,
-                             score_stride};
+    const AttentionTile tile{at.first_row + beam, at.first_position, length, scratch, scores,
+                             query_stride,        score_stride};
     if (op.score == Score::dot) score_keys<DotScore, rows.value>(op, tile);
     if (op.score == Score::additive &&
         score_keys<FactoredScore, rows.value>(op, tile) > FactoredScore::kLargestInput) {
@@ -143,11 +137,10 @@ static void attend(const Attend& op, int s, float* scratch) {
     }
     for (int r = 0; r < rows.value; ++r, scores += score_stride) {
       if (op.score == Score::uniform) __builtin_memset(scores, 0, length * sizeof(float));
-      softmax(scores, length);
+      softmax(scores, at.bias, length);
       if (!op.weights) continue;
-      const int64_t offset =
-          attention_offset(search, sentence, search.current.counts->step, beam + r);
-      __builtin_memcpy(op.weights + offset, scores, length * sizeof(float));
+      float* kept = op.weights + at.weights_offset + int64_t{beam + r} * at.length;
+      for (int t = 0; t < at.length; ++t) kept[t] = t < length ? scores[t] : 0;
     }
     mix_values<rows.value>(op, tile);
   });

@@ -1,4 +1,4 @@
-// Element-wise kernels: the recurrent cells, and sums with an activation.
+// Kernels over single rows: the recurrent cells, sums with an activation, and layer normalisation.
 #pragma once
 
 #include "common/ops.h"
@@ -53,8 +53,30 @@ static void combine(const Combine& op, int rows) {
     }
     for_each_vector(
         op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec value = sum.at(offset, lanes);
-          store(out + offset, op.activation == Activation::tanh ? Math::tanh(value) : value, lanes);
+          store(out + offset, activate(op.activation, sum.at(offset, lanes)), lanes);
+        });
+  }
+}
+
+static void normalize(const Normalize& op, int rows) {
+  const int size = op.values.columns / op.groups;
+  for (int item = 0; item < rows * op.groups; ++item) {
+    const int first = item % op.groups * size;
+    float* values = row_of<float>(op.values, item / op.groups) + first;
+    Vec sum{}, squares{};
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) { sum += load(values + offset, lanes); });
+    const float mean = lane_sum(sum) / size;
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec centred = first_lanes(load(values + offset, lanes) - mean, lanes, 0);
+          squares = fma(centred, centred, squares);
+        });
+    const float scale = 1 / __builtin_sqrtf(lane_sum(squares) / size + Normalize::kEpsilon);
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec gain = load(op.gain + first + offset, lanes) * scale;
+          store(values + offset, (load(values + offset, lanes) - mean) * gain, lanes);
         });
   }
 }

@@ -3,9 +3,11 @@
 #include "cpu/kernels.h"
 
 #include "cpu/isa/attention.h"
+#include "cpu/isa/backward.h"
 #include "cpu/isa/cells.h"
 #include "cpu/isa/logits.h"
 #include "cpu/isa/matmul.h"
+#include "cpu/isa/product.h"
 
 #define PYS2S_QUOTE(name) #name
 #define PYS2S_NAME(name) PYS2S_QUOTE(name)
@@ -13,8 +15,23 @@
 namespace pys2s::cpu::PYS2S_ISA {
 
 extern const Kernels kernels;
-constexpr Kernels kernels{
-    PYS2S_NAME(PYS2S_ISA), kPanel,  quantize,     multiply, dot, combine, cell, attend,
-    group_maxima,          sum_exp, find_at_least};
+constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
+                          kPanel,
+                          quantize,
+                          multiply,
+                          dot,
+                          product,
+                          combine,
+                          normalize,
+                          cell,
+                          cell_backward,
+                          attend,
+                          attend_backward,
+                          blend,
+                          group_maxima,
+                          sum_exp,
+                          find_at_least,
+                          weigh,
+                          tally};
 
 }  // namespace pys2s::cpu::PYS2S_ISA

@@ -1,6 +1,7 @@
 // Passes over one row of logits.
 #pragma once
 
+#include "common/sampling.h"
 #include "cpu/isa/matmul.h"
 
 namespace pys2s::cpu::PYS2S_ISA {
@@ -47,6 +48,56 @@ static int find_at_least(const float* logits, int size, float threshold, int* fo
     for (; hits; hits &= hits - 1) found[count++] = offset + __builtin_ctzll(hits);
   }
   return count;
+}
+
+static void weigh(const float* logits, int size, float shift, float power, float* weights) {
+  for (int offset = 0; offset < size; offset += kLanes)
+    store(weights + offset, Math::exp((load(logits + offset) - shift) * power));
+}
+
+static int tally(const float* weights, int size, float threshold, float* masses) {
+  constexpr int kVectors = 8;
+  Ints counts{};
+  for (int group = 0; group < kSampleGroups; group += kVectors * kLanes) {
+    Vec sums[kVectors] = {};
+    for (int offset = group; offset < size; offset += kSampleGroups) {
+      PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec weight = load(weights + offset + v * kLanes);
+        const Ints kept = weight >= splat(threshold);
+        sums[v] += (Vec)((Ints)weight & kept);
+        counts -= kept;
+      }
+    }
+    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) store(masses + group + v * kLanes, sums[v]);
+  }
+  return lane_sum(__builtin_convertvector(counts, Vec));
+}
+
+static void blend(const Blend& op, int rows) {
+  const int size = op.logits.columns;
+  for (int row = 0; row < rows; ++row) {
+    const float* logits = row_of<float>(op.logits, row);
+    const float* base = op.base.data ? row_of<float>(op.base, row) : nullptr;
+    float* out = row_of<float>(op.out, row);
+    const auto biased = PYS2S_VECTOR_BODY(offset, lanes) {
+      const Vec bias = op.bias ? load(op.bias + offset, lanes) : Vec{};
+      return first_lanes(load(logits + offset, lanes) + bias, lanes, -kInfinity);
+    };
+    Vec peak = splat(-3e38f), sum{};
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) { peak = max(biased(offset, lanes), peak); });
+    const float shift = lane_max(peak);
+    for_each_vector(
+        size,
+        PYS2S_VECTOR_BODY(offset, lanes) { sum += Math::exp(biased(offset, lanes) - shift); });
+    const float log_sum = __builtin_logf(lane_sum(sum));
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec log_prob = (biased(offset, lanes) - shift) - log_sum;
+          const Vec before = base ? load(base + offset, lanes) : Vec{};
+          store(out + offset, blend_scores<Math>(op, before, log_prob), lanes);
+        });
+  }
 }
 
 }  // namespace pys2s::cpu::PYS2S_ISA

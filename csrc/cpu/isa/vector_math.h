@@ -1,7 +1,7 @@
 // Loads, stores and elementary functions on vectors.
 #pragma once
 
-#include "common/matrix.h"
+#include "common/ops.h"
 #include "cpu/isa/simd.h"
 
 #define PYS2S_UNROLL _Pragma("GCC unroll 16")
@@ -28,6 +28,12 @@ PYS2S_INLINE V load(const void* from, int lanes = kLanes) {
 
 PYS2S_INLINE void store(float* to, Vec value, int lanes = kLanes) {
   __builtin_memcpy(to, &value, lanes * 4);
+}
+
+// `value` in the first `lanes` lanes, and `filler` in the rest.
+PYS2S_INLINE Vec first_lanes(Vec value, int lanes, float filler) {
+  for (int lane = lanes; lane < kLanes; ++lane) value[lane] = filler;
+  return value;
 }
 
 // Calls body(offset, lanes). Inlining gives the whole vectors a constant lane count.
@@ -57,11 +63,26 @@ PYS2S_INLINE Vec exp2(Vec x) {
   return result * (Vec)(((Bits)rounded + 127) << 23);
 }
 
+// log(1 + x) for x from 0 to 1, as the series of 2 atanh(x / (2 + x)). Error below 1e-7.
+PYS2S_INLINE Vec log1p(Vec x) {
+  const Vec z = x / (2.f + x), square = z * z;
+  Vec series = splat(2.f / 13);
+  PYS2S_UNROLL for (int odd = 11; odd > 0; odd -= 2) series = fma(series, square, splat(2.f / odd));
+  return series * z;
+}
+
 struct Math {
   PYS2S_INLINE Vec exp(Vec x) { return exp2(x * kLog2e); }
+  PYS2S_INLINE Vec log1p(Vec x) { return PYS2S_ISA::log1p(x); }
   PYS2S_INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + exp2(x * -kLog2e)); }
   PYS2S_INLINE Vec tanh(Vec x) { return 1.f - 2.f / (1.f + exp2(x * (2 * kLog2e))); }
 };
+
+// Maxout is not element-wise, and is the caller's.
+PYS2S_INLINE Vec activate(Activation activation, Vec x) {
+  if (activation == Activation::tanh) return Math::tanh(x);
+  return activation == Activation::relu ? max(Vec{}, x) : x;
+}
 
 // One row of a Sum.
 struct RowSum {

@@ -1,7 +1,5 @@
-// Builds ops from Python arguments. See common/ops.h for what each does.
+// Builds the ops of a model's layers from Python arguments. See common/ops.h for what each does.
 #include <pybind11/stl.h>
-
-#include <algorithm>
 
 #include "bindings/binder.h"
 
@@ -9,32 +7,15 @@ namespace pys2s::bindings {
 namespace {
 
 using namespace pybind11::literals;
-using Array = py::handle;
-
-template <class Enum>
-Enum choose(const std::string& value, std::initializer_list<const char*> names) {
-  const auto found = std::find(names.begin(), names.end(), value);
-  require(found != names.end(), value, "is not a known choice");
-  return static_cast<Enum>(found - names.begin());
-}
 
 CellKind cell_kind(const std::string& name) { return choose<CellKind>(name, {"gru", "lstm"}); }
-
-int64_t most_rows(const Batch& batch) {
-  return int64_t{batch.capacity.sentences} * batch.rules.beam_size;
-}
-
-BoundOp start(py::handle batch) {
-  Binder bind;
-  return bind.finish(Start{bind.batch(batch).search(0)});
-}
 
 BoundOp combine(Array count, Array out, const py::list& terms, const std::string& activation) {
   Binder bind;
   Combine op{bind.count(count),
              bind.any_matrix(out, "out"),
              {},
-             choose<Activation>(activation, {"none", "tanh", "maxout"})};
+             choose<Activation>(activation, {"none", "tanh", "maxout", "relu"})};
   op.sum = bind.sum(terms, "terms", op.out.columns * (op.activation == Activation::maxout ? 2 : 1));
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
   require(in == op.out.type || in == Type::float32 || op.out.type == Type::float32, "out",
@@ -63,6 +44,14 @@ BoundOp split(Array count, Array out, Array input) {
   return bind.finish(op);
 }
 
+BoundOp normalize(Array count, Array values, Array gain, int groups) {
+  Binder bind;
+  Normalize op{bind.count(count), bind.matrix(values, "values"), nullptr, groups};
+  require(groups > 0 && op.values.columns % groups == 0, "groups", "does not fit");
+  op.gain = bind.floats(gain, "gain", op.values.columns);
+  return bind.finish(op);
+}
+
 BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::list& input,
              const py::list& hidden, Array carried) {
   Binder bind;
@@ -76,6 +65,19 @@ BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::l
   if (op.kind == CellKind::lstm) op.c = bind.float32_matrix(c, "c", size);
   op.carried = op.kind == CellKind::lstm ? bind.float32_matrix(carried, "carried", size)
                                          : bind.matrix(carried, "carried", size);
+  return bind.finish(op);
+}
+
+BoundOp cell_backward(const BoundOp& forward, const py::list& d_h, Array d_c, Array d_input,
+                      Array d_hidden, Array d_carried) {
+  Binder bind;
+  CellBackward op{bind.extend<Cell>(forward)};
+  const int size = op.cell.h.columns, units = gate_count(op.cell.kind) * size;
+  op.d_h = bind.sum(d_h, "d_h", size);
+  if (!d_c.is_none()) op.d_c = bind.matrix(d_c, "d_c", size);
+  op.d_input = bind.matrix(d_input, "d_input", units);
+  op.d_hidden = bind.matrix(d_hidden, "d_hidden", units);
+  op.d_carried = bind.matrix(d_carried, "d_carried", size);
   return bind.finish(op);
 }
 
@@ -101,21 +103,25 @@ BoundOp recurrence(py::handle batch_object, const std::string& kind, int directi
   return bind.finish(op, batch.capacity.sentences);
 }
 
+void bind_attention(Binder& bind, Attend& op, int64_t positions, const std::string& score,
+                    Array out, Array values, const py::list& query, Array keys, Array energy) {
+  op.score = choose<Score>(score, {"uniform", "dot", "additive"});
+  op.out = bind.matrix(out, "out");
+  op.values = bind.table(values, "values", positions, op.out.columns);
+  if (op.score != Score::uniform) {
+    op.keys = bind.table(keys, "keys", positions);
+    op.query = bind.sum(query, "query", op.keys.columns, Attend::kQueryTerms);
+  }
+  if (op.score == Score::additive) op.energy = bind.floats(energy, "energy", op.keys.columns);
+}
+
 BoundOp attend(py::handle batch_object, int parity, const std::string& score, Array out,
                Array values, const py::list& query, Array keys, Array energy,
                const py::list& addends, const std::string& activation, Array weights) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
-  Attend op{};
-  op.search = batch.search(parity);
-  op.score = choose<Score>(score, {"uniform", "dot", "additive"});
-  op.out = bind.matrix(out, "out");
-  op.values = bind.table(values, "values", batch.capacity.source_tokens, op.out.columns);
-  if (op.score != Score::uniform) {
-    op.keys = bind.table(keys, "keys", batch.capacity.source_tokens);
-    op.query = bind.sum(query, "query", op.keys.columns, Attend::kQueryTerms);
-  }
-  if (op.score == Score::additive) op.energy = bind.floats(energy, "energy", op.keys.columns);
+  Attend op{batch.search(parity)};
+  bind_attention(bind, op, batch.capacity.source_tokens, score, out, values, query, keys, energy);
   op.addends = bind.sum(addends, "addends", op.out.columns);
   op.activation = choose<Activation>(activation, {"none", "tanh"});
   if (!weights.is_none()) {
@@ -125,20 +131,37 @@ BoundOp attend(py::handle batch_object, int parity, const std::string& score, Ar
   return bind.finish(op, most_rows(batch));
 }
 
-BoundOp select_tokens(py::handle batch_object, int parity, Array logits, Array bias, Array tiles) {
+BoundOp attend_grid(const std::array<int, 3>& shape, const std::string& score, Array out,
+                    Array values, const py::list& query, Array keys, Array energy, Array bias,
+                    Array weights) {
+  const auto [sentences, queries, time] = shape;
+  const int64_t positions = int64_t{sentences} * time;
+  require(sentences > 0 && queries > 0 && time > 0 && positions <= INT_MAX, "the grid",
+          "is empty or too large");
   Binder bind;
-  const Batch& batch = bind.batch(batch_object);
-  const int width = cpu::padded(batch.rules.target_vocabulary, Select::kTile);
-  const Select op{batch.search(parity), bind.float32_matrix(logits, "logits", width),
-                  bind.floats(bias, "bias", width),
-                  bind.floats(tiles, "tiles", most_rows(batch) * (width / Select::kTile) * 2)};
-  const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
-  require((address(op.logits.data) | op.logits.stride * sizeof(float) | address(op.bias) |
-           2 * address(op.tiles)) %
-                  16 ==
-              0,
-          "a buffer", "is misaligned");
-  return bind.finish(op, most_rows(batch));
+  Attend op{};
+  op.grid = {sentences, queries, time,
+             bias.is_none() ? nullptr : bind.floats(bias, "bias", positions)};
+  bind_attention(bind, op, positions, score, out, values, query, keys, energy);
+  op.weights = bind.floats(weights, "weights", positions * queries);
+  return bind.finish(op, int64_t{sentences} * queries);
+}
+
+BoundOp attend_backward(const BoundOp& forward, Array d_out, Array d_scores, Array d_query,
+                        Array d_keys, Array d_values, Array d_energy) {
+  Binder bind;
+  AttendBackward op{bind.extend<Attend>(forward)};
+  const Grid& grid = op.attend.grid;
+  require(grid.sentences && op.attend.score != Score::uniform, "the op", "has no gradient");
+  const int64_t positions = int64_t{grid.sentences} * grid.time;
+  const int width = op.attend.out.columns, key_width = op.attend.keys.columns;
+  op.d_out = bind.matrix(d_out, "d_out", width);
+  op.d_scores = bind.floats(d_scores, "d_scores", positions * grid.queries);
+  op.d_query = bind.matrix(d_query, "d_query", key_width);
+  op.d_keys = bind.table(d_keys, "d_keys", positions, key_width);
+  op.d_values = bind.table(d_values, "d_values", positions, width);
+  if (op.attend.energy) op.d_energy = bind.table(d_energy, "d_energy", grid.sentences, key_width);
+  return bind.finish(op, int64_t{grid.sentences} * grid.queries);
 }
 
 BoundOp linear(Array count, Array out, Array input, py::handle weights) {
@@ -149,48 +172,28 @@ BoundOp linear(Array count, Array out, Array input, py::handle weights) {
                                  bind.matrix(input, "input", packed.inputs()), &packed});
 }
 
-BoundOp encoder_layer(BoundOp op, const py::list& weights) {
-  cpu::EncoderLayer layer{std::get<Recurrence>(op.body), {}};
+BoundOp encoder_layer(const BoundOp& op, const py::list& weights, Array gain) {
+  Binder bind;
+  cpu::EncoderLayer layer{bind.extend<Recurrence>(op)};
+  if (!gain.is_none())
+    layer.hidden_gain = bind.floats(gain, "gain", layer.recurrence.hidden.columns);
   const int directions = layer.recurrence.directions;
   require(static_cast<int>(weights.size()) == directions, "weights", "needs one entry a direction");
   for (int direction = 0; direction < directions; ++direction) {
-    const auto& packed = weights[direction].cast<const cpu::PackedWeights&>();
+    const auto& packed = bind.keep<cpu::PackedWeights>(weights[direction]);
     require(packed.inputs() * directions == layer.recurrence.h.columns &&
                 packed.panels().outputs * directions == layer.recurrence.hidden.columns,
             "weights", "has the wrong shape");
     layer.weights[direction] = &packed;
-    op.owners.push_back(weights[direction]);
   }
-  op.body = layer;
-  return op;
-}
-
-BoundOp output(py::handle batch_object, int parity, Array features, py::handle weights,
-               Array exact) {
-  Binder bind;
-  const Batch& batch = bind.batch(batch_object);
-  const auto& packed = bind.keep<cpu::PackedWeights>(weights);
-  const int vocabulary = batch.rules.target_vocabulary;
-  require(packed.panels().bias &&
-              packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
-          "weights", "does not fit the vocabulary");
-  cpu::Output op{batch.search(parity),
-                 bind.matrix(features, "features", packed.inputs()),
-                 &packed,
-                 {},
-                 vocabulary};
-  require(!op.features.index, "features", "cannot be indexed");
-  if (packed.is_int8()) op.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
-  return bind.finish(op, most_rows(batch));
+  return bind.finish(layer);
 }
 
 }  // namespace
 
-void register_ops(py::module_& module) {
+void register_layer_ops(py::module_& module) {
   const py::none none;
   py::class_<BoundOp>(module, "Op");
-  module.attr("LOGIT_TILE") = Select::kTile;
-  module.def("start", &start, "batch"_a);
   module.attr("PRODUCT_ROWS") = Product::kMostRows;
   module.def("product", &product, "count"_a, "out"_a, "input"_a, "weights"_a, "groups"_a = 1);
   module.def("split", &split, "count"_a, "out"_a, "input"_a);
@@ -201,10 +204,15 @@ void register_ops(py::module_& module) {
   module.def("attend", &attend, "batch"_a, "parity"_a, "score"_a, "out"_a, "values"_a,
              "query"_a = py::list(), "keys"_a = none, "energy"_a = none, "addends"_a = py::list(),
              "activation"_a = "none", "weights"_a = none);
-  module.def("select", &select_tokens, "batch"_a, "parity"_a, "logits"_a, "bias"_a, "tiles"_a);
+  module.def("attend_grid", &attend_grid, "shape"_a, "score"_a, "out"_a, "values"_a, "query"_a,
+             "keys"_a, "energy"_a, "bias"_a, "weights"_a);
+  module.def("attend_backward", &attend_backward, "forward"_a, "d_out"_a, "d_scores"_a, "d_query"_a,
+             "d_keys"_a, "d_values"_a, "d_energy"_a);
+  module.def("cell_backward", &cell_backward, "forward"_a, "d_h"_a, "d_c"_a, "d_input"_a,
+             "d_hidden"_a, "d_carried"_a);
+  module.def("normalize", &normalize, "count"_a, "values"_a, "gain"_a, "groups"_a = 1);
   module.def("linear", &linear, "count"_a, "out"_a, "input"_a, "weights"_a);
-  module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a);
-  module.def("output", &output, "batch"_a, "parity"_a, "features"_a, "weights"_a, "exact"_a);
+  module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a, "gain"_a = none);
 }
 
 }  // namespace pys2s::bindings

@@ -1,0 +1,136 @@
+// Builds the ops of the search from Python arguments. See common/ops.h for what each does.
+#include "bindings/binder.h"
+
+namespace pys2s::bindings {
+namespace {
+
+using namespace pybind11::literals;
+
+BoundOp start(py::handle batch) {
+  Binder bind;
+  return bind.finish(Start{bind.batch(batch).search(0)});
+}
+
+BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention) {
+  Binder bind;
+  const Batch& batch = bind.batch(batch_object);
+  require(batch.rules.edits, "the batch", "takes no edits");
+  Edit op{batch.search(parity)};
+  if (batch.rules.coverage && attention.is_none()) {
+    require(batch.capacity.attention > 0, "the batch", "has no room for attention");
+    op.weights = bind.floats(weights, "weights", batch.capacity.attention);
+  } else if (batch.rules.coverage) {
+    op.attention = bind.float32_matrix(attention, "attention", batch.capacity.longest_source);
+  }
+  return bind.finish(op, most_rows(batch));
+}
+
+BoundOp blend(Array count, const std::string& kind, Array out, Array base, Array logits, Array bias,
+              float weight) {
+  Binder bind;
+  Blend op{bind.count(count), choose<Blend::Kind>(kind, {"first", "mean", "fuse"})};
+  op.logits = bind.float32_matrix(logits, "logits");
+  op.out = bind.float32_matrix(out, "out", op.logits.columns);
+  if (op.kind != Blend::Kind::first) op.base = bind.float32_matrix(base, "base", op.logits.columns);
+  if (!bias.is_none()) op.bias = bind.floats(bias, "bias", op.logits.columns);
+  op.weight = weight;
+  return bind.finish(op);
+}
+
+Logits bind_logits(Binder& bind, Array values, Array bias, Array tiles, bool normalise,
+                   int64_t rows, int vocabulary) {
+  if (tiles.is_none()) {
+    require(bias.is_none(), "bias", "needs tiles");
+    return {bind.float32_matrix(values, "logits", vocabulary), normalise};
+  }
+  const int width = cpu::padded(vocabulary, Logits::kTile);
+  const Logits logits{bind.float32_matrix(values, "logits", width), normalise,
+                      bind.floats(bias, "bias", width),
+                      bind.floats(tiles, "tiles", rows * (width / Logits::kTile) * 2)};
+  const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+  const uintptr_t offsets = address(logits.values.data) | logits.values.stride * sizeof(float) |
+                            address(logits.bias) | 2 * address(logits.tiles);
+  require(offsets % 16 == 0, "a buffer", "is misaligned");
+  return logits;
+}
+
+BoundOp select_tokens(py::handle batch_object, int parity, Array logits, Array bias, Array tiles,
+                      bool normalise, Array own, Array weights) {
+  Binder bind;
+  const Batch& batch = bind.batch(batch_object);
+  const int64_t rows = most_rows(batch);
+  const int vocabulary = batch.rules.target_vocabulary;
+  Select op{batch.search(parity),
+            bind_logits(bind, logits, bias, tiles, normalise, rows, vocabulary)};
+  if (!own.is_none()) op.own = bind.float32_matrix(own, "own", vocabulary);
+  if (batch.rules.sampling && op.logits.tiles)
+    op.weights = bind.floats(weights, "weights", rows * op.logits.values.columns);
+  return bind.finish(op, rows);
+}
+
+BoundOp top_k(Array logits, Array bias, Array tiles, int vocabulary, bool normalise, Array totals,
+              int sentences, int beams, int wanted, Array best) {
+  require(sentences > 0 && 0 < beams && beams <= kMaxBeamSize && 0 < wanted &&
+              wanted <= 2 * kMaxBeamSize && 0 < vocabulary && vocabulary <= 1 << kTokenBits,
+          "top-k", "takes up to 256 beams, 512 results and 8,388,608 tokens");
+  Binder bind;
+  const int64_t rows = int64_t{sentences} * beams;
+  return bind.finish(TopK{bind_logits(bind, logits, bias, tiles, normalise, rows, vocabulary),
+                          bind.floats(totals, "totals", rows), sentences, beams, wanted,
+                          bind.words<Link>(best, "best", int64_t{sentences} * wanted)},
+                     rows);
+}
+
+BoundOp arrange(py::handle batch_object, int parity, bool drops_finished, Array slots, Array place,
+                Array old_place, Array tokens, Array parents, Array summary, Array report) {
+  Binder bind;
+  const Batch& batch = bind.batch(batch_object);
+  const int64_t rows = most_rows(batch);
+  return bind.finish(Arrange{
+      batch.search(parity),
+      drops_finished,
+      bind.words<int>(slots, "slots", batch.capacity.sentences),
+      bind.words<int>(place, "place", rows),
+      bind.words<int>(old_place, "old_place", rows),
+      bind.words<int64_t>(tokens, "tokens", rows),
+      bind.words<int64_t>(parents, "parents", rows),
+      bind.words<Arrange::Summary>(summary, "summary", 1),
+      bind.words<Arrange::Summary>(report, "report", 1, true),
+  });
+}
+
+BoundOp output(py::handle batch_object, int parity, Array features, py::handle weights,
+               Array exact) {
+  Binder bind;
+  const Batch& batch = bind.batch(batch_object);
+  const auto& packed = bind.keep<cpu::PackedWeights>(weights);
+  const int vocabulary = batch.rules.target_vocabulary;
+  require(packed.panels().bias &&
+              packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
+          "weights", "does not fit the vocabulary");
+  require(!(batch.rules.sampling && packed.is_int8()), "sampling", "needs exact logits");
+  cpu::Output op{batch.search(parity), bind.matrix(features, "features", packed.inputs()), &packed};
+  require(!op.features.index, "features", "cannot be indexed");
+  if (packed.is_int8()) op.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
+  return bind.finish(op, most_rows(batch));
+}
+
+}  // namespace
+
+void register_search_ops(py::module_& module) {
+  const py::none none;
+  module.attr("LOGIT_TILE") = Logits::kTile;
+  module.def("start", &start, "batch"_a);
+  module.def("edit", &edit, "batch"_a, "parity"_a, "weights"_a = none, "attention"_a = none);
+  module.def("blend", &blend, "count"_a, "kind"_a, "out"_a, "base"_a, "logits"_a, "bias"_a,
+             "weight"_a);
+  module.def("select", &select_tokens, "batch"_a, "parity"_a, "logits"_a, "bias"_a = none,
+             "tiles"_a = none, "normalise"_a = true, "own"_a = none, "weights"_a = none);
+  module.def("top_k", &top_k, "logits"_a, "bias"_a, "tiles"_a, "vocabulary"_a, "normalise"_a,
+             "totals"_a, "sentences"_a, "beams"_a, "wanted"_a, "best"_a);
+  module.def("arrange", &arrange, "batch"_a, "parity"_a, "drops_finished"_a, "slots"_a, "place"_a,
+             "old_place"_a, "tokens"_a, "parents"_a, "summary"_a, "report"_a);
+  module.def("output", &output, "batch"_a, "parity"_a, "features"_a, "weights"_a, "exact"_a);
+}
+
+}  // namespace pys2s::bindings

@@ -1,0 +1,91 @@
+// The gradients of the cells and of attention.
+#pragma once
+
+#include "common/attention_rows.h"
+#include "cpu/isa/matmul.h"
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+template <CellKind kind>
+static void cell_backward_rows(const CellBackward& op, int rows) {
+  constexpr int kGates = gate_count(kind);
+  const int size = op.d_carried.columns;
+  for (int row = 0; row < rows; ++row) {
+    const RowSum input_sum(op.cell.input, row), hidden_sum(op.cell.hidden, row), d_h(op.d_h, row);
+    const float* old = row_of<float>(op.cell.carried, row);
+    const float* d_c = op.d_c.data ? row_of<float>(op.d_c, row) : nullptr;
+    float *d_input = row_of<float>(op.d_input, row), *d_hidden = row_of<float>(op.d_hidden, row);
+    float* d_old = row_of<float>(op.d_carried, row);
+    for_each_vector(
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          Vec input[kGates], hidden[kGates];
+          PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
+            input[gate] = input_sum.at(gate * size + offset, lanes);
+            hidden[gate] = hidden_sum.at(gate * size + offset, lanes);
+          }
+          Vec d_carried = d_c ? load(d_c + offset, lanes) : Vec{};
+          retreat_cell<Math, kind>(input, hidden, load(old + offset, lanes), d_h.at(offset, lanes),
+                                   d_carried);
+          store(d_old + offset, d_carried, lanes);
+          PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
+            store(d_input + gate * size + offset, input[gate], lanes);
+            store(d_hidden + gate * size + offset, hidden[gate], lanes);
+          }
+        });
+  }
+}
+
+static void cell_backward(const CellBackward& op, int rows) {
+  (op.cell.kind == CellKind::gru ? cell_backward_rows<CellKind::gru>
+                                 : cell_backward_rows<CellKind::lstm>)(op, rows);
+}
+
+// Adds to d_keys, d_values and d_energy. Positions without weight have no gradient.
+static void attend_backward(const AttendBackward& op, int slot) {
+  const Attend& attend = op.attend;
+  const AttentionRows at = attention_rows(attend, slot);
+  float* d_energy = attend.energy ? row_of<float>(op.d_energy, slot) : nullptr;
+  for (int r = 0; r < at.rows; ++r) {
+    const int row = at.first_row + r;
+    const float* weights = attend.weights + at.weights_offset + int64_t{r} * at.length;
+    const float* d_out = row_of<float>(op.d_out, row);
+    float* d_scores = op.d_scores + at.weights_offset + int64_t{r} * at.length;
+    float mean = 0;
+    for (int t = 0; t < at.length; ++t) {
+      if (weights[t] == 0) continue;
+      float* d_value = row_of<float>(op.d_values, at.first_position + t);
+      d_scores[t] +=
+          dot(d_out, row_of<float>(attend.values, at.first_position + t), op.d_out.columns);
+      mean += weights[t] * d_scores[t];
+      for_each_vector(
+          op.d_out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+            store(
+                d_value + offset,
+                fma(splat(weights[t]), load(d_out + offset, lanes), load(d_value + offset, lanes)),
+                lanes);
+          });
+    }
+    for (int t = 0; t < at.length; ++t) d_scores[t] = weights[t] * (d_scores[t] - mean);
+
+    const RowSum queries(attend.query, row);
+    for_each_vector(
+        attend.keys.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec query = queries.at(offset, lanes);
+          const Vec energy = d_energy ? load(attend.energy + offset, lanes) : Vec{};
+          Vec d_query{}, d_energies = d_energy ? load(d_energy + offset, lanes) : Vec{};
+          for (int t = 0; t < at.length; ++t) {
+            if (weights[t] == 0) continue;
+            const float* key = row_of<float>(attend.keys, at.first_position + t) + offset;
+            float* d_keys = row_of<float>(op.d_keys, at.first_position + t) + offset;
+            Vec d_key = load(d_keys, lanes);
+            retreat_score<Math>(attend.score, splat(d_scores[t]), query, load(key, lanes), energy,
+                                d_query, d_key, d_energies);
+            store(d_keys, d_key, lanes);
+          }
+          store(row_of<float>(op.d_query, row) + offset, d_query, lanes);
+          if (d_energy) store(d_energy + offset, d_energies, lanes);
+        });
+  }
+}
+
+}  // namespace pys2s::cpu::PYS2S_ISA

@@ -1,0 +1,46 @@
+// A matrix product over weights as PyTorch stores them, for callers whose weights may change.
+#pragma once
+
+#include "common/ops.h"
+#include "cpu/isa/vector_math.h"
+
+namespace pys2s::cpu::PYS2S_ISA {
+
+constexpr int kProductColumns = 4;
+constexpr int kProductRows = kTileRows < 5 ? kTileRows : 5;
+
+template <int kRows>
+__attribute__((noinline)) static void product_tile(const Product& op, int first_row, int column) {
+  const float *inputs[kRows], *weights[kProductColumns];
+  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = row_of<float>(op.input, first_row + r);
+  PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) {
+    weights[c] = row_of<float>(op.weights, smaller(column + c, op.out.columns - 1));
+  }
+  Vec sums[kRows][kProductColumns] = {};
+  for_each_vector(
+      op.input.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+        Vec w[kProductColumns];
+        PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) w[c] =
+            load(weights[c] + offset, lanes);
+        PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Vec x = load(inputs[r] + offset, lanes);
+          PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) sums[r][c] =
+              fma(x, w[c], sums[r][c]);
+        }
+      });
+  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+    float* out = row_of<float>(op.out, first_row + r) + column;
+    PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) {
+      if (column + c < op.out.columns) out[c] = lane_sum(sums[r][c]);
+    }
+  }
+}
+
+static void product(const Product& op, int rows) {
+  for (int column = 0; column < op.out.columns; column += kProductColumns) {
+    for_each_row_tile<kProductRows>(
+        rows, [&](int row, auto height) { product_tile<height.value>(op, row, column); });
+  }
+}
+
+}  // namespace pys2s::cpu::PYS2S_ISA

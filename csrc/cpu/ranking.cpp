@@ -1,0 +1,191 @@
+#include "cpu/ranking.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+namespace pys2s::cpu {
+namespace {
+
+// Screening. With errors of standard deviation e, a token is computed exactly if it comes within
+// kMargin * e of being chosen, or if its probability times e is above kNormaliserTolerance.
+constexpr float kMargin = 8;
+constexpr float kNormaliserTolerance = 1e-4f;
+// The sentence's whole step is computed exactly if e is above kLargestError, or if an exact logit
+// turns out more than kSurprise * e from its estimate.
+constexpr float kLargestError = 0.25f;
+constexpr float kSurprise = 5;
+
+constexpr float kLowestFinite = -3.4028234e38f;
+
+}  // namespace
+
+int Ranking::rank(int wanted, int forced, Link* out) {
+  at_least(found_, source.width + 1);
+  bool ranked = screen(wanted, forced);
+  if (!ranked && source.exact.data) {
+    for (int token = 0; token < source.vocabulary; ++token) {
+      for (Row& row : rows) row.logits[token] = exact_logit(row, token);
+    }
+    for (Row& row : rows) {
+      std::fill(row.logits + source.vocabulary, row.logits + source.width, -INFINITY);
+      row.error = 0;
+    }
+    ranked = screen(wanted, forced);
+  }
+  if (!ranked) return kNotANumber;
+  if (forced < 0) return take_best(wanted, out);
+  out[0] = extend(0, forced);
+  return rank_key(out[0]) != 0;
+}
+
+Link Ranking::extend(int beam, int token) const {
+  const Row& row = rows[beam];
+  return link_to(beam, token, row.error > 0 ? exact_logit(row, token) : row.logits[token]);
+}
+
+int Ranking::best_of(int beam, int wanted, Link* out) {
+  candidates_.clear();
+  collect(beam, floor_of(beam, 1, wanted), false);
+  return take_best(wanted, out);
+}
+
+float* Ranking::weigh(float best, float power) {
+  const Row& row = rows[0];
+  weights_.resize(padded(source.width, kSampleGroups));
+  std::fill(weights_.begin() + source.width, weights_.end(), 0.f);
+  source.kernels->weigh(row.logits, source.width, best - row.total + row.shift + row.log_sum, power,
+                        weights_.data());
+  return weights_.data();
+}
+
+Tally Ranking::tally(float threshold) {
+  const int count =
+      source.kernels->tally(weights_.data(), weights_.size(), threshold, group_masses_);
+  return {std::accumulate(group_masses_, group_masses_ + kSampleGroups, 0.f), count};
+}
+
+// Fills candidates_ with a few more than the best. False if the logits are NaN or too rough.
+bool Ranking::screen(int wanted, int forced) {
+  const int beams = rows.size();
+  group_totals_.resize(beams * kGroups);
+  for (int beam = 0; beam < beams; ++beam) {
+    if (!normalise(rows[beam], &group_totals_[beam * kGroups])) return false;
+  }
+  const float lowest_total = forced < 0 ? floor_of(0, beams, wanted) : INFINITY;
+  candidates_.clear();
+  for (int beam = 0; beam < beams; ++beam) {
+    if (!collect(beam, lowest_total, true)) return false;
+  }
+  return true;
+}
+
+// Sets the row's normaliser, and the total that the best allowed token of each group would get.
+bool Ranking::normalise(Row& row, float* group_totals) {
+  set_aside_.clear();
+  const auto set_aside = [&](int token) {
+    set_aside_.emplace_back(token, std::exchange(row.logits[token], -INFINITY));
+  };
+  for (const int token : source.mask.tokens) {
+    if (token >= 0) set_aside(token);
+  }
+  for (int first = 0; row.hidden && first < source.vocabulary; first += 32) {
+    for (uint32_t bits = row.hidden[first / 32]; bits; bits &= bits - 1)
+      set_aside(first + __builtin_ctz(bits));
+  }
+  row.shift =
+      std::max(kLowestFinite, source.kernels->group_maxima(row.logits, source.width, group_totals));
+  for (auto entry = set_aside_.rbegin(); entry != set_aside_.rend(); ++entry) {
+    row.logits[entry->first] = entry->second;
+    row.shift = std::max(row.shift, entry->second);
+  }
+  row.sum = source.kernels->sum_exp(row.logits, source.width, row.shift);
+  row.log_sum = std::log(row.sum);
+  if (!source.normalise) row.shift = row.log_sum = 0;
+  for (int g = 0; g < kGroups; ++g) {
+    group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
+  }
+  return std::isfinite(row.sum) && row.error <= kLargestError;
+}
+
+// The n-th best of the groups' leaders is a floor for the n-th best of all.
+float Ranking::floor_of(int first_beam, int beams, int wanted) {
+  if (beams * kGroups < wanted) return -INFINITY;
+  const auto first = group_totals_.begin() + first_beam * kGroups;
+  leaders_.assign(first, first + beams * kGroups);
+  std::nth_element(leaders_.begin(), leaders_.begin() + wanted - 1, leaders_.end(),
+                   std::greater<>());
+  float error = 0;
+  for (int beam = 0; beam < beams; ++beam) error = std::max(error, rows[first_beam + beam].error);
+  return leaders_[wanted - 1] - kMargin * error;
+}
+
+// Adds the row's tokens that may reach `lowest_total` to candidates_. To `refine` is also to put
+// exact logits into the normaliser.
+bool Ranking::collect(int beam, float lowest_total, bool refine) {
+  Row& row = rows[beam];
+  if (row.total == -INFINITY) return true;
+  const float normaliser = row.shift + row.log_sum;
+  const float rounding =
+      1e-6f * (std::abs(lowest_total) + std::abs(row.total) + std::abs(normaliser) + 1);
+  const float chosen_from =
+      lowest_total == INFINITY
+          ? INFINITY
+          : std::max(kLowestFinite, lowest_total - row.total + normaliser - rounding);
+  const float weighty_from =
+      refine && row.error > 0 ? normaliser + std::log(kNormaliserTolerance / row.error) : INFINITY;
+  const int count = source.kernels->find_at_least(
+      row.logits, source.width, std::min(chosen_from, weighty_from), found_.data());
+
+  const size_t first = candidates_.size();
+  for (int i = 0; i < count && found_[i] < source.vocabulary; ++i) {
+    const int token = found_[i];
+    const float estimate = row.logits[token];
+    const float logit = row.error > 0 ? exact_logit(row, token) : estimate;
+    if (refine && std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit))
+      return false;
+    if (estimate >= weighty_from)
+      row.sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
+    if (estimate >= chosen_from && !is_masked(source.mask, token) &&
+        !(row.hidden && is_hidden(row.hidden, token)))
+      candidates_.push_back({0, {token, beam, logit, 0}});
+  }
+  if (weighty_from < INFINITY) row.log_sum = std::log(row.sum);
+  for (size_t i = first; i < candidates_.size(); ++i) {
+    auto& [key, link] = candidates_[i];
+    link = link_to(beam, link.token, link.log_prob);
+    key = rank_key(link);
+  }
+  return true;
+}
+
+Link Ranking::link_to(int beam, int token, float logit) const {
+  const Row& row = rows[beam];
+  const float log_prob =
+      source.normalise ? std::min(0.f, (logit - row.shift) - row.log_sum) : logit;
+  return {token, beam, log_prob, row.total + log_prob};
+}
+
+int Ranking::take_best(int wanted, Link* out) {
+  const auto better = [](const Candidate& a, const Candidate& b) { return a.key > b.key; };
+  if (static_cast<int>(candidates_.size()) > 4 * wanted) {
+    std::nth_element(candidates_.begin(), candidates_.begin() + wanted, candidates_.end(), better);
+    candidates_.resize(wanted);
+  }
+  std::sort(candidates_.begin(), candidates_.end(), better);
+  int count = 0;
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.key && count < wanted) out[count++] = candidate.link;
+  }
+  return count;
+}
+
+float Ranking::exact_logit(const Row& row, int token) const {
+  const Matrix& exact = source.exact;
+  return source.kernels->dot(row.features, row_of<float>(exact, token), exact.columns) +
+         source.exact_bias[token];
+}
+
+}  // namespace pys2s::cpu

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <vector>
+
+#include "common/candidates.h"
+#include "cpu/aligned.h"
+#include "cpu/kernels.h"
+
+namespace pys2s::cpu {
+
+// Log-softmax and top-k over the rows of one sentence: the CPU's Ranker (common/candidates.h).
+class Ranking : public Solo {
+ public:
+  // What the rows of every sentence share. Logits from int8 weights only screen: `exact` decides.
+  struct Source {
+    const Kernels* kernels;
+    int vocabulary, width;  // the width is whole panels, filled up with minus infinity
+    bool normalise;
+    Mask mask;
+    Matrix exact;
+    const float* exact_bias;
+  };
+
+  struct Row {
+    float* logits;
+    float total;
+    const uint32_t* hidden;  // may be null
+    const float* features;   // for screening
+    float error;             // of the logits, as a standard deviation; zero if they are exact
+    float shift, sum, log_sum;
+  };
+
+  Source source{};
+  std::vector<Row> rows;
+
+  // Writes the best extensions, or only the forced one. Returns their number, or kNotANumber.
+  int rank(int wanted, int forced, Link* out);
+
+  Link extend(int beam, int token) const;
+  int best_of(int beam, int wanted, Link* out);
+  float* weigh(float best, float power);
+  Tally tally(float threshold);
+  const float* group_masses() const { return group_masses_; }
+
+ private:
+  struct Candidate {
+    uint64_t key;
+    Link link;
+  };
+
+  bool screen(int wanted, int forced);
+  bool normalise(Row& row, float* group_totals);
+  float floor_of(int first_beam, int beams, int wanted);
+  bool collect(int beam, float lowest_total, bool refine);
+  Link link_to(int beam, int token, float logit) const;
+  int take_best(int wanted, Link* out);
+  float exact_logit(const Row& row, int token) const;
+
+  std::vector<float> group_totals_, leaders_;
+  std::vector<int> found_;
+  std::vector<std::pair<int, float>> set_aside_;
+  std::vector<Candidate> candidates_;
+  AlignedVector<float> weights_;
+  float group_masses_[kSampleGroups];
+};
+
+}  // namespace pys2s::cpu

@@ -4,7 +4,7 @@ NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp'
 ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
 	build/arm/root/usr/bin/python3
 
-.PHONY: demo build test lint format test-neon test-install bench gpu-check clean
+.PHONY: demo build test lint format test-neon test-toolkits test-install bench bench-peers gpu-check clean
 
 DEMO = printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais."
 
@@ -16,13 +16,14 @@ demo: build
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0 'setuptools>=77' wheel pybind11 ninja
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps g2p-en==2.1.0
 	touch $@
 
 build: .venv/ready
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 test: build
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -40,6 +41,20 @@ test-neon: build
 	bash tests/foreign/build_arm.sh $(BIN)/python
 	PYS2S_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/pytest -k 'foreign and not as_tensor and not token_table' \
 		tests/test_architectures.py tests/test_search.py tests/test_screening.py
+
+build/toolkits/ready: tests/toolkits/requirements.txt
+	$(PYTHON) -m venv build/toolkits
+	build/toolkits/bin/pip install --quiet -r $<
+	build/toolkits/bin/pip install --quiet --no-deps OpenNMT-py==3.5.1 joeynmt==2.3.0
+	touch $@
+
+# Has Marian, OpenNMT-py and JoeyNMT train tiny models, and checks our imports of them.
+test-toolkits: build build/toolkits/ready
+	build/toolkits/bin/python tests/toolkits/make_models.py build/toolkit-models
+	PYS2S_TOOLKIT_MODELS=build/toolkit-models $(BIN)/pytest -k tiny tests/test_convert.py
+
+bench-peers: build build/toolkits/ready
+	$(BIN)/python -m benchmarks.peers ../shared
 
 test-install: .venv/ready
 	bash tests/install.sh $(BIN)/python

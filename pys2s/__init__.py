@@ -1,28 +1,46 @@
 """Fast inference for recurrent encoder-decoder models."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pys2s.errors import DeviceError, InputError, ModelError, Pys2sError
 from pys2s.options import DecodingOptions
-from pys2s.results import Hypothesis, Translation
+from pys2s.results import GeneratedToken, Hypothesis, Translation
+from pys2s.text.tokenizer import Tokenizer
 from pys2s.translator import Translator
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from pys2s.evaluation.matching import compare
+    from pys2s.search.generic import beam_search, sample
+
+__version__ = "0.2.0"
 __all__ = [
     "DecodingOptions",
     "DeviceError",
+    "GeneratedToken",
     "Hypothesis",
     "InputError",
     "ModelError",
     "Pys2sError",
+    "Tokenizer",
     "Translation",
     "Translator",
+    "beam_search",
+    "compare",
+    "sample",
 ]
+
+# Most of these import torch, which translating on the CPU does without.
+_LAZY = {
+    "beam_search": "search.generic",
+    "sample": "search.generic",
+    "compare": "evaluation.matching",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # `pys2s.nn` imports torch, which translating on the CPU does without.
-    if name == "nn":
-        return importlib.import_module("pys2s.nn")
+    if name in ("nn", "ops", "integrations"):
+        return importlib.import_module(f"pys2s.{name}")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"pys2s.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'pys2s' has no attribute {name!r}")

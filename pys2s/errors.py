@@ -26,3 +26,7 @@ class ModelError(Pys2sError, ValueError):
 
 class DeviceError(Pys2sError, RuntimeError):
     """A device that is missing or cannot run our kernels."""
+
+
+class MissingExtraError(Pys2sError, ImportError):
+    """An optional dependency that is not installed."""

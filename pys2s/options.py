@@ -2,20 +2,24 @@
 
 import functools
 import math
+import os
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from pys2s.errors import InputError
 from pys2s.model.fields import check_fields
+from pys2s.text.glossary import read_glossary
 
 MAX_BEAM_SIZE = 256
+MAX_SAMPLES = 4096
 MAX_SOURCE_LENGTH = 4096
 MAX_DECODING_LENGTH = 16384
 MAX_LENGTH_PENALTY = 8
 
 
-def option(default: Any, description: str, *, flag: bool = True) -> Any:
-    """A dataclass field with the help text of its command-line flag."""
+def option(default: Any, description: str, *, flag: Any = True) -> Any:
+    """A dataclass field with the help of its command-line flag, whose type may be its own."""
     return field(default=default, metadata={"help": description, "flag": flag})
 
 
@@ -27,30 +31,102 @@ def check_ranges(settings: object, ranges: dict[str, tuple[float, float]]) -> No
 
 @dataclass(frozen=True)
 class DecodingOptions:
+    """A phrase is text, or a list of tokens or ids. See docs/options.md."""
+
     beam_size: int = option(5, "Hypotheses kept at each step; 1 is greedy search.")
-    num_hypotheses: int = option(1, "Hypotheses returned; at most the beam size.")
+    num_hypotheses: int = option(1, "Hypotheses returned: at most the beam size, or samples.")
     length_penalty: float = option(1.0, "Scores are divided by length to this power.")
     max_decoding_length: int | None = option(
         None, "Most output tokens; by default 10 + 3 for each source token."
     )
     max_batch_size: int | None = option(None, "Most sentences decoded together.")
     return_attention: bool = option(False, "Keep each token's attention weights.", flag=False)
+    min_decoding_length: int | None = option(None, "Fewest output tokens before EOS; 1 by default.")
+    patience: float = option(1.0, "Search until this many times the beam size have finished.")
+    coverage_penalty: float = option(0.0, "Weight of the penalty for source left unattended.")
+    repetition_penalty: float = option(1.0, "Multiplies the log-probability of a repeated token.")
+    no_repeat_ngram_size: int = option(0, "Never repeat a run of this many tokens.")
+    disable_unk: bool = option(False, "Never produce the unknown token.")
+    replace_unknowns: bool = option(False, "Replace it by the source token most attended to.")
+    return_alignment: bool = option(False, "Align each output word with a source word.")
+    suppress_sequences: Any = option(
+        None, "A phrase never to produce; may be repeated.", flag=list[str] | None
+    )
+    target_prefix: Any = option(None, "Text that every output begins with.", flag=str | None)
+    required_phrases: Any = option(
+        None, "A phrase that every output must hold; may be repeated.", flag=list[str] | None
+    )
+    glossary: Any = option(
+        None, "A file of source terms, each with a tab and its translation.", flag=Path | None
+    )
+    lm_weight: float | None = option(None, "Weight of the language model; 0.1 by default.")
+    sampling_temperature: float | None = option(None, "Sample, at this temperature.")
+    sampling_topk: int | None = option(None, "Sample from this many likeliest tokens; 0 is all.")
+    sampling_topp: float | None = option(None, "Sample from the likeliest tokens of this mass.")
+    seed: int | None = option(None, "Seed for sampling; by default, a new one.")
+    split_sentences: bool | None = option(
+        None, "Translate a line sentence by sentence; by default, if the model was trained so."
+    )
+    carry_unknown_text: bool | None = option(
+        None,
+        "Copy emoji and unseen scripts to the output; by default, unless the model is imported.",
+    )
 
     def __post_init__(self) -> None:
         check_fields(self, InputError)
         ranges: dict[str, tuple[float, float]] = {
             "beam_size": (1, MAX_BEAM_SIZE),
-            "num_hypotheses": (1, self.beam_size),
+            "num_hypotheses": (1, MAX_SAMPLES if self.sampling else self.beam_size),
             "length_penalty": (-MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY),
             "max_decoding_length": (1, MAX_DECODING_LENGTH),
             "max_batch_size": (1, math.inf),
+            "min_decoding_length": (0, self.max_decoding_length or MAX_DECODING_LENGTH),
+            "patience": (0.01, 16),
+            "coverage_penalty": (0, 100),
+            "repetition_penalty": (0.01, 100),
+            "no_repeat_ngram_size": (0, MAX_DECODING_LENGTH),
+            "lm_weight": (0, 100),
+            "sampling_temperature": (0.001, 1000),
+            "sampling_topk": (0, 1 << 30),
+            "sampling_topp": (1e-6, 1),
+            "seed": (0, (1 << 64) - 1),
         }
         check_ranges(self, ranges)
+        if isinstance(self.glossary, str | os.PathLike):
+            object.__setattr__(self, "glossary", read_glossary(Path(self.glossary)))
+        if (self.required_phrases or self.glossary) and (self.sampling or self.beam_size == 1):
+            raise InputError("required phrases and a glossary need a beam search of 2 or more")
+
+    @property
+    def sampling(self) -> bool:
+        return (self.sampling_temperature, self.sampling_topk, self.sampling_topp) != (None,) * 3
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the results need it; a coverage penalty uses it only during the search."""
+        return self.return_attention or self.return_alignment or self.replace_unknowns
+
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
+        return {
+            name: value
+            for name, (value, default) in values.items()
+            if value is not default and (default is None or value != default)
+        }
 
 
-@functools.lru_cache(maxsize=64, typed=True)
 def parse_options(**keywords: Any) -> DecodingOptions:
+    if all(isinstance(value, int | float | None) for value in keywords.values()):
+        return _parse_numbers(**keywords)
+    return _parse(**keywords)
+
+
+def _parse(**keywords: Any) -> DecodingOptions:
     names = [each.name for each in fields(DecodingOptions)]
     if unknown := keywords.keys() - names:
         raise InputError(f"there is no option {min(unknown)}; the options are {', '.join(names)}")
     return DecodingOptions(**keywords)
+
+
+_parse_numbers = functools.lru_cache(maxsize=64, typed=True)(_parse)

@@ -1,19 +1,22 @@
 """What decoding returns."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from pys2s.text.tokenizer import Tokenizer
 
 
 @dataclass(slots=True)
 class Hypothesis:
     """`tokens`, `ids` and `token_log_probs` run in step, and end in EOS unless `truncated`.
 
-    `attention` is [tokens, source positions], if it was asked for. A model without a tokenizer
-    leaves `text` and `tokens` empty.
+    `attention` is [tokens, source positions], and `alignment` has (source word, output word) pairs,
+    if they were asked for. A model without a tokenizer leaves `text` and `tokens` empty.
     """
 
     text: str
@@ -24,22 +27,73 @@ class Hypothesis:
     log_prob: float
     truncated: bool
     attention: np.ndarray | None = field(default=None, compare=False)
+    alignment: list[tuple[int, int]] | None = None
+
+
+def build_hypotheses(
+    found: Any, eos: Container[int], tokenizer: Tokenizer | None = None
+) -> list[Hypothesis]:
+    """From a sentence's entry in `Batch.results`; each may have its attention appended."""
+    return [
+        Hypothesis(
+            tokenizer.decode([ids])[0] if tokenizer else "",
+            [tokenizer.tokens[i] for i in ids] if tokenizer else [],
+            list(ids),
+            memoryview(log_probs).cast("f").tolist(),  # type: ignore[arg-type]
+            score,
+            log_prob,
+            ids[-1] not in eos,
+            *attention,
+        )
+        for ids, log_probs, score, log_prob, *attention in found
+    ]
+
+
+class GeneratedToken(NamedTuple):
+    """`text` is what the token adds to the output."""
+
+    text: str
+    token: str
+    id: int
+    log_prob: float
+    is_last: bool
 
 
 class Translation:
-    """The best hypothesis's `text` and `score`, and all the `hypotheses`, the best first.
+    """The best hypothesis's `text`, `score` and `truncated`, and all `hypotheses`, the best first.
 
-    Those are built by `expand(found)` when first asked for: on a GPU, making their lists takes
+    `unplaced` counts the carried text that went to the end for want of a better place. `error` says
+    why a skipped line has no translation.
+
+    Hypotheses are built by `expand(found)` when first asked for: on a GPU, making their lists takes
     longer than decoding.
     """
 
-    __slots__ = ("_expand", "_found", "_hypotheses", "text")
+    __slots__ = ("_expand", "_found", "_hypotheses", "error", "text", "truncated", "unplaced")
 
     def __init__(
-        self, text: str, found: Any, expand: Callable[[Any], list[Hypothesis]] = list
+        self,
+        text: str,
+        found: Any,
+        expand: Callable[[Any], list[Hypothesis]] = list,
+        truncated: bool = False,
+        unplaced: int = 0,
+        error: str | None = None,
     ) -> None:
         self.text, self._found, self._expand = text, found, expand
+        self.truncated, self.unplaced, self.error = truncated, unplaced, error
         self._hypotheses: list[Hypothesis] | None = None
+
+    @classmethod
+    def of(cls, hypotheses: list[Hypothesis]) -> "Translation":
+        best = hypotheses[0] if hypotheses else None
+        return cls(best.text if best else "", hypotheses, list, bool(best and best.truncated))
+
+    def copy(self) -> "Translation":
+        found, expand = self._found, self._expand
+        if self._hypotheses is not None or expand is list:
+            found, expand = self.hypotheses, copy.deepcopy
+        return Translation(self.text, found, expand, self.truncated, self.unplaced, self.error)
 
     @property
     def hypotheses(self) -> list[Hypothesis]:
@@ -55,7 +109,14 @@ class Translation:
         return isinstance(other, Translation) and self.hypotheses == other.hypotheses
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Translation, (self.text, self.hypotheses)
+        return Translation, (
+            self.text,
+            self.hypotheses,
+            list,
+            self.truncated,
+            self.unplaced,
+            self.error,
+        )
 
     def __repr__(self) -> str:
         return f"Translation(text={self.text!r}, score={self.score:.4f})"

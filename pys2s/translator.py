@@ -1,32 +1,37 @@
 """The front door."""
 
-import itertools
+import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from pys2s import sentences as convert
-from pys2s.engine.devices import available_cpus, open_backend
+from pys2s.engine.devices import open_backends
 from pys2s.engine.engine import Engine
-from pys2s.engine.given import check_given
-from pys2s.engine.plan import Mode
-from pys2s.engine.workspace import Job
-from pys2s.errors import InputError, ModelError, SentenceError
-from pys2s.model.config import EncoderConfig
-from pys2s.model.folder import BUNDLED_MODEL, Model
-from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions, parse_options
-from pys2s.results import Translation
+from pys2s.errors import InputError, SentenceError
+from pys2s.hardware import available_cpus
+from pys2s.model.ensemble import Ensemble
+from pys2s.model.folder import Model
+from pys2s.options import DecodingOptions, parse_options
+from pys2s.pipeline import inputs
+from pys2s.pipeline.call import Call, Sources
+from pys2s.pipeline.serving import Server
+from pys2s.pipeline.stream import translate_windows
+from pys2s.pipeline.text import TextCall
+from pys2s.results import GeneratedToken, Translation
 
 if TYPE_CHECKING:
     from pys2s.nn import Seq2Seq
 
-Pending = Callable[[], list[Translation]]
+    ModelLike = str | os.PathLike[str] | Seq2Seq | Model
+
+OnError = Literal["stop", "skip"]
 
 _MOST_THREADS = 1024
 
 
 class Translator:
-    """Runs a model folder or a `Seq2Seq`; by default, the bundled French-to-English model.
+    """Runs a model folder or a `Seq2Seq`, or a list of them as an ensemble; by default, the bundled
+    French-to-English model. `lm` is a language model to fuse with it.
 
     Every method takes the fields of `DecodingOptions` as keywords, and may be called from several
     threads at once.
@@ -34,26 +39,29 @@ class Translator:
 
     def __init__(
         self,
-        model: "str | os.PathLike[str] | Seq2Seq | Model | None" = None,
+        model: "ModelLike | Sequence[ModelLike] | None" = None,
         device: str = "cpu",
         compute_type: str = "default",
         threads: int | None = None,
+        lm: "ModelLike | None" = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
             raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}")
         self._arguments = (str(device), compute_type, threads)
         self.threads = threads or available_cpus()
-        backend = open_backend(str(device), compute_type, self.threads)
-        self.model = _open_model(model)
-        self._engine = Engine(self.model, backend)
+        backends = open_backends(str(device), compute_type, self.threads)
+        self.models = Ensemble.open(model, lm)
+        self.model = self.models.first
+        self._engine = Engine(self.models, backends)
+        self._server = Server(self._engine.workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Translator, (self.model, *self._arguments)
+        return Translator, (self.models.members, *self._arguments, self.models.lm)
 
     @property
     def description(self) -> str:
         """The compute type and the device."""
-        return self._engine.backend.description
+        return ", ".join(backend.description for backend in self._engine.backends)
 
     @overload
     def translate(self, text: str, **options: Any) -> Translation: ...
@@ -64,23 +72,54 @@ class Translator:
     def translate(
         self, text: str | Iterable[str], **options: Any
     ) -> Translation | list[Translation]:
-        """Translates one sentence, or a list of them."""
-        if isinstance(text, str):
-            return self._submit_text([text], parse_options(**options), wait=True)()[0]
-        return list(self.translate_iterable(text, **options))
+        """Translates one line, or a list of them. Threads that each send one line share batches."""
+        if not isinstance(text, str):
+            return list(self.translate_iterable(text, **options))
+        return _checked(self._own_server().translate(text, *self._request(options)), 0)
 
-    def translate_iterable(self, lines: Iterable[str], **options: Any) -> Iterator[Translation]:
-        """Translates lazily and in order, reading at most two windows of lines ahead."""
-        return self._stream(convert.iterate(lines), parse_options(**options))
+    async def translate_async(self, text: str, **options: Any) -> Translation:
+        """Translates one line without blocking the event loop. Tasks share batches."""
+        import asyncio  # already loaded for such a caller, and slow to load for any other
+
+        answer = self._own_server().submit(text, *self._request(options))
+        return _checked(await asyncio.wrap_future(answer), 0)
+
+    def translate_iterable(
+        self, lines: Iterable[str], on_error: OnError = "stop", **options: Any
+    ) -> Iterator[Translation]:
+        """Translates lazily and in order, reading at most two windows of lines ahead.
+
+        A line that cannot be translated raises in its turn, or with `on_error="skip"` gives an
+        empty result with an `error`.
+        """
+        if on_error not in ("stop", "skip"):
+            raise InputError(f"on_error must be stop or skip, not {on_error!r}")
+        source, call = inputs.iterate(lines), self.open_text(parse_options(**options))
+        if isinstance(lines, Sequence):
+            call.call.steering.check_count(len(lines))
+        results = (result for window in translate_windows(call, source) for result in window)
+        if on_error == "skip":
+            return results
+        return (_checked(result, index) for index, result in enumerate(results))
+
+    def generate_tokens(self, text: str, **options: Any) -> Iterator[GeneratedToken]:
+        """Yields one line's greedy or sampled tokens as they are chosen."""
+        settings = parse_options(**{"beam_size": 1} | options)
+        if (settings.beam_size, settings.num_hypotheses, settings.patience) != (
+            1,
+            1,
+            1,
+        ) or settings.needs_attention:
+            raise InputError("generate_tokens follows a single hypothesis, and keeps no attention")
+        return self.open_text(settings).generate(text)
 
     def translate_batch(
         self, batch: Iterable[Sequence[str] | Sequence[int]], **options: Any
     ) -> list[Translation]:
         """Translates lists of tokens or of ids. The model adds its own special tokens."""
-        ids = convert.encode_tokens(
-            list(convert.iterate(batch)), self.model.source_tokenizer, self._encoder.vocab_size
-        )
-        return self._submit_ids(ids, parse_options(**options), wait=True)()
+        call, sentences = self._open(parse_options(**options)), list(inputs.iterate(batch))
+        ids = inputs.encode_tokens(sentences, self.model.source_tokenizer, call.encoder.vocab_size)
+        return call.translate(Sources(ids, call.guides(len(ids), ids), sentences), wait=True)()
 
     def decode(
         self, memory: Any, state: Any = None, mask: Any = None, **options: Any
@@ -91,19 +130,7 @@ class Translator:
         [batch, time], true where the memory is real. `state` is the decoder's start state as
         PyTorch's RNNs take it: [layers, batch, hidden], or (h, c).
         """
-        settings = parse_options(**options)
-        if memory is None and settings.max_decoding_length is None:
-            raise InputError("without a memory, pass max_decoding_length")
-        given = check_given(self.model.config, memory, state, mask)
-        lengths = given.mask.sum(1).tolist()
-        convert.check_lengths(lengths, MAX_SOURCE_LENGTH)
-        mode = self._mode(settings)._replace(from_text=False, given_state=state is not None)
-        job = Job(mode, settings.length_penalty, lengths, self._limits(lengths, settings), given)
-        translations = self._submit(job, settings, wait=True)()
-        if settings.return_attention:
-            for translation, real in zip(translations, given.mask, strict=True):
-                convert.place_attention(translation, real, len(real))
-        return translations
+        return self._open(parse_options(**options)).decode(memory, state, mask)
 
     def score(self, sources: Any, targets: Any, **options: Any) -> Any:
         """The `Hypothesis` that each target would be, given its source.
@@ -115,134 +142,54 @@ class Translator:
             raise InputError("sources and targets must both be lists, or both be strings")
         if isinstance(targets, str):
             return self.score(sources if sources is None else [sources], [targets], **options)[0]
-        settings, model = parse_options(**options), self.model
-        forced = self._encode(
-            targets, model.target_tokenizer, model.config.decoder.vocab_size, [model.config.eos_id]
+        call, model, config = self._open(parse_options(**options)), self.model, self.model.config
+        forced = inputs.encode_any(
+            targets,
+            model.target_tokenizer,
+            config.decoder.vocab_size,
+            [config.eos_id],
+            self.threads,
         )
-        convert.check_lengths(list(map(len, forced)), MAX_DECODING_LENGTH)
-        mode = self._mode(settings)._replace(beam_size=1, num_hypotheses=1, forced=True)
-        if sources is None and not model.config.encoder:
-            check_given(model.config, None, None, None)
-            job = Job(
-                mode._replace(from_text=False), settings.length_penalty, [1] * len(forced), forced
-            )
-        else:
-            ids = self._encode(sources, model.source_tokenizer, self._encoder.vocab_size, [])
-            if len(ids) != len(forced):
-                raise InputError(f"there are {len(ids)} sources, but {len(forced)} targets")
-            job = Job(mode, settings.length_penalty, self._prepare(ids), forced)
-            if () in job.sources:
-                raise SentenceError(
-                    job.sources.index(()), "is blank, and this model cannot encode that"
-                )
-        translations = self._submit_unless_empty(job, forced, settings, wait=True)()
-        return [translation.hypotheses[0] for translation in translations]
-
-    @property
-    def _encoder(self) -> EncoderConfig:
-        if not self.model.config.encoder:
-            raise ModelError("this model has no text encoder: use decode, or score without sources")
-        return self.model.config.encoder
-
-    def _stream(self, lines: Iterator[str], settings: DecodingOptions) -> Iterator[Translation]:
-        """Tokenises each window while the one before it decodes."""
-        batch = self._engine.batch_size(settings.beam_size, settings.max_batch_size)
-        size = max(batch, self._engine.backend.window(batch))
-        pending: Pending = list
-        for first in itertools.count(0, size):
-            try:
-                window = list(itertools.islice(lines, size))
-                following = self._submit_text(window, settings, wait=len(window) < size)
-            except Exception as error:
-                yield from pending()
-                if isinstance(error, SentenceError):
-                    raise SentenceError(first + error.index, error.problem) from None
-                raise
-            yield from pending()
-            pending = following
-            if len(window) < size:
-                break
-        yield from pending()
-
-    def _submit_text(self, lines: list[str], settings: DecodingOptions, wait: bool) -> Pending:
-        return self._submit_ids(
-            convert.encode_text(lines, self.model.source_tokenizer, self.threads), settings, wait
+        if sources is None and not config.encoder:
+            return call.score(None, forced)
+        ids = inputs.encode_any(
+            sources, model.source_tokenizer, call.encoder.vocab_size, [], self.threads
         )
+        if len(ids) != len(forced):
+            raise InputError(f"there are {len(ids)} sources, but {len(forced)} targets")
+        return call.score(ids, forced)
 
-    def _submit_ids(self, ids: list[list[int]], settings: DecodingOptions, wait: bool) -> Pending:
-        job = Job(
-            self._mode(settings),
-            settings.length_penalty,
-            self._prepare(ids),
-            self._limits(list(map(len, ids)), settings),
+    def open_text(self, options: DecodingOptions) -> TextCall:
+        """For jobs, which feed the pipeline themselves."""
+        return TextCall(self._open(options))
+
+    def _open(self, options: DecodingOptions) -> Call:
+        return Call(self._engine, options, self.threads)
+
+    def _request(self, options: dict[str, Any]) -> tuple[Hashable, Any]:
+        """What a single line's batch must have in common with it, and how to open that batch."""
+        settings = parse_options(**options)
+        # A waiting caller keeps its lists alive, so their identity stands for them.
+        key: Hashable = tuple(
+            (name, value if isinstance(value, int | float | str | None) else id(value))
+            for name, value in options.items()
         )
-        return self._submit_unless_empty(job, ids, settings, wait)
+        if settings.sampling or settings.target_prefix is not None or settings.required_phrases:
+            key = object()  # these go by a line's number, which is 0 for every caller
+        return key, functools.partial(self._open_single, settings)
 
-    def _submit_unless_empty(
-        self, job: Job, contents: list[list[int]], settings: DecodingOptions, wait: bool
-    ) -> Pending:
-        """A sentence without contents gets an empty hypothesis, and never reaches the engine."""
-        if all(contents):
-            return self._submit(job, settings, wait)
-        pending = self._submit(
-            job.select([i for i, ids in enumerate(contents) if ids]), settings, wait
-        )
+    def _open_single(self, options: DecodingOptions) -> TextCall:
+        call = self.open_text(options)
+        call.call.steering.check_count(1)
+        return call
 
-        def collect() -> list[Translation]:
-            found = iter(pending())
-            return [
-                next(found) if ids else convert.empty_translation(job.mode.attention)
-                for ids in contents
-            ]
-
-        return collect
-
-    def _submit(self, job: Job, settings: DecodingOptions, wait: bool) -> Pending:
-        def finish(results: list[Any]) -> list[Translation]:
-            translations = convert.build_translations(results, self.model, self.threads)
-            if job.mode.attention and job.mode.from_text and self._encoder.reverse:
-                for translation in translations:
-                    convert.unreverse_attention(translation, self._encoder)
-            return translations
-
-        return self._engine.submit(job, finish, settings.max_batch_size, wait)
-
-    def _encode(
-        self, sentences: Any, tokenizer: Any, vocab_size: int, text_suffix: list[int]
-    ) -> list[list[int]]:
-        sentences = list(convert.iterate(sentences))
-        if sentences and isinstance(sentences[0], str):
-            return [
-                ids + text_suffix for ids in convert.encode_text(sentences, tokenizer, self.threads)
-            ]
-        return [list(ids) for ids in convert.encode_tokens(sentences, tokenizer, vocab_size)]
-
-    def _prepare(self, ids: list[list[int]]) -> list[tuple[int, ...]]:
-        convert.check_lengths(list(map(len, ids)), MAX_SOURCE_LENGTH)
-        return list(map(self._encoder.prepare, ids))
-
-    def _limits(self, lengths: list[int], settings: DecodingOptions) -> list[int]:
-        if settings.max_decoding_length:
-            return [settings.max_decoding_length] * len(lengths)
-        limits = {
-            length: min(self.model.config.length_limit(length), MAX_DECODING_LENGTH)
-            for length in set(lengths)
-        }
-        return [limits[length] for length in lengths]
-
-    def _mode(self, settings: DecodingOptions) -> Mode:
-        if settings.return_attention and self.model.config.decoder.score == "none":
-            raise InputError("this model has no attention to return")
-        return Mode(settings.beam_size, settings.num_hypotheses, settings.return_attention)
+    def _own_server(self) -> Server:
+        if self._server.pid != os.getpid():
+            self._server = Server(self._engine.workers)
+        return self._server
 
 
-def _open_model(model: Any) -> Model:
-    if model is None or isinstance(model, str | os.PathLike):
-        return Model.load(BUNDLED_MODEL if model is None else model)
-    if isinstance(model, Model):
-        return model
-    if not hasattr(model, "to_model"):
-        raise InputError(
-            f"model must be a folder or a pys2s.nn.Seq2Seq, not {type(model).__name__}"
-        )
-    return model.to_model()
+def _checked(result: Translation, index: int) -> Translation:
+    if result.error:
+        raise SentenceError(index, result.error)
+    return result

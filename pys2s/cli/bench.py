@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from pys2s.cli.runtime import ModelFolder, Runtime
+from pys2s.cli.runtime import Encoding, ModelFolder, Runtime
 from pys2s.errors import InputError
 from pys2s.options import DecodingOptions
-from pys2s.text.lines import read_blocks
+from pys2s.text.lines import iterate_lines
 
 
 def bench(
@@ -22,7 +22,12 @@ def bench(
     sentences: Annotated[
         int | None, typer.Option(min=1, help="Most sentences: 500 by default, 8,192 on CUDA.")
     ] = None,
-    options: DecodingOptions,
+    encoding: Encoding = "utf-8",
+    beam_size: int = DecodingOptions.beam_size,
+    num_hypotheses: int = DecodingOptions.num_hypotheses,
+    length_penalty: float = DecodingOptions.length_penalty,
+    max_decoding_length: int | None = None,
+    max_batch_size: int | None = None,
     runtime: Runtime,
 ) -> None:
     """Time a model beside pure PyTorch, and compare their outputs."""
@@ -31,17 +36,18 @@ def bench(
 
     from pys2s.evaluation import comparison, samples, timing
 
+    options = DecodingOptions(
+        beam_size, num_hypotheses, length_penalty, max_decoding_length, max_batch_size
+    )
+    if runtime.ensemble or runtime.lm or "," in runtime.device:
+        raise InputError("the PyTorch baseline runs one model on one device")
     translator = runtime.open(model)
     count = sentences or (500 if runtime.device == "cpu" else 8192)
     tokenizer = translator.model.source_tokenizer
     if not tokenizer or not translator.model.target_tokenizer:
         raise InputError("only a model that translates text can be timed")
     if source:
-        lines = list(
-            itertools.islice(
-                filter(str.strip, itertools.chain.from_iterable(read_blocks(source))), count
-            )
-        )
+        lines = list(itertools.islice(filter(str.strip, iterate_lines(source, encoding)), count))
         if not lines:
             raise InputError(f"{source} has no sentences")
     elif model:

@@ -1,12 +1,19 @@
 """`pys2s translate` and `pys2s score`."""
 
+import functools
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pys2s.cli.runtime import ModelFolder, OutputFile, Runtime
-from pys2s.jobs.files import score_files, translate_file
+from pys2s.cli.progress import JobProgress, progress_bar, say
+from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
+from pys2s.jobs.formats import Format
+from pys2s.jobs.scoring import score_files
+from pys2s.jobs.translation import Handling, Worker, translate_file
+from pys2s.jobs.windows import render_windows
 from pys2s.options import DecodingOptions
 
 
@@ -17,15 +24,51 @@ def translate(
         Path | None, typer.Option("--input", "-i", help="By default, standard input.")
     ] = None,
     output: OutputFile = None,
+    handling: Handling,
+    form: Format,
     options: DecodingOptions,
     runtime: Runtime,
+    ray: Annotated[
+        str | None, typer.Option(help="Translate on the Ray cluster at this address.")
+    ] = None,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="No progress bar or summary.")
+    ] = False,
 ) -> None:
-    """Translate text, one sentence a line.
+    """Translate text or JSON Lines, line for line.
 
     With several hypotheses, each is written as its line number, score and text, between tabs.
     """
-    if truncated := translate_file(runtime.open(model), source, output, options):
-        typer.echo(f"pys2s: lines truncated at the length limit: {truncated}", err=True)
+    # A bar would be drawn over lines that are typed or shown on the same terminal.
+    shares_terminal = (not output and sys.stdout.isatty()) or (not source and sys.stdin.isatty())
+    with (
+        _worker(model, runtime, ray) as worker,
+        progress_bar(not quiet and not shares_terminal) as update,
+    ):
+        summary = translate_file(
+            worker, source, output, options, form, handling, JobProgress(update)
+        )
+    if not quiet:
+        say(summary)
+    if summary.skipped:
+        raise typer.Exit(1)
+
+
+def _worker(
+    model: Path | None, runtime: Runtime, ray: str | None
+) -> AbstractContextManager[Worker]:
+    if ray:
+        from pys2s.integrations.ray import cluster_worker
+
+        return cluster_worker(
+            ray, runtime.models(model), runtime.device, runtime.compute_type, runtime.threads or 1
+        )
+    translator = runtime.open(model)
+    return nullcontext(
+        Worker(
+            functools.partial(render_windows, translator), translator.models, runtime.compute_type
+        )
+    )
 
 
 def score(
@@ -36,7 +79,8 @@ def score(
     ] = None,
     target: Annotated[Path, typer.Option(help="The translations to score.")],
     output: OutputFile = None,
+    encoding: Encoding = "utf-8",
     runtime: Runtime,
 ) -> None:
     """Write each target's log-probability and its number of tokens."""
-    score_files(runtime.open(model), source, target, output)
+    score_files(runtime.open(model), source, target, output, encoding)

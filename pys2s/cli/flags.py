@@ -22,7 +22,8 @@ def expand_dataclasses(command: Command) -> Command:
         fields = [f for f in dataclasses.fields(parameter.annotation) if f.metadata["flag"]]
         groups[name] = (parameter.annotation, [field.name for field in fields])
         for field in fields:
-            flag: Any = Annotated[field.type, typer.Option(help=field.metadata["help"])]
+            kind = field.type if field.metadata["flag"] is True else field.metadata["flag"]
+            flag: Any = Annotated[kind, typer.Option(help=field.metadata["help"])]
             parameters.append(
                 inspect.Parameter(
                     field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=flag

@@ -31,6 +31,8 @@ for command in (
 def main() -> None:
     # As other filters do, end quietly when the reader of our output has gone.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.stdout is None or sys.stdin is None:
+        _fail("standard input or output is closed", 1)
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="pys2s", standalone_mode=False)
         sys.stdout.flush()
@@ -53,6 +55,6 @@ def _fail(message: str, status: int) -> None:
 
 def _leave(status: int) -> None:
     """At once: an orderly exit would wait for batches that nobody wants."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, AttributeError):
         sys.stdout.flush()
     os._exit(status)

@@ -11,19 +11,20 @@ import typer
 import pys2s
 from pys2s import _native
 from pys2s.cli.runtime import ModelFolder
-from pys2s.engine.cpu import instruction_set
-from pys2s.engine.devices import available_cpus
+from pys2s.convert.files import TextFiles
+from pys2s.hardware import available_cpus, instruction_set
 from pys2s.model.folder import BUNDLED_MODEL, Model, check_destination
 
 
 def convert(
-    toolkit: Literal["joeynmt"],
+    toolkit: Literal["joeynmt", "opennmt", "marian"],
     checkpoint: Annotated[Path, typer.Argument(help="Its model folder, or a checkpoint in one.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")],
+    files: TextFiles,
 ) -> None:
     """Import another toolkit's model."""
     check_destination(output)
-    importlib.import_module(f"pys2s.convert.{toolkit}").convert(checkpoint).save(output)
+    importlib.import_module(f"pys2s.convert.{toolkit}").convert(checkpoint, files).save(output)
     typer.echo(f"saved {output}", err=True)
 
 

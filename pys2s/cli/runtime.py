@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from pys2s.model.ensemble import Ensemble
 from pys2s.options import option
 from pys2s.translator import Translator
 
@@ -13,6 +14,7 @@ ModelFolder = Annotated[
     Path | None,
     typer.Argument(help="A model folder; by default, the bundled French-to-English model."),
 ]
+Encoding = Annotated[str, typer.Option(help="The encoding of the text files.")]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", "-o", help="By default, standard output.")
 ]
@@ -20,11 +22,17 @@ OutputFile = Annotated[
 
 @dataclass(frozen=True)
 class Runtime:
-    device: str = option("cpu", "cpu, cuda or cuda:N.")
+    device: str = option("cpu", "cpu, cuda, cuda:N, or several such as cuda:0,cuda:1.")
     compute_type: str = option(
         "default", "default or float32; int8 on the CPU; float16 or bfloat16 on CUDA."
     )
     threads: int | None = option(None, "CPU threads; by default, all that are available.")
+    ensemble: list[Path] | None = option(None, "Another model to average with; may be repeated.")
+    lm: Path | None = option(None, "A language model to fuse with.")
+
+    def models(self, model: Path | None) -> Ensemble:
+        return Ensemble.open([model, *(self.ensemble or ())], self.lm)
 
     def open(self, model: Path | None) -> Translator:
-        return Translator(model, self.device, self.compute_type, self.threads)
+        models = self.models(model)
+        return Translator(models.members, self.device, self.compute_type, self.threads, models.lm)

@@ -1,25 +1,29 @@
 """Imports a recurrent JoeyNMT 2 model. Neither JoeyNMT nor code from the checkpoint is run."""
 
-import pickle
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 import yaml
-from google.protobuf.message import DecodeError
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
+from pys2s.convert.common import (
+    USE_PRETOKENIZED,
+    Settings,
+    Weights,
+    as_arrays,
+    find_file,
+    load_checkpoint,
+    refuse_unless,
+    subword_tokenizer,
+)
+from pys2s.convert.files import NO_FILES, TextFiles
 from pys2s.errors import ModelError
 from pys2s.model.config import STATES, DecoderConfig, EncoderConfig, ModelConfig
 from pys2s.model.folder import Model, reading
 from pys2s.text.lines import read_lines
 from pys2s.text.tokenizer import Tokenizer
 
-Settings = dict[str, Any]
-Weights = dict[str, np.ndarray]
-
 _SPECIALS = {"unk": "<unk>", "pad": "<pad>", "bos": "<s>", "eos": "</s>"}
+_KEYS = {"source": "src", "target": "trg"}
 _RENAMED = {
     "decoder.attention.key_layer.weight": "decoder.attention.key.weight",
     "decoder.attention.query_layer.weight": "decoder.attention.query.weight",
@@ -32,113 +36,85 @@ _RENAMED = {
 }
 
 
-def convert(path: Path) -> Model:
+def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
     """`path` is a model directory, or a checkpoint in one."""
     folder, checkpoint = (path, path / "best.ckpt") if path.is_dir() else (path.parent, path)
     if not checkpoint.is_file():
         raise ModelError(
             f"{checkpoint} does not exist: name a JoeyNMT model directory, or a checkpoint in one"
         )
-    state = _load_checkpoint(checkpoint)
+    saved = load_checkpoint(checkpoint, "JoeyNMT")
     with reading(folder / "config.yaml", yaml.YAMLError, AttributeError) as config_path:
         settings = yaml.safe_load(config_path.read_bytes())
         data, architecture = settings["data"], settings["model"]
         ids, specials = _special_tokens(data.get("special_symbols") or {})
         source, target = (
-            _tokenizer(folder, side, data[side], ids, specials) for side in ("src", "trg")
+            _tokenizer(folder, side, data[_KEYS[side]], ids, specials, files) for side in _KEYS
         )
         config = _config(architecture, len(source.tokens), len(target.tokens), ids)
-    with reading(checkpoint):
-        return Model(config, _weights(state, architecture, config), source, target)
-
-
-def _refuse_unless(settings: Settings, name: str, default: object, *supported: object) -> Any:
-    value = settings.get(name, default)
-    if value not in supported:
-        raise ModelError(f"{name}: {value} is not supported")
-    return value
-
-
-def _load_checkpoint(path: Path) -> Weights:
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)["model_state"]
-        return {name: tensor.float().numpy() for name, tensor in state.items()}
-    except pickle.UnpicklingError as error:
-        raise ModelError(
-            f"{path} is no checkpoint, or holds objects other than tensors; nothing was run"
-        ) from error
-    except Exception as error:  # torch.load raises many kinds for a damaged file
-        raise ModelError(
-            f"{path} is not a whole JoeyNMT checkpoint ({type(error).__name__})"
-        ) from error
+    with reading(checkpoint, AttributeError):
+        return Model(
+            config, _weights(as_arrays(saved["model_state"]), architecture, config), source, target
+        )
 
 
 def _special_tokens(symbols: Settings) -> tuple[dict[str, int], list[str]]:
-    _refuse_unless(symbols, "sep_token", None, None)
-    _refuse_unless(symbols, "lang_tags", None, None, [])
+    refuse_unless(symbols, "sep_token", None, None)
+    refuse_unless(symbols, "lang_tags", None, None, [])
     ids = {
-        name: _refuse_unless(symbols, f"{name}_id", place, place)
+        name: refuse_unless(symbols, f"{name}_id", place, place)
         for place, name in enumerate(_SPECIALS)
     }
     return ids, [symbols.get(f"{name}_token", token) for name, token in _SPECIALS.items()]
 
 
 def _tokenizer(
-    folder: Path, side: str, settings: Settings, ids: dict[str, int], specials: list[str]
+    folder: Path,
+    side: str,
+    settings: Settings,
+    ids: dict[str, int],
+    specials: list[str],
+    files: TextFiles,
 ) -> Tokenizer:
-    options = settings.get("tokenizer_cfg") or {}
-    _refuse_unless(options, "pretokenizer", "none", "none")
-    _refuse_unless(settings, "normalize", False, False)
-    level = _refuse_unless(settings, "level", None, "word", "char", "bpe")
-    vocabulary = folder / f"{side}_vocab.txt"
+    vocabulary = files.vocab(side) or folder / f"{_KEYS[side]}_vocab.txt"
     if not vocabulary.exists() and settings.get("voc_file"):
-        vocabulary = _find(folder, settings["voc_file"])
+        vocabulary = find_file(folder, settings["voc_file"], f"--{side}-vocab")
     tokens = list(dict.fromkeys(specials + read_lines(vocabulary)))
-    common: Settings = {
-        "unk_id": ids["unk"],
-        "special_ids": [ids["pad"], ids["bos"], ids["eos"]],
-        "lowercase": settings.get("lowercase", False),
-    }
+    common: Settings = {"unk_id": ids["unk"], "special_ids": [ids["pad"], ids["bos"], ids["eos"]]}
+    if files.pretokenized:
+        return Tokenizer("whitespace", tokens, **common)
+    options, common["lowercase"] = (
+        settings.get("tokenizer_cfg") or {},
+        settings.get("lowercase", False),
+    )
+    refuse_unless(options, "pretokenizer", "none", "none", remedy=USE_PRETOKENIZED)
+    refuse_unless(settings, "normalize", False, False, remedy=USE_PRETOKENIZED)
+    level = refuse_unless(settings, "level", None, "word", "char", "bpe", remedy="")
     if level == "word":
         return Tokenizer("whitespace", tokens, **common)
     if level == "char":
         return Tokenizer(
             "characters", [" " if token == "▁" else token for token in tokens], **common
         )
-    _refuse_unless(
-        settings, "tokenizer_type", settings.get("bpe_type", "sentencepiece"), "sentencepiece"
+    default = settings.get("bpe_type", "sentencepiece")
+    kind = refuse_unless(
+        settings, "tokenizer_type", default, "sentencepiece", "subword-nmt", remedy=USE_PRETOKENIZED
     )
-    pieces = _restrict_pieces(_find(folder, options["model_file"]), set(tokens))
-    return Tokenizer("sentencepiece", tokens, sentencepiece_model=pieces, **common)
-
-
-def _restrict_pieces(path: Path, tokens: set[str]) -> bytes:
-    """JoeyNMT has SentencePiece split any piece that its own vocabulary lacks."""
-    with reading(path, DecodeError):
-        model = ModelProto.FromString(path.read_bytes())
-    if 2 * len(tokens.intersection(piece.piece for piece in model.pieces)) < len(tokens):
-        raise ModelError(f"{path} lacks most of the vocabulary, so it belongs to another model")
-    for piece in model.pieces:
-        if piece.type == piece.NORMAL and len(piece.piece) > 1 and piece.piece not in tokens:
-            piece.type = piece.UNUSED
-    return bytes(model.SerializeToString())
-
-
-def _find(folder: Path, name: str) -> Path:
-    """JoeyNMT copies these files into the model directory, but its config names the originals."""
-    copy = folder / Path(name).name
-    return copy if copy.exists() else Path(name)
+    refuse_unless(options, "separator", "@@", "@@", remedy=USE_PRETOKENIZED)
+    name = options["codes" if kind == "subword-nmt" else "model_file"]
+    path = files.subwords(side) or find_file(folder, name, f"--{side}-subwords")
+    return subword_tokenizer(path, tokens, known_pieces_only=True, **common)
 
 
 def _config(
     settings: Settings, source_size: int, target_size: int, ids: dict[str, int]
 ) -> ModelConfig:
     first, second = settings["encoder"], settings["decoder"]
-    _refuse_unless(first, "type", "recurrent", "recurrent")
-    _refuse_unless(second, "type", "transformer", "recurrent")
-    _refuse_unless(second, "activation", "tanh", "tanh")
-    attention = _refuse_unless(second, "attention", "bahdanau", "bahdanau", "luong")
-    start = _refuse_unless(second, "init_hidden", "bridge", "bridge", "last", "zero")
+    refuse_unless(first, "type", "recurrent", "recurrent")
+    refuse_unless(second, "type", "transformer", "recurrent")
+    refuse_unless(second, "activation", "tanh", "tanh")
+    attention = refuse_unless(second, "attention", "bahdanau", "bahdanau", "luong")
+    start = refuse_unless(second, "init_hidden", "bridge", "bridge", "last", "zero")
 
     def sizes(part: Settings) -> Settings:
         return {

@@ -1,11 +1,12 @@
 """What a device provides to the code that lists a model's ops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from pys2s import _native
+from pys2s.search.task import Size
 
 # A numpy array on the CPU, a torch tensor on CUDA. Both are sliced the same way.
 Buffer = Any
@@ -22,18 +23,9 @@ class Count(NamedTuple):
     selection: Buffer | None = None  # the rows meant, if they are not the first ones
 
 
-class Size(NamedTuple):
-    """The extent of a batch, or the most that a workspace holds."""
-
-    sentences: int
-    source_tokens: int
-    longest_source: int
-    steps: int
-    attention: int
-
-
-# Runs the loaded batch to its end. The flag says that nothing else is running.
-Program = Callable[[Size, bool], None]
+# Runs the loaded batch to its end, pausing now and then. The first flag says that nothing else is
+# running. With the second it pauses as often as it can, and yields the steps taken since.
+Program = Callable[[Size, bool, bool], Iterator[int]]
 
 
 class Backend(Protocol):
@@ -65,20 +57,32 @@ class Backend(Protocol):
 
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights: ...
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray) -> Weights: ...
+    def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights: ...
 
     def kernel(self, count: Count, op: _native.Op) -> Step: ...
 
     def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step: ...
 
     def encoder_layer(
-        self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights
+        self,
+        count: Count,
+        op: _native.Op,
+        h: Buffer,
+        hidden: Buffer,
+        weights: Weights,
+        gain: Buffer = None,
     ) -> Step: ...
 
     def output(
         self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
     ) -> list[list[Step]]:
         """The output stage of the even step and of the odd one."""
+
+    def select(
+        self, batch: _native.Batch, counts: list[Count], rows: int, vocabulary: int, fused: bool
+    ) -> tuple[list[Buffer], list[Step]]:
+        """Buffers for log-probabilities and, if `fused`, for the scores that rank them instead;
+        and the even and odd op that choose from those."""
 
     def program(
         self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]

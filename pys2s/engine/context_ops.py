@@ -6,38 +6,47 @@ those products, and each part of the result is a term for the op that needs it.
 
 from pys2s import _native
 from pys2s.engine.backend import Buffer, Step
-from pys2s.engine.plan import Plan, Projection, Term, split_columns
+from pys2s.engine.plan import Plan, Projection, Term, Weight, split_columns
 from pys2s.engine.products import Matrices
 
 
 class ContextOps:
     def __init__(self, plan: Plan, memory: Buffer, consumers: Matrices, keep_raw: bool) -> None:
-        self._plan = plan
+        self._plan, self._consumers = plan, consumers
         self._config = config = plan.config.decoder
         keys = {}
         if config.score != "none" and config.project_keys:
-            keys["keys"] = plan.model.tensor("decoder.attention.key.weight")
+            keys["keys"] = plan.weight("decoder.attention.key.weight")
         count, rows = plan.tokens, plan.capacity.source_tokens
         if config.score == "none":
             count, rows = plan.sentences, plan.capacity.sentences
         raw = config.memory_size if keep_raw else 0
-        projection = Projection(plan, "memory", keys | consumers, rows, spare=raw)
+        # Layer normalisation is not linear, so it waits until the products are mixed.
+        products = {name: Weight(weight.matrix) for name, weight in consumers.items()}
+        projection = Projection(plan, "memory", keys | products, rows, spare=raw)
         self.prologue = projection.apply(count, memory)
         if keep_raw:
             self.prologue.append(plan.combine(count, projection.parts["spare"], [memory]))
 
-        widths = {name: len(weight) for name, weight in consumers.items()} | {"raw": raw}
+        widths = {name: len(weight.matrix) for name, weight in consumers.items()} | {"raw": raw}
         self._keys = projection.parts.get("keys", memory)
         self._values = projection.whole[:, -sum(widths.values()) :]
         # The next step may still need this step's context, so the two alternate.
         self._contexts = [plan.buffer(plan.row_capacity, self._values.shape[1]) for _ in range(2)]
         self.parts = [split_columns(context, widths) for context in self._contexts]
         self.weights = (
-            plan.backend.zeros((plan.capacity.attention,), True) if plan.mode.attention else None
+            plan.backend.zeros((plan.capacity.attention,), True)
+            if plan.mode.keeps_attention
+            else None
         )
 
-    def attend(self, parity: int, query: list[Term]) -> Step:
-        return self.attend_into(parity, query, self._contexts[parity], [], "none")
+    def attend(self, parity: int, query: list[Term]) -> list[Step]:
+        ops = [self.attend_into(parity, query, self._contexts[parity], [], "none")]
+        for name, weight in self._consumers.items():
+            ops += self._plan.normalize(
+                self._plan.rows[parity].count, self.parts[parity][name], weight
+            )
+        return ops
 
     def attend_into(
         self, parity: int, query: list[Term], out: Buffer, addends: list[Term], activation: str

@@ -2,13 +2,15 @@
 
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Count, Program, Size, Step, Weights
-from pys2s.errors import DeviceError
+from pys2s.engine.backend import Buffer, Count, Program, Step, Weights
+from pys2s.hardware import instruction_set
+from pys2s.search.task import Size
 
 _CACHE_LINE = 64
 _BATCH_ROWS = 160
@@ -18,14 +20,6 @@ _TABLE_ROWS = 480
 # Screening pays only if few tokens need a second look.
 _SMALLEST_SCREENED_VOCABULARY = 512
 _LARGEST_SCREENING_ERROR = 0.1
-
-
-def instruction_set() -> str:
-    supported = _native.instruction_sets()
-    chosen = os.environ.get("PYS2S_ISA") or supported[0]
-    if chosen not in supported:
-        raise DeviceError(f"PYS2S_ISA is {chosen}, but this CPU runs {', '.join(supported)}")
-    return chosen
 
 
 class CpuBackend:
@@ -67,9 +61,8 @@ class CpuBackend:
         weights = _native.PackedWeights(self.isa, self.constant(weight), int8=False)
         for first in range(0, len(table), _TABLE_ROWS):
             x = self.constant(embedding[first : first + _TABLE_ROWS])
-            _native.run(
-                self.isa, [_native.linear(np.array([len(x)], np.int32), table[first:], x, weights)]
-            )
+            product = _native.linear(np.array([len(x)], np.int32), table[first:], x, weights)
+            _native.Runner(self.isa).run([product])
         table += self.constant(bias)
         return table
 
@@ -79,9 +72,9 @@ class CpuBackend:
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return [self.pack(weight) for weight in directions]
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray) -> Weights:
+    def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights:
         bias = self.constant(bias)
-        if self._screens and len(weight) >= _SMALLEST_SCREENED_VOCABULARY:
+        if self._screens and not exact and len(weight) >= _SMALLEST_SCREENED_VOCABULARY:
             packed = _native.PackedWeights(self.isa, weight, True, bias)
             # Judged on features spread evenly from -1 to 1; each row is judged again as it comes.
             if packed.error(1.0, weight.shape[1] / 3) <= _LARGEST_SCREENING_ERROR:
@@ -97,27 +90,42 @@ class CpuBackend:
         return _native.linear(count.value, out, x, weights)
 
     def encoder_layer(
-        self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights
+        self,
+        count: Count,
+        op: _native.Op,
+        h: Buffer,
+        hidden: Buffer,
+        weights: Weights,
+        gain: Buffer = None,
     ) -> Step:
-        return _native.encoder_layer(op, weights)
+        return _native.encoder_layer(op, weights, gain)
 
     def output(
         self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
     ) -> list[list[Step]]:
         return [[_native.output(batch, parity, features, *weights)] for parity in (0, 1)]
 
+    def select(
+        self, batch: _native.Batch, counts: list[Count], rows: int, vocabulary: int, fused: bool
+    ) -> tuple[list[Buffer], list[Step]]:
+        scores = [self.zeros((rows, vocabulary)) for _ in range(1 + fused)]
+        own = scores[0] if fused else None
+        return scores, [
+            _native.select(batch, parity, scores[-1], normalise=False, own=own) for parity in (0, 1)
+        ]
+
     def program(
         self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
     ) -> Program:
         program = _native.Program(self.isa, batch, prologue, *steps)
 
-        def run_with(team: _native.Team | None) -> None:
-            done = program.run(True, team)
+        def run(size: Size, alone: bool, stepwise: bool) -> Iterator[int]:
+            # A paused search cannot keep the team from the next caller.
+            team = self._team() if alone and self.workers > 1 and not stepwise else None
+            done = program.run(True, team, stepwise)
             while not done:
-                done = program.run(False, team)
-
-        def run(size: Size, alone: bool) -> None:
-            run_with(self._team() if alone and self.workers > 1 else None)
+                yield 1
+                done = program.run(False, team, stepwise)
 
         return run
 

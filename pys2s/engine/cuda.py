@@ -8,8 +8,9 @@ import torch
 from pys2s import _native
 from pys2s.engine.backend import Buffer, Count, Program, Step, Weights
 from pys2s.engine.gpu import Gpu
-from pys2s.engine.graphs import Bounds, GraphProgram
+from pys2s.engine.graphs import Bounds, GraphProgram, launch
 from pys2s.errors import DeviceError
+from pys2s.kernels import Tiled
 
 _MOST_BATCH_ROWS = 10240
 _MOST_BATCH_LOGITS = 1 << 27
@@ -76,12 +77,11 @@ class CudaBackend:
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return Matrices(self.constant(np.stack(directions)))
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray) -> Weights:
+    def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights:
         spare = -len(weight) % _native.LOGIT_TILE
         if spare:
             weight, rows = self.zeros((len(weight) + spare, weight.shape[1])), weight
             weight[: len(rows)] = rows
-        bias = np.pad(bias, (0, spare), constant_values=-np.inf)
         return self._matrices(weight), self.constant(bias, float32=True)
 
     def kernel(self, count: Count, op: _native.Op) -> Step:
@@ -114,14 +114,22 @@ class CudaBackend:
         return step
 
     def encoder_layer(
-        self, count: Count, op: _native.Op, h: Buffer, hidden: Buffer, weights: Weights
+        self,
+        count: Count,
+        op: _native.Op,
+        h: Buffer,
+        hidden: Buffer,
+        weights: Weights,
+        gain: Buffer = None,
     ) -> Step:
-        product = self.linear(count, hidden, h, weights)
+        products = [self.linear(count, hidden, h, weights)]
+        if gain is not None:
+            normalize = _native.normalize(count.value, hidden, gain, len(weights.plain))
+            products.append(self.kernel(count, normalize))
 
         def step(bounds: Bounds) -> None:
             for time in range(bounds.length):
-                if time:
-                    product(bounds)
+                launch(products if time else [], bounds)
                 self._launch(op, bounds, bounds.sentences, time)
 
         return step
@@ -130,15 +138,21 @@ class CudaBackend:
         self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
     ) -> list[list[Step]]:
         weight, bias = weights
-        logits = self.zeros((len(features), len(bias)), float32=True)
-        tiles = self.zeros((logits.numel() // _native.LOGIT_TILE * 2,), float32=True)
+        tiled = Tiled.make(self._floats, len(features), len(bias))
+        tiled.bias[: len(bias)] = bias
         return [
-            [
-                self.linear(count, logits, features, weight),
-                self.kernel(count, _native.select(batch, parity, logits, bias, tiles)),
-            ]
-            for parity, count in enumerate(counts)
+            [self.linear(count, tiled.logits, features, weight), select]
+            for count, select in zip(counts, self._selects(batch, counts, tiled), strict=True)
         ]
+
+    def select(
+        self, batch: _native.Batch, counts: list[Count], rows: int, vocabulary: int, fused: bool
+    ) -> tuple[list[Buffer], list[Step]]:
+        tiled = Tiled.make(self._floats, rows, vocabulary)
+        own = [self._floats((rows, vocabulary))] if fused else []
+        return [*own, tiled.logits[:, :vocabulary]], self._selects(
+            batch, counts, tiled, False, *own
+        )
 
     def program(
         self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
@@ -154,6 +168,23 @@ class CudaBackend:
 
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer.cpu().numpy()
+
+    def _floats(self, shape: tuple[int, ...]) -> Buffer:
+        return self.zeros(shape, float32=True)
+
+    def _selects(
+        self,
+        batch: _native.Batch,
+        counts: list[Count],
+        tiled: Tiled,
+        normalise: bool = True,
+        own: Buffer = None,
+    ) -> list[Step]:
+        weights = self._floats((tiled.logits.numel(),)) if batch.sampling else None
+        return [
+            self.kernel(count, _native.select(batch, parity, *tiled, normalise, own, weights))
+            for parity, count in enumerate(counts)
+        ]
 
     def _matrices(self, weight: Buffer) -> Matrices:
         if not self._splits:

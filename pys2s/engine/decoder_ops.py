@@ -9,7 +9,7 @@ from pys2s import _native
 from pys2s.engine.backend import Buffer, Step
 from pys2s.engine.context_ops import ContextOps
 from pys2s.engine.encoder_ops import Encoded
-from pys2s.engine.plan import Plan, Term, split_columns
+from pys2s.engine.plan import Plan, Term, Weight, split_columns
 from pys2s.engine.products import Matrices, StateProducts, TokenProducts, embedded
 
 
@@ -23,13 +23,13 @@ class State(NamedTuple):
 
 
 class DecoderOps:
-    def __init__(self, plan: Plan, memory: Buffer | None) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, encoded: Encoded) -> None:
+        self.plan, self._encoded = plan, encoded
         self._config = config = plan.config.decoder
-        self._inputs = split_columns(self._weight("cells.0.weight_ih"), config.cell_inputs)
+        self._inputs = self._weight("cells.0.weight_ih").split(config.cell_inputs)
         self._readout: Matrices = {}
         if config.readout != "none":
-            self._readout = split_columns(self._weight("readout.weight"), config.readout_inputs)
+            self._readout = self._weight("readout.weight").split(config.readout_inputs)
         self._states = [[self._new_state() for _ in range(config.layers)] for _ in range(2)]
         self._products = [self._layer_products(layer) for layer in range(config.layers)]
         self._token_input = TokenProducts(
@@ -47,21 +47,12 @@ class DecoderOps:
         self._fed = StateProducts(plan, "readout", {}, fed)
         if config.memory_size:
             raw = config.readout == "none" and config.readout_context
-            self.context = ContextOps(plan, memory, self._context_consumers(), raw)
-        self._features = plan.buffer(plan.row_capacity, config.feature_size)
-        output = plan.shared(
-            "output",
-            lambda: plan.backend.pack_output(
-                plan.constant("decoder.output.weight"), self._weight("output.bias")
-            ),
-        )
-        self._outputs = plan.backend.output(
-            plan.batch, [rows.count for rows in plan.rows], self._features, output
-        )
+            self.context = ContextOps(plan, encoded.memory, self._context_consumers(), raw)
+        self.features = plan.buffer(plan.row_capacity, config.feature_size)
 
-    def prologue(self, encoded: Encoded) -> list[Step]:
+    def prologue(self) -> list[Step]:
         """Leaves everything as an odd step would have, for the first step to read."""
-        plan, rows = self._plan, self._plan.rows[0]
+        plan, rows, encoded = self.plan, self.plan.rows[0], self._encoded
         ops = list(self.context.prologue) if self._config.memory_size else []
         buffers = [buffer for state in self._states[1] for buffer in state if buffer is not None]
         for buffer, terms in zip(buffers, encoded.start, strict=True):
@@ -72,8 +63,8 @@ class DecoderOps:
             ops.append(plan.combine(rows.count, self._fed_product(0), []))
         return ops
 
-    def step(self, parity: int) -> list[Step]:
-        config, children = self._config, self._plan.rows[1 - parity]
+    def predict(self, parity: int) -> list[Step]:
+        """Up to `features`, the output layer's input."""
         ops = self._first_layer(parity)
         for layer, (products, state) in enumerate(
             zip(self._products, self._states[parity], strict=True)
@@ -84,19 +75,22 @@ class DecoderOps:
                     self._bias(f"cells.{layer}.bias_ih"),
                 ]
                 ops.append(self._advance_layer(parity, layer, below, state))
-            ops += products.now(self._plan.rows[parity], state.h)
-        ops += self._read_out(parity)
-        ops += self._outputs[parity]
-        for layer in range(config.layers):
-            ops += self._products[layer].later(children, self._states[parity][layer].h)
-        return ops + self._fed.later(children, self._features)
+            ops += products.now(self.plan.rows[parity], state.h)
+        return ops + self._read_out(parity)
+
+    def look_ahead(self, parity: int) -> list[Step]:
+        """The products that only the next step's rows need."""
+        ops, children = [], self.plan.rows[1 - parity]
+        for products, state in zip(self._products, self._states[parity], strict=True):
+            ops += products.later(children, state.h)
+        return ops + self._fed.later(children, self.features)
 
     def _first_layer(self, parity: int) -> list[Step]:
-        config, rows, state = self._config, self._plan.rows[parity], self._states[parity][0]
+        config, rows, state = self._config, self.plan.rows[parity], self._states[parity][0]
         ops, inputs = self._token_input.apply(rows)
         if config.attend == "before":
             query = self._products[-1].parts.get("query", self._states[1 - parity][-1].h)
-            ops.append(self.context.attend(parity, [(query, rows.parent)]))
+            ops += self.context.attend(parity, [(query, rows.parent)])
             inputs.append(self.context.parts[parity]["cell"])
         if config.feed != "none":
             inputs.append((self._fed_product(parity), rows.parent))
@@ -109,18 +103,18 @@ class DecoderOps:
             *ops,
             self._advance_layer(parity, 0, inputs, middle),
             *products.now(rows, middle.h),
-            self.context.attend(parity, [products.parts.get("query", middle.h)]),
+            *self.context.attend(parity, [products.parts.get("query", middle.h)]),
             self._cell(parity, state, inputs_above, hidden, middle.carried),
         ]
 
     def _read_out(self, parity: int) -> list[Step]:
-        plan, config, rows = self._plan, self._config, self._plan.rows[parity]
+        plan, config, rows = self.plan, self._config, self.plan.rows[parity]
         top, products = self._states[parity][-1].h, self._products[-1].parts
         query = [products.get("query", top)]
         attends = config.attend == "after" and config.memory_size > 0
         if config.readout == "none":
-            ops = [self.context.attend(parity, query)] if attends else []
-            for name, out in split_columns(self._features, config.readout_inputs).items():
+            ops = self.context.attend(parity, query) if attends else []
+            for name, out in split_columns(self.features, config.readout_inputs).items():
                 term = (
                     top
                     if name == "state"
@@ -139,16 +133,16 @@ class DecoderOps:
         if attends and config.feed != "context" and activation != "maxout":
             return [
                 *ops,
-                self.context.attend_into(parity, query, self._features, terms, activation),
+                self.context.attend_into(parity, query, self.features, terms, activation),
             ]
         if attends:
-            ops.append(self.context.attend(parity, query))
+            ops += self.context.attend(parity, query)
         if config.readout_context:
             terms.append(self.context.parts[parity]["readout"])
-        return [*ops, plan.combine(rows.count, self._features, terms, activation)]
+        return [*ops, plan.combine(rows.count, self.features, terms, activation)]
 
     def _advance_layer(self, parity: int, layer: int, inputs: list[Term], out: State) -> Step:
-        parent = self._plan.rows[parity].parent
+        parent = self.plan.rows[parity].parent
         hidden = [
             (self._products[layer].parts["hidden"], parent),
             self._bias(f"cells.{layer}.bias_hh"),
@@ -160,9 +154,9 @@ class DecoderOps:
     def _cell(
         self, parity: int, out: State, inputs: list[Term], hidden: list[Term], carried: Term
     ) -> Step:
-        count = self._plan.rows[parity].count
+        count = self.plan.rows[parity].count
         op = _native.cell(count.value, self._config.cell, out.h, out.c, inputs, hidden, carried)
-        return self._plan.backend.kernel(count, op)
+        return self.plan.backend.kernel(count, op)
 
     def _fed_product(self, parity: int) -> Buffer:
         """The product of what the step before `parity` fed forward."""
@@ -181,7 +175,7 @@ class DecoderOps:
                 (later if config.attend == "before" else now).update(self._query_weight())
             if self._readout:
                 now["readout"] = self._readout["state"]
-        return StateProducts(self._plan, f"layer {layer}", now, later)
+        return StateProducts(self.plan, f"layer {layer}", now, later)
 
     def _context_consumers(self) -> Matrices:
         consumers = {}
@@ -200,12 +194,12 @@ class DecoderOps:
         return {"query": self._weight("attention.query.weight")} if additive else {}
 
     def _new_state(self) -> State:
-        shape = (self._plan.row_capacity, self._config.hidden_size)
-        c = self._plan.buffer(*shape, float32=True) if self._config.cell == "lstm" else None
-        return State(self._plan.buffer(*shape), c)
+        shape = (self.plan.row_capacity, self._config.hidden_size)
+        c = self.plan.buffer(*shape, float32=True) if self._config.cell == "lstm" else None
+        return State(self.plan.buffer(*shape), c)
 
-    def _weight(self, name: str) -> Buffer:
-        return self._plan.model.tensor(f"decoder.{name}")
+    def _weight(self, name: str) -> Weight:
+        return self.plan.weight(f"decoder.{name}")
 
     def _bias(self, name: str) -> Buffer:
-        return self._plan.constant(f"decoder.{name}")
+        return self.plan.constant(f"decoder.{name}")

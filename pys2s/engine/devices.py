@@ -1,9 +1,6 @@
 """Chooses a back end."""
 
-import math
-import os
 import re
-from pathlib import Path
 
 from pys2s.engine.backend import Backend
 from pys2s.engine.cpu import CpuBackend
@@ -15,13 +12,12 @@ COMPUTE_TYPES = {
 }
 
 
-def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
-    """The CPUs that this process may use, within its container's quota."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
-    return count if quota == "max" else min(count, math.ceil(int(quota) / int(period)))
+def open_backends(devices: str, compute_type: str, threads: int) -> list[Backend]:
+    """`devices` is one device, or several GPUs with commas between them."""
+    names = [name.strip() for name in devices.split(",")]
+    if len(names) > 1 and ("cpu" in names or len(set(names)) < len(names)):
+        raise InputError(f"a list of devices must name different GPUs, not {devices!r}")
+    return [open_backend(name, compute_type, threads) for name in names]
 
 
 def open_backend(device: str, compute_type: str, threads: int) -> Backend:

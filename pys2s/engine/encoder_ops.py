@@ -23,7 +23,7 @@ class EncoderOps:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, config = plan, plan.config
-        self.ops: list[Step] = [plan.backend.kernel(plan.sentences, _native.start(plan.batch))]
+        self.ops: list[Step] = []
         self.given_memory = self.given_state = None
         memory = summary = None
         if config.encoder and plan.mode.from_text:
@@ -70,8 +70,11 @@ class EncoderOps:
         plan, backend = self._plan, self._plan.backend
         suffixes = ("", "_reverse")[: config.direction_count]
 
+        def names(kind: str) -> list[str]:
+            return [f"encoder.rnn.{kind}_l{layer}{end}" for end in suffixes]
+
         def tensors(kind: str) -> list[np.ndarray]:
-            return [plan.model.tensor(f"encoder.rnn.{kind}_l{layer}{end}") for end in suffixes]
+            return list(map(plan.model.tensor, names(kind)))
 
         def bias(kind: str) -> Buffer:
             return plan.shared(
@@ -82,8 +85,9 @@ class EncoderOps:
         gates = Projection(
             plan,
             f"encoder.{layer}.input",
-            dict(zip(suffixes, tensors("weight_ih"), strict=True)),
+            {"gates": plan.weight(*names("weight_ih"))},
             tokens,
+            groups=len(suffixes),
         )
         outputs = plan.buffer(tokens, width)
         hidden = plan.buffer(plan.capacity.sentences, GATES[config.cell] * width)
@@ -102,9 +106,12 @@ class EncoderOps:
         weights = plan.shared(
             f"encoder.{layer}.hidden", lambda: backend.pack_recurrent(tensors("weight_hh"))
         )
+        gain = plan.weight(*names("weight_hh")).gain
         self.ops += [
             *gates.apply(plan.tokens, x),
-            backend.encoder_layer(plan.sentences, op, h, hidden, weights),
+            backend.encoder_layer(
+                plan.sentences, op, h, hidden, weights, None if gain is None else gain[0]
+            ),
         ]
         return outputs
 
@@ -121,7 +128,7 @@ class EncoderOps:
         if plan.config.bridge == "none":
             return [] if plan.config.start == "zeros" else [summary]
         bridge = Projection(
-            plan, "bridge", {"state": plan.model.tensor("bridge.weight")}, plan.capacity.sentences
+            plan, "bridge", {"state": plan.weight("bridge.weight")}, plan.capacity.sentences
         )
         self.ops += bridge.apply(plan.sentences, summary)
         return [bridge.whole, plan.constant("bridge.bias")]

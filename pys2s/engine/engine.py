@@ -3,22 +3,24 @@
 import operator
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
-from pys2s.engine.backend import Backend, Size
+from pys2s.engine.backend import Backend
 from pys2s.engine.batching import split_job
-from pys2s.engine.plan import Mode, Plan
-from pys2s.engine.workspace import Found, Job, Workspace
+from pys2s.engine.plan import Mode
+from pys2s.engine.workspace import Found, Generated, Job, Workspace
 from pys2s.errors import DeviceError, ModelError
-from pys2s.model.folder import Model
+from pys2s.model.ensemble import Ensemble
+from pys2s.search.task import Size
 
 # Turns the hypotheses of a batch's sentences into one result for each.
 Finish = Callable[[list[Found]], list[Any]]
 
 _SMALLEST_WORKSPACE = Size(
-    sentences=1, source_tokens=128, longest_source=128, steps=512, attention=0
+    sentences=1, source_tokens=128, longest_source=128, steps=512, attention=0, longest_limit=128
 )
 _SPARE_WORKSPACES = 3
 
@@ -26,42 +28,49 @@ _SPARE_WORKSPACES = 3
 class _Process:
     """What must not cross a fork: threads, locks, and buffers that a thread may be using."""
 
-    def __init__(self, workers: int, inherited: object = None) -> None:
+    def __init__(self, backends: list[Backend], inherited: object = None) -> None:
         # Kept, because freeing the parent's workspaces would call CUDA.
         self._inherited = inherited
         self.pid = os.getpid()
-        self.pool = ThreadPoolExecutor(workers, "pys2s")
+        self.pool = ThreadPoolExecutor(sum(backend.workers for backend in backends), "pys2s")
         self.lock, self.building = threading.Lock(), threading.Lock()
-        self.idle: list[Workspace] = []
-        self.running = 0
+        # For each device.
+        self.idle: list[list[Workspace]] = [[] for _ in backends]
+        self.running = [0] * len(backends)
 
 
 class Engine:
-    def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self.backend = model, backend
-        self._packed: dict[str, Any] = {}
-        self._process = _Process(backend.workers)
+    """Every device has its own copy of the weights. A batch goes to the least busy one."""
+
+    def __init__(self, models: Ensemble, backends: list[Backend]) -> None:
+        self.models, self.backends, self.backend = models, backends, backends[0]
+        self.workers = sum(backend.workers for backend in backends)
+        self._packed: list[dict[Any, dict[str, Any]]] = [{} for _ in backends]
+        self._process = _Process(backends)
         self._rows_that_fit = 1 << 20
 
     def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
-        best = self.backend.batch_size(self._model.config.decoder.vocab_size, beam_size)
+        best = self.backend.batch_size(self.models.first.config.decoder.vocab_size, beam_size)
         return max(1, min(max_batch_size or best, self._rows_that_fit // beam_size))
 
     def submit(
-        self, job: Job, finish: Finish, max_batch_size: int | None, wait: bool = True
+        self,
+        job: Job,
+        finish: Finish,
+        max_batch_size: int | None,
+        wait: bool = True,
+        share: bool = True,
     ) -> Callable[[], list[Any]]:
         """Starts a job, and returns a function that gives its results in order.
 
         The caller's own thread does the work if it is the only worker, or is going to `wait` for a
-        single batch.
+        single batch. Without `share`, a small job stays one batch though workers are idle.
         """
-        if self._process.pid != os.getpid():
-            self._process = _Process(self.backend.workers, self._process)
-        count, workers = len(job.sources), self.backend.workers
+        process, count, workers = self._own_process(), len(job.task.lengths), self.workers
         if count <= 1:
             return lambda: finish(self._run(job, alone=True)) if count else []
-        most = self.batch_size(job.mode.beam_size, max_batch_size)
-        if self.backend.shares_small_jobs:
+        most = self.batch_size(job.mode.rules.beam_size, max_batch_size)
+        if self.backend.shares_small_jobs and share:
             most = min(most, -(-count // workers))
         batches = list(split_job(job, most))
 
@@ -70,7 +79,7 @@ class Engine:
 
         inline = workers == 1 or (wait and len(batches) == 1)
         # `Executor.map` cancels the batches that have not begun if its reader is interrupted.
-        finished = map(work, batches) if inline else self._process.pool.map(work, batches)
+        finished = map(work, batches) if inline else process.pool.map(work, batches)
 
         def collect() -> list[Any]:
             ordered: list[Any] = [None] * count
@@ -81,47 +90,61 @@ class Engine:
 
         return collect
 
+    def generate(self, job: Job) -> Iterator[Generated]:
+        size = job.size()
+        with self._workspace(job.mode, size) as (workspace, _):
+            yield from workspace.generate(job, size)
+
+    def _own_process(self) -> _Process:
+        if self._process.pid != os.getpid():
+            self._process = _Process(self.backends, self._process)
+        return self._process
+
     def _run(self, job: Job, alone: bool) -> list[Found]:
         """Out of memory, halves the batch and goes on."""
         size = job.size()
         try:
-            return self._run_whole(job, size, alone)
-        except FloatingPointError as error:
-            raise ModelError(f"{error}: its values overflow {self.backend.description}") from error
+            with self._workspace(job.mode, size) as (workspace, idle):
+                return workspace.run(job, size, alone and idle)
         except self.backend.out_of_memory as error:
             if size.sentences == 1:
                 raise DeviceError(
                     "out of memory on a single sentence: lower the beam size or the length limit"
                 ) from error
-        half = size.sentences // 2
+        half, workspace = size.sentences // 2, None  # type: ignore[assignment]
         with self._process.lock:
-            self._process.idle.clear()
-            self._rows_that_fit = min(self._rows_that_fit, half * job.mode.beam_size)
+            self._process.idle = [[] for _ in self.backends]
+            self._rows_that_fit = min(self._rows_that_fit, half * job.mode.rules.beam_size)
         halves = (range(half), range(half, size.sentences))
         return [result for part in halves for result in self._run(job.select(part), alone)]
 
-    def _run_whole(self, job: Job, size: Size, alone: bool) -> list[Found]:
-        process = self._process
+    @contextmanager
+    def _workspace(self, mode: Mode, size: Size) -> Iterator[tuple[Workspace, bool]]:
+        """Also says whether nothing else is running. One that is left midway is not used again."""
+        process = self._own_process()
         with process.lock:
-            workspace = _take(process.idle, job.mode)
-            process.running += 1
-            alone = alone and process.running == 1
+            device = process.running.index(min(process.running))
+            workspace = _take(process.idle[device], mode)
+            process.running[device] += 1
+            idle = sum(process.running) == 1
+        backend = self.backends[device]
         try:
             if not workspace or any(map(operator.gt, size, workspace.capacity)):
                 capacity = _grow(workspace.capacity if workspace else _SMALLEST_WORKSPACE, size)
                 workspace = None  # frees the old buffers first
                 with process.building:
                     workspace = Workspace(
-                        Plan(self._model, self.backend, self._packed, job.mode, capacity)
+                        self.models, backend, self._packed[device], mode, capacity
                     )
-            results = workspace.run(job, size, alone)
+            yield workspace, idle
+        except FloatingPointError as error:
+            raise ModelError(f"{error}: its values overflow {backend.description}") from error
         finally:
             with process.lock:
-                process.running -= 1
+                process.running[device] -= 1
         with process.lock:
-            process.idle.append(workspace)
-            del process.idle[: -(self.backend.workers + _SPARE_WORKSPACES)]
-        return results
+            process.idle[device].append(workspace)
+            del process.idle[device][: -(backend.workers + _SPARE_WORKSPACES)]
 
 
 def _take(idle: list[Workspace], mode: Mode) -> Workspace | None:

@@ -2,7 +2,6 @@
 
 import collections
 import gc
-import importlib
 import os
 import threading
 import weakref
@@ -12,6 +11,7 @@ from typing import Any
 
 import torch
 
+from pys2s import hardware
 from pys2s.errors import DeviceError
 
 # Capture changes process-wide settings, so one thread captures at a time.
@@ -26,18 +26,9 @@ _LOOSE_SUMS = (
 _FORKED = "CUDA cannot be used after fork: start processes with the 'spawn' method"
 
 
-def load_kernels() -> Any:
-    try:
-        return importlib.import_module("pys2s._cuda")
-    except ModuleNotFoundError as error:
-        raise DeviceError(
-            "this pys2s was built without CUDA: put nvcc on PATH and reinstall with PYS2S_CUDA=1"
-        ) from error
-
-
 class Gpu:
     def __init__(self, index: int | None) -> None:
-        self.kernels = load_kernels()
+        self.kernels = hardware.cuda_module()
         if not torch.backends.cuda.is_built():
             raise DeviceError(
                 f"torch {torch.__version__} has no CUDA support: install a CUDA build of torch"
@@ -53,10 +44,7 @@ class Gpu:
             raise DeviceError(
                 f"there is no cuda:{index}; {torch.cuda.device_count()} GPUs were found"
             )
-        try:
-            self.kernels.probe(self.index)
-        except RuntimeError as error:
-            raise DeviceError(str(error)) from error
+        hardware.probe_gpu(self.kernels, self.index)
         self.device = torch.device("cuda", self.index)
         self.name = torch.cuda.get_device_name(self.index)
         self.has_bfloat16 = torch.cuda.get_device_capability(self.index) >= (8, 0)

@@ -1,10 +1,12 @@
 """Captures a workspace's op lists as CUDA graphs, one for each bucket of sizes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pys2s import _native
-from pys2s.engine.backend import Size, Step
+from pys2s.engine.backend import Step
 from pys2s.engine.gpu import Gpu
+from pys2s.search.task import Size
 
 _MOST_OPENINGS = 256
 
@@ -26,14 +28,15 @@ class GraphProgram:
         self._gpu, self._batch, self._prologue, self._steps = gpu, batch, prologue, steps
         self._start_afresh()
 
-    def __call__(self, size: Size, alone: bool) -> None:
+    def __call__(self, size: Size, alone: bool, stepwise: bool) -> Iterator[int]:
         self._gpu.check_process()
         bucket = self._gpu.kernels.bucket
         shape = (bucket(size.sentences), bucket(size.longest_source))
         opening = self._openings.get(shape) or self._capture_opening(*shape)
-        done = self._loop.run(opening)
+        done = self._loop.run(opening, stepwise)
         while not done:
-            done = self._loop.run(0)
+            yield self._gpu.kernels.STEPS_PER_GRAPH
+            done = self._loop.run(0, stepwise)
 
     def _start_afresh(self) -> None:
         # The loop must not refer back to `self`, or a dropped workspace would keep its memory.

@@ -1,5 +1,6 @@
 """The buffers and packed weights that a model's ops are bound to."""
 
+import copy
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Backend, Buffer, Count, Size, Step
+from pys2s.engine.backend import Backend, Buffer, Count, Step
 from pys2s.model.folder import Model
-from pys2s.model.shapes import stored_name
+from pys2s.model.shapes import gain_name, stored_name
+from pys2s.search.task import Rules, Size, make_batch
 
 # A buffer, or a buffer and the index that gathers its rows.
 Term = Any
@@ -19,12 +21,29 @@ Term = Any
 class Mode(NamedTuple):
     """The settings that change which ops run."""
 
-    beam_size: int = 1
-    num_hypotheses: int = 1
+    rules: Rules
     attention: bool = False
-    forced: bool = False
     from_text: bool = True
     given_state: bool = False
+    lm_weight: float = 0.0
+
+    @property
+    def keeps_attention(self) -> bool:
+        return self.attention or self.rules.coverage
+
+
+class Weight(NamedTuple):
+    """With a gain, the matrix's product is layer-normalised."""
+
+    matrix: np.ndarray
+    gain: Buffer | None = None
+
+    def split(self, widths: dict[str, int]) -> dict[str, "Weight"]:
+        """By the parts of its input."""
+        return {
+            name: Weight(matrix, None if self.gain is None else self.gain[i])
+            for i, (name, matrix) in enumerate(split_columns(self.matrix, widths).items())
+        }
 
 
 @dataclass(frozen=True)
@@ -42,32 +61,30 @@ class Plan:
     """`packed` is shared by every plan of one engine, so weights are prepared once."""
 
     def __init__(
-        self, model: Model, backend: Backend, packed: dict[str, Any], mode: Mode, capacity: Size
+        self,
+        model: Model,
+        backend: Backend,
+        packed: dict[Any, dict[str, Any]],
+        mode: Mode,
+        capacity: Size,
     ) -> None:
         self.model, self.config, self.backend = model, model.config, backend
         self.mode, self.capacity, self._packed = mode, capacity, packed
-        self.row_capacity = capacity.sentences * mode.beam_size
+        self.row_capacity = capacity.sentences * mode.rules.beam_size
         config, vocabulary = model.config, model.config.decoder.vocab_size
-        rules = _native.Rules(
-            beam_size=mode.beam_size,
-            num_hypotheses=mode.num_hypotheses,
+        self.batch, words = make_batch(
+            mode.rules,
+            capacity,
+            backend.words,
             first_token=vocabulary if config.bos_id is None else config.bos_id,
-            eos=config.eos_id,
-            banned=config.banned_ids,
             source_vocabulary=config.encoder.vocab_size if config.encoder and mode.from_text else 0,
             target_vocabulary=vocabulary,
-            forced=mode.forced,
             distinct_parents=backend.selects_parents,
-        )
-        words: dict[str, Buffer] = {}
-        self.batch = _native.Batch(
-            _native.Capacity(*capacity),
-            rules,
-            lambda name, count, shared: words.setdefault(name, backend.words(count, shared)),
         )
         # These slices follow Header and Counts in csrc/common/search.h.
         self.sentences = Count("sentences", words["header"][0:1])
         self.tokens = Count("tokens", words["header"][1:2])
+        self.history = words["history"]
         self.source_ids = words.get("source_ids")
         self.rows = [
             Rows(
@@ -80,16 +97,48 @@ class Plan:
             for parity in (0, 1)
         ]
 
+    def for_model(self, model: Model, **changes: Any) -> "Plan":
+        """For another model in the same search. Only the first one's attention is kept."""
+        other = copy.copy(self)
+        other.model, other.config = model, model.config
+        rules = self.mode.rules._replace(coverage=False)
+        other.mode = self.mode._replace(rules=rules, attention=False, **changes)
+        return other
+
     def shared(self, key: str, make: Callable[[], Any]) -> Any:
-        if key not in self._packed:
-            self._packed[key] = make()
-        return self._packed[key]
+        packed = self._packed.setdefault(self.model, {})
+        if key not in packed:
+            packed[key] = make()
+        return packed[key]
 
     def constant(self, name: str, float32: bool = False) -> Buffer:
         return self.shared(
             stored_name(self.config, name),
             lambda: self.backend.constant(self.model.tensor(name), float32),
         )
+
+    def weight(self, *names: str) -> Weight:
+        """Of a layer, or of several side by side. A gain has a row for each part of the input."""
+        key, gains = (
+            gain_name(names[0]),
+            [self.model.weights.get(gain_name(name)) for name in names],
+        )
+        matrices = [self.model.tensor(name) for name in names]
+        matrix = np.concatenate(matrices) if len(names) > 1 else matrices[0]
+        if gains[0] is None:
+            return Weight(matrix)
+        gain = np.atleast_2d(np.hstack(gains))  # type: ignore[arg-type]
+        return Weight(matrix, self.shared(key, lambda: self.backend.constant(gain, float32=True)))
+
+    def normalize(
+        self, count: Count, values: Buffer, weight: Weight, groups: int = 1
+    ) -> list[Step]:
+        if weight.gain is None:
+            return []
+        if count.selection is not None:
+            values = (values, count.selection)
+        op = _native.normalize(count.value, values, weight.gain.reshape(-1), groups)
+        return [self.backend.kernel(count, op)]
 
     def buffer(self, rows: int, columns: int, float32: bool = False) -> Buffer:
         return self.backend.zeros((rows, columns), float32)
@@ -116,19 +165,27 @@ class Projection:
     """
 
     def __init__(
-        self, plan: Plan, key: str, weights: dict[str, np.ndarray], rows: int, spare: int = 0
+        self,
+        plan: Plan,
+        key: str,
+        weights: dict[str, Weight],
+        rows: int,
+        spare: int = 0,
+        groups: int = 1,
     ) -> None:
-        self._backend = backend = plan.backend
-        widths = {name: len(weight) for name, weight in weights.items()}
+        self._plan, self._weights, self._groups = plan, weights, groups
+        matrices = [weight.matrix for weight in weights.values()]
+        widths = dict(zip(weights, map(len, matrices), strict=True))
         self._width = sum(widths.values())
         self.whole = plan.buffer(rows, self._width + spare)
         self.parts = split_columns(self.whole, widths | {"spare": spare})
         if weights:
-            self._weights = plan.shared(
-                key, lambda: backend.pack(np.concatenate(list(weights.values())))
-            )
+            self._packed = plan.shared(key, lambda: plan.backend.pack(np.concatenate(matrices)))
 
     def apply(self, count: Count, x: Buffer) -> list[Step]:
         if not self._width:
             return []
-        return [self._backend.linear(count, self.whole[:, : self._width], x, self._weights)]
+        ops = [self._plan.backend.linear(count, self.whole[:, : self._width], x, self._packed)]
+        for name, weight in self._weights.items():
+            ops += self._plan.normalize(count, self.parts[name], weight, self._groups)
+        return ops

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pys2s.engine.backend import Buffer, Step
-from pys2s.engine.plan import Plan, Projection, Rows, Term
+from pys2s.engine.plan import Plan, Projection, Rows, Term, Weight
 
-Matrices = dict[str, np.ndarray]
+Matrices = dict[str, Weight]
 
 
 class StateProducts:
@@ -36,26 +36,33 @@ class StateProducts:
 class TokenProducts:
     """Embedding times weights plus bias: looked up in a table, unless that would be too large."""
 
-    def __init__(self, plan: Plan, key: str, weight: np.ndarray, bias_name: str) -> None:
-        self._plan, backend = plan, plan.backend
+    def __init__(self, plan: Plan, key: str, weight: Weight, bias_name: str) -> None:
+        self._plan, self._weight, backend = plan, weight, plan.backend
         self._projection = None
-        if plan.config.decoder.vocab_size * len(weight) <= backend.largest_table:
-            bias = plan.model.tensor(bias_name)
-            self._table = plan.shared(key, lambda: backend.table(_embedding(plan), weight, bias))
-        else:
+        outputs, inputs = weight.matrix.shape
+        self._bias = plan.constant(bias_name)
+        if plan.config.decoder.vocab_size * outputs > backend.largest_table:
             self._projection = Projection(plan, key, {"all": weight}, plan.row_capacity)
-            self._embedded = plan.buffer(plan.row_capacity, weight.shape[1])
-            self._bias = plan.constant(bias_name)
+            self._gathered = plan.buffer(plan.row_capacity, inputs)
+            return
+        # A normalised product gets its bias afterwards.
+        bias = plan.model.tensor(bias_name) * (weight.gain is None)
+        self._table = plan.shared(key, lambda: backend.table(_embedding(plan), weight.matrix, bias))
+        if weight.gain is not None:
+            self._gathered = plan.buffer(plan.row_capacity, outputs)
 
     def apply(self, rows: Rows) -> tuple[list[Step], list[Term]]:
         """The ops to run, and the terms that then add up to the product."""
-        if not self._projection:
+        plan, count = self._plan, rows.count
+        if self._projection:
+            gather = plan.combine(count, self._gathered, [embedded(plan, rows)])
+            ops = [gather, *self._projection.apply(count, self._gathered)]
+            return ops, [self._projection.whole, self._bias]
+        if self._weight.gain is None:
             return [], [(self._table, rows.token)]
-        gather = self._plan.combine(rows.count, self._embedded, [embedded(self._plan, rows)])
-        return [gather, *self._projection.apply(rows.count, self._embedded)], [
-            self._projection.whole,
-            self._bias,
-        ]
+        gather = plan.combine(count, self._gathered, [(self._table, rows.token)])
+        ops = [gather, *plan.normalize(count, self._gathered, self._weight)]
+        return ops, [self._gathered, self._bias]
 
 
 def embedded(plan: Plan, rows: Rows) -> Term:

@@ -1,87 +1,120 @@
 """One batch's worth of buffers, with the whole search bound to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pys2s.engine.backend import Size
+from pys2s import _native
+from pys2s.engine.backend import Backend
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.encoder_ops import EncoderOps
+from pys2s.engine.output_ops import output_ops
 from pys2s.engine.plan import Mode, Plan
+from pys2s.model.ensemble import Ensemble
+from pys2s.search.task import Size, Task
 
 # A sentence's hypotheses, as `Batch.results` gives them; each ends in its attention if asked.
 Found = tuple[Any, ...]
+# An id, its log-probability, and whether it is the last.
+Generated = tuple[int, float, bool]
 
 
 class Job(NamedTuple):
-    """Sentences to decode. Each list has an entry for each of them."""
+    """Sentences to decode."""
 
     mode: Mode
-    length_penalty: float
-    sources: list[Any]  # ids, or the lengths of the given memories
-    targets: list[Any]  # length limits, or the ids to force
+    task: Task
+    source_ids: list[Any] | None
     # A `Given`, if the caller brings the encoder.
     given: Any = None
 
-    def lengths(self) -> tuple[list[int], list[int]]:
-        """Of the sources, and the most that the outputs may have."""
-        return (
-            list(map(len, self.sources)) if self.mode.from_text else self.sources,
-            list(map(len, self.targets)) if self.mode.forced else self.targets,
-        )
-
     def select(self, indices: Sequence[int]) -> "Job":
-        sources, targets = ([side[i] for i in indices] for side in (self.sources, self.targets))
         return Job(
             self.mode,
-            self.length_penalty,
-            sources,
-            targets,
+            self.task.select(indices),
+            self.source_ids and [self.source_ids[i] for i in indices],
             self.given and self.given.select(indices),
         )
 
     def size(self) -> Size:
-        lengths, limits = self.lengths()
-        attention = 0
-        if self.mode.attention:
-            attention = self.mode.beam_size * sum(map(int.__mul__, lengths, limits))
-        return Size(len(lengths), sum(lengths), max(lengths), sum(limits), attention)
+        return self.task.size(self.mode.keeps_attention)
 
 
 class Workspace:
-    def __init__(self, plan: Plan) -> None:
-        self.mode, self.capacity = plan.mode, plan.capacity
-        self._batch, self._backend = plan.batch, plan.backend
-        self._encoder = encoder = EncoderOps(plan)
-        self._decoder = decoder = DecoderOps(plan, encoder.encoded.memory)
-        prologue = encoder.ops + decoder.prologue(encoder.encoded)
-        self._program = plan.backend.program(
-            plan.batch, prologue, [decoder.step(0), decoder.step(1)]
-        )
+    """`packed` has each model's prepared weights, which every workspace of an engine shares."""
+
+    def __init__(
+        self,
+        models: Ensemble,
+        backend: Backend,
+        packed: dict[Any, dict[str, Any]],
+        mode: Mode,
+        capacity: Size,
+    ) -> None:
+        self.mode, self.capacity, self._backend = mode, capacity, backend
+        plan = Plan(models.first, backend, packed, mode, capacity)
+        plans = [plan, *(plan.for_model(model) for model in models.members[1:])]
+        if models.lm and mode.lm_weight:
+            plans.append(plan.for_model(models.lm, given_state=False))
+        self._batch, self._history = plan.batch, plan.history
+        self._encoders = [EncoderOps(each) for each in plans]
+        self._decoders = decoders = [
+            DecoderOps(each, encoder.encoded)
+            for each, encoder in zip(plans, self._encoders, strict=True)
+        ]
+        prologue = [backend.kernel(plan.sentences, _native.start(plan.batch))]
+        for encoder, decoder in zip(self._encoders, decoders, strict=True):
+            prologue += encoder.ops + decoder.prologue()
+        count = len(models.members)
+        outputs = output_ops(decoders[:count], decoders[count] if decoders[count:] else None)
+        steps = [
+            [op for decoder in decoders for op in decoder.predict(parity)]
+            + outputs[parity]
+            + [op for decoder in decoders for op in decoder.look_ahead(parity)]
+            for parity in (0, 1)
+        ]
+        self._program = backend.program(plan.batch, prologue, steps)
 
     def run(self, job: Job, size: Size, alone: bool) -> list[Found]:
-        self._batch.load(job.sources, job.targets, job.length_penalty)
-        if self._encoder.given_memory is not None:
-            self._backend.write(self._encoder.given_memory, job.given.memory_rows())
-        if self._encoder.given_state is not None:
-            self._backend.write(self._encoder.given_state, job.given.state_rows())
-        self._program(size, alone)
+        self._load(job)
+        for _ in self._program(size, alone, False):
+            pass
         results = self._batch.results()
         return self._with_attention(results, job, size) if self.mode.attention else results
 
+    def generate(self, job: Job, size: Size) -> Iterator[Generated]:
+        """For one sentence with a beam of one."""
+        self._load(job)
+        known = 0
+        for steps in self._program(size, False, True):
+            # These are Links of csrc/common/search.h.
+            links = self._backend.read(self._history[4 * known : 4 * (known + steps)])
+            for id, log_prob in zip(links[::4], links.view(np.float32)[2::4], strict=True):
+                yield int(id), float(log_prob), False
+            known += steps
+        for ids, log_probs, *_ in self._batch.results()[0]:
+            for i in range(known, len(ids)):
+                yield ids[i], float(np.frombuffer(log_probs, np.float32)[i]), i + 1 == len(ids)
+
+    def _load(self, job: Job) -> None:
+        job.task.load(self._batch, job.source_ids)
+        for encoder in self._encoders:
+            if encoder.given_memory is not None:
+                self._backend.write(encoder.given_memory, job.given.memory_rows())
+            if encoder.given_state is not None:
+                self._backend.write(encoder.given_state, job.given.state_rows())
+
     def _with_attention(self, results: list[Found], job: Job, size: Size) -> list[Found]:
-        assert self._decoder.context.weights is not None
-        weights = self._backend.read(self._decoder.context.weights[: size.attention])
+        kept = self._decoders[0].context.weights
+        assert kept is not None
+        weights = self._backend.read(kept[: size.attention])
+
+        def trace(sentence: int, rank: int) -> np.ndarray:
+            offsets = self._batch.attention_offsets(sentence, rank)
+            return weights[np.add.outer(offsets, np.arange(job.task.lengths[sentence]))]
+
         return [
-            tuple(
-                (
-                    *found,
-                    weights[
-                        np.add.outer(self._batch.attention_offsets(s, rank), np.arange(length))
-                    ],
-                )
-                for rank, found in enumerate(hypotheses)
-            )
-            for s, (hypotheses, length) in enumerate(zip(results, job.lengths()[0], strict=True))
+            tuple((*found, trace(s, rank)) for rank, found in enumerate(hypotheses))
+            for s, hypotheses in enumerate(results)
         ]

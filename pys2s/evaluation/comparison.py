@@ -1,7 +1,5 @@
 """One translator against eager PyTorch, on the same weights, device and threads."""
 
-import dataclasses
-
 import torch
 
 from pys2s.evaluation import timing
@@ -25,7 +23,7 @@ def compare(
     module = Seq2Seq.from_model(translator.model).to(device, getattr(torch, precision))
     torch.set_num_threads(translator.threads)
     baseline = TorchDecoder(module, options, translator.threads)
-    ours = timing.native(translator, **dataclasses.asdict(options))
+    ours = timing.native(translator, **options.changed())
     # A sentence that we refuse should be reported before PyTorch spends minutes on it.
     ours.translate(lines, options.max_batch_size)
     contenders = {

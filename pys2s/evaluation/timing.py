@@ -23,11 +23,14 @@ class Measurement(NamedTuple):
 
 
 def native(translator: Translator, **options: Any) -> Contender:
+    """Like the baselines, it decodes every line as it is, even a repeated one."""
+    source = translator.model.source_tokenizer
+    assert source
+
     def translate(lines: Sequence[str], batch_size: int | None) -> list[str]:
-        return [
-            result.text
-            for result in translator.translate(lines, **options | {"max_batch_size": batch_size})
-        ]
+        ids = source.encode(lines, translator.threads)
+        results = translator.translate_batch(ids, **options | {"max_batch_size": batch_size})
+        return [result.text for result in results]
 
     return Contender(translate, (options.get("max_batch_size"),))
 

@@ -1,42 +1,86 @@
 """Output files that cannot be mistaken for whole until they are."""
 
+import fcntl
 import gzip
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from pys2s.errors import InputError
 
+_SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
+
+
+def is_stream(path: Path | None) -> bool:
+    """Standard output, a pipe or a device, which is written as it is."""
+    return path is None or (path.exists() and not path.is_file())
+
+
+def beside(path: Path, suffix: str) -> Path:
+    final = path.resolve()
+    return final.with_name(final.name + suffix)
+
 
 @contextmanager
-def open_output(path: Path | None, inputs: Sequence[Path | None]) -> Iterator[BinaryIO]:
-    """Writes `path.partial` and renames it at the end. `None` is standard output, or input."""
+def open_output(
+    path: Path | None, inputs: Sequence[Path | None], keep: bool = False
+) -> Iterator[IO[bytes]]:
+    """Writes `path.partial` and renames it at the end. `None` is standard output, or input.
+
+    With `keep`, what the partial file holds is left for the caller to cut. It is gzipped only at
+    the end, so a resumed job gives the same bytes.
+    """
+    _refuse_inputs(path, inputs)
     if path is None:
         yield sys.stdout.buffer
         return
-    opener: Any = gzip.open if path.suffix == ".gz" else open
-    if path.exists() and not path.is_file():
+    if is_stream(path):
+        opener: Any = gzip.open if path.suffix == ".gz" else open
         with opener(path, "wb") as stream:
             yield stream
         return
-    final = path.resolve()
-    draft = final.with_name(f"{final.name}.partial")
-    for source in (source or Path("/dev/stdin") for source in inputs):
-        if any(
-            file.exists() and source.exists() and file.samefile(source) for file in (final, draft)
-        ):
-            raise InputError(f"writing {path} would overwrite the input")
+    final, draft = path.resolve(), beside(path, ".partial")
     if not final.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
-    try:
-        with opener(draft, "wb") as stream:
+    with draft.open("a+b") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another job is writing {path}") from None
+        if final.exists():
+            draft.chmod(final.stat().st_mode | 0o600)
+        try:
+            if not keep:
+                stream.truncate(0)
             yield stream
-    except BaseException:
-        if draft.exists() and not draft.stat().st_size:
-            draft.unlink()
-        raise
+            stream.flush()
+        except BaseException:
+            if not draft.stat().st_size and not stream.tell():
+                draft.unlink()
+            raise
+        _publish(stream, draft, final, path.suffix == ".gz")
+
+
+def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None:
+    whole = beside(draft, ".gz") if gzipped else draft
+    if gzipped:
+        stream.seek(0)
+        with whole.open("wb") as packed, gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
+            whole.chmod(draft.stat().st_mode)
+            shutil.copyfileobj(stream, packer)
     if final.exists():
-        draft.chmod(final.stat().st_mode)
-    draft.replace(final)
+        whole.chmod(final.stat().st_mode)
+    whole.replace(final)
+    draft.unlink(missing_ok=True)
+
+
+def _refuse_inputs(path: Path | None, inputs: Sequence[Path | None]) -> None:
+    files = (
+        [beside(path, suffix) for suffix in ("", *_SIDE_FILES)] if path else [Path("/dev/stdout")]
+    )
+    for source in (source or Path("/dev/stdin") for source in inputs):
+        if source.is_file() and any(file.exists() and file.samefile(source) for file in files):
+            raise InputError(f"writing {path or 'standard output'} would overwrite the input")

@@ -34,6 +34,7 @@ class EncoderConfig:
     reverse: bool = False
     prefix_ids: tuple[int, ...] = ()
     suffix_ids: tuple[int, ...] = ()
+    layer_norm: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, ModelError)
@@ -76,6 +77,7 @@ class DecoderConfig:
     readout_size: int = 0
     readout_context: bool = False
     readout_embedding: bool = False
+    layer_norm: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, ModelError)
@@ -93,6 +95,12 @@ class DecoderConfig:
         if self.readout != "none":
             _require_positive(self, "readout_size")
         _require(self.feed != "readout" or self.readout != "none", "there is no readout to feed")
+        marian = (self.attend, self.score, self.feed) == ("between", "additive", "none")
+        _require(
+            not self.layer_norm or (marian and self.project_keys and self.readout != "none"),
+            "layer_norm needs the conditional decoder: additive attention between two cells, with "
+            "projected keys, a readout and no feed",
+        )
 
     @property
     def key_size(self) -> int:
@@ -139,17 +147,20 @@ class ModelConfig:
     decoder: DecoderConfig
     encoder: EncoderConfig | None = None
     start: Literal["zeros", "last", "mean"] = "zeros"
-    bridge: Literal["none", "linear", "tanh"] = "none"
+    bridge: Literal["none", "linear", "tanh", "relu"] = "none"
     tied: Literal["none", "output", "all"] = "none"
     eos_id: int = 3
     bos_id: int | None = 2
     pad_id: int | None = 1
     length_factor: float = 3.0
+    banned_id: int | None = None
+    single_sentences: bool = False
+    language: str | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, ModelError)
         decoder, encoder = self.decoder, self.encoder
-        for name in ("eos_id", "bos_id", "pad_id"):
+        for name in ("eos_id", "bos_id", "pad_id", "banned_id"):
             token = getattr(self, name)
             _require(
                 token is None or 0 <= token < decoder.vocab_size,
@@ -188,7 +199,8 @@ class ModelConfig:
     @property
     def banned_ids(self) -> list[int]:
         """Tokens that search never produces."""
-        return [token for token in (self.pad_id, self.bos_id) if token not in (None, self.eos_id)]
+        tokens = dict.fromkeys((self.pad_id, self.bos_id, self.banned_id))
+        return [token for token in tokens if token is not None and token != self.eos_id]
 
     def length_limit(self, source_length: int) -> int:
         return 10 + int(self.length_factor * source_length)

@@ -16,6 +16,8 @@ def check_fields(instance: Any, error: type[Exception]) -> None:
 
 def _fits(value: object, annotation: Any) -> bool:
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is Any:
+        return True
     if origin is Literal:
         return value in arguments
     if origin in (Union, types.UnionType):

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ import safetensors.numpy
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig
 from pys2s.model.shapes import stored_name, weight_shapes
+from pys2s.text.carrying import Carrier
 from pys2s.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+# Version 1 lacks some switches, and their defaults are what it meant.
+FORMAT_VERSION = 2
 BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
 
 
@@ -41,6 +44,11 @@ class Model:
                     f"the {side} tokenizer has {len(tokenizer.tokens)} tokens, "
                     f"but the model has {part.vocab_size}"
                 )
+
+    @cached_property
+    def carrier(self) -> Carrier | None:
+        source, target = self.source_tokenizer, self.target_tokenizer
+        return Carrier(source.tokens, target.tokens) if source and target else None
 
     def tensor(self, name: str) -> np.ndarray:
         """A tensor by its PyTorch name, tied or not."""
@@ -118,10 +126,10 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[Path]:
 
 
 def _parse_config(document: dict[str, Any]) -> ModelConfig:
-    if document["format_version"] != FORMAT_VERSION:
+    if document["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
             f"format version {document['format_version']!r} is not supported; "
-            f"this pys2s reads version {FORMAT_VERSION}, so upgrade it for a newer model"
+            f"this pys2s reads versions 1 to {FORMAT_VERSION}, so upgrade it for a newer model"
         )
     others = ("format_version", "source_tokenizer", "target_tokenizer")
     fields = {name: value for name, value in document.items() if name not in others}

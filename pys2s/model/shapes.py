@@ -32,7 +32,30 @@ def weight_shapes(config: ModelConfig) -> Shapes:
         shapes |= _linear("bridge", config.summary_size, config.decoder.state_size)
     for name in tied_names(config):
         del shapes[name]
-    return shapes
+    return shapes | _gain_shapes(config, shapes)
+
+
+def gain_name(weight_name: str) -> str:
+    """Where layer normalisation keeps the gain of a weight's product."""
+    return weight_name.replace("weight", "gain")
+
+
+def _gain_shapes(config: ModelConfig, shapes: Shapes) -> Shapes:
+    """A linear layer has a row of gains for each part of its input."""
+    prefixes = ["encoder.rnn."] if config.encoder and config.encoder.layer_norm else []
+    gains: Shapes = {}
+    if config.decoder.layer_norm:
+        prefixes += ["decoder.cells.", "decoder.context_cell."]
+        parts = dict.fromkeys(("bridge", "decoder.attention.key", "decoder.attention.query"), 1)
+        for layer, count in (
+            parts | {"decoder.readout": len(config.decoder.readout_inputs)}
+        ).items():
+            if f"{layer}.weight" in shapes:
+                gains[f"{layer}.gain"] = (count, shapes[f"{layer}.weight"][0])
+    for name, shape in shapes.items():
+        if name.startswith(tuple(prefixes)) and "weight" in name:
+            gains[gain_name(name)] = shape[:1]
+    return gains
 
 
 def _decoder_shapes(config: ModelConfig) -> Shapes:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pys2s.model.config import DecoderConfig
+from pys2s.nn.normalized import linear
 
 
 class Memory(NamedTuple):
@@ -22,9 +23,9 @@ class Attention(nn.Module):
         self.score = config.score
         self.key: nn.Module = nn.Identity()
         if config.score != "none" and config.project_keys:
-            self.key = nn.Linear(config.memory_size, config.key_size, bias=False)
+            self.key = linear([config.memory_size], config.key_size, config.layer_norm, bias=False)
         if config.score == "additive":
-            self.query = nn.Linear(config.hidden_size, config.key_size)
+            self.query = linear([config.hidden_size], config.key_size, config.layer_norm)
             self.energy = nn.Linear(config.key_size, 1, bias=False)
 
     def prepare(self, values: Tensor, mask: Tensor) -> Memory:

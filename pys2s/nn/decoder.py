@@ -1,10 +1,14 @@
 """One step of the recurrent decoder."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from pys2s.model.config import STATES, DecoderConfig
 from pys2s.nn.attention import Attention, Memory
+from pys2s.nn.normalized import NormalizedCell, linear
 
 # Each layer's h (and c), then the fed vector if there is one; all are [rows, width].
 State = list[Tensor]
@@ -15,7 +19,9 @@ class Decoder(nn.Module):
         super().__init__()
         self.config = config
         hidden = config.hidden_size
-        cell = nn.GRUCell if config.cell == "gru" else nn.LSTMCell
+        cell: Any = nn.GRUCell if config.cell == "gru" else nn.LSTMCell
+        if config.layer_norm:
+            cell = functools.partial(NormalizedCell, config.cell)
         widths = [sum(config.cell_inputs.values())] + [hidden] * (config.layers - 1)
         self.embedding = nn.Embedding(config.vocab_size, config.embedding_size)
         self.dropout = nn.Dropout(dropout)
@@ -24,7 +30,8 @@ class Decoder(nn.Module):
             self.context_cell = cell(config.memory_size, hidden)
         self.attention = Attention(config)
         if config.readout != "none":
-            self.readout = nn.Linear(sum(config.readout_inputs.values()), config.readout_units)
+            parts = list(config.readout_inputs.values())
+            self.readout = linear(parts, config.readout_units, config.layer_norm)
         self.output = nn.Linear(config.feature_size, config.vocab_size)
 
     def start(self, flat: Tensor) -> State:

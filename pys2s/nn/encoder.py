@@ -1,10 +1,13 @@
 """The recurrent text encoder."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from pys2s.model.config import EncoderConfig
+from pys2s.nn.normalized import NormalizedRnn
 
 
 class Encoder(nn.Module):
@@ -13,6 +16,9 @@ class Encoder(nn.Module):
         self.config = config
         self.embedding = nn.Embedding(config.vocab_size, config.embedding_size)
         self.dropout = nn.Dropout(dropout)
+        if config.layer_norm:
+            self.rnn: Any = NormalizedRnn(config)
+            return
         self.rnn = (nn.GRU if config.cell == "gru" else nn.LSTM)(
             config.embedding_size,
             config.hidden_size,
@@ -28,7 +34,9 @@ class Encoder(nn.Module):
         Returns outputs [batch, time, output] and final states [batch, layers, h and c, output].
         """
         embedded = self.dropout(self.embedding(ids))
-        if int(lengths.min()) == ids.size(1):
+        if self.config.layer_norm:
+            outputs, final = self.rnn(embedded, lengths)
+        elif int(lengths.min()) == ids.size(1):
             outputs, final = self.rnn(embedded)
         else:
             packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +11,11 @@ from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names, weight_shapes
+from pys2s.nn.adoption.roles import adopt
 from pys2s.nn.attention import Memory
 from pys2s.nn.decoder import Decoder, State
 from pys2s.nn.encoder import Encoder
+from pys2s.nn.normalized import linear
 from pys2s.text.tokenizer import Tokenizer
 
 # What `encode` and `attach` give: the memory and the start state.
@@ -44,7 +47,9 @@ class Seq2Seq(nn.Module):
         if config.encoder:
             self.encoder = Encoder(config.encoder, dropout)
         if config.bridge != "none":
-            self.bridge = nn.Linear(config.summary_size, config.decoder.state_size)
+            self.bridge = linear(
+                [config.summary_size], config.decoder.state_size, config.decoder.layer_norm
+            )
         for name in tied_names(config):
             self.get_submodule(name.removesuffix(".weight")).weight = self.decoder.embedding.weight
         for module in self.modules():
@@ -81,7 +86,9 @@ class Seq2Seq(nn.Module):
         if self.config.bridge == "none":
             return self.decoder.start(summary.repeat(1, size // summary.size(1)))
         flat = self.bridge(summary)
-        return self.decoder.start(flat.tanh() if self.config.bridge == "tanh" else flat)
+        return self.decoder.start(
+            flat if self.config.bridge == "linear" else getattr(flat, self.config.bridge)()
+        )
 
     def first_input(self, rows: int) -> Tensor:
         """What the decoder reads at its first step: BOS, or zeros where there is none."""
@@ -118,6 +125,26 @@ class Seq2Seq(nn.Module):
             {name: torch.tensor(model.tensor(name)) for name in module.state_dict()}
         )
         return module.eval()
+
+    @classmethod
+    def from_modules(
+        cls,
+        *,
+        source_tokenizer: Tokenizer | None = None,
+        target_tokenizer: Tokenizer | None = None,
+        **roles: Any,
+    ) -> "Seq2Seq":
+        """Copies a hand-written model's parts, given by role. See docs/own-modules.md."""
+
+        def build(config: ModelConfig, weights: dict[str, Tensor]) -> "Seq2Seq":
+            with torch.device("meta"):
+                module = cls(config, source_tokenizer, target_tokenizer)
+            for name, tensor in weights.items():
+                owner, _, attribute = name.rpartition(".")
+                setattr(module.get_submodule(owner), attribute, nn.Parameter(tensor.contiguous()))
+            return module.eval()
+
+        return adopt(build, **roles)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Seq2Seq":

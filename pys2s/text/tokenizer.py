@@ -10,8 +10,9 @@ from typing import Any, Literal, get_args
 import sentencepiece
 
 from pys2s.errors import ModelError
+from pys2s.text import bpe
 
-TokenizerKind = Literal["sentencepiece", "whitespace", "characters"]
+TokenizerKind = Literal["sentencepiece", "whitespace", "characters", "bpe"]
 
 # Below this many lines, starting SentencePiece's threads costs more than they save.
 _THREADED_LINES = 256
@@ -28,7 +29,8 @@ class Tokenizer:
     """Splits text by `kind` and numbers the parts by their place in `tokens`.
 
     A SentencePiece model may come without `tokens`, and then keeps its own ids. `special_ids`
-    are neither read from text nor written to it.
+    are neither read from text nor written to it. With `known_pieces_only`, BPE splits a piece that
+    is not among the tokens.
     """
 
     def __init__(
@@ -37,6 +39,8 @@ class Tokenizer:
         tokens: Sequence[str] | None = None,
         *,
         sentencepiece_model: bytes | None = None,
+        bpe_codes: bytes | None = None,
+        known_pieces_only: bool = False,
         unk_id: int = 0,
         special_ids: Sequence[int] = (1, 2, 3),
         normalized: bool = False,
@@ -47,7 +51,7 @@ class Tokenizer:
         self.kind, self.unk_id, self.special_ids = kind, unk_id, frozenset(special_ids)
         self.normalized, self.lowercase = normalized, lowercase
         self._own_ids = tokens is None
-        self._model = sentencepiece_model
+        self._model, self._known_pieces_only = sentencepiece_model or bpe_codes, known_pieces_only
         if kind == "sentencepiece":
             self._pieces = sentencepiece.SentencePieceProcessor()
             try:
@@ -61,6 +65,8 @@ class Tokenizer:
             raise ModelError("a vocabulary must be a list of strings")
         if not 0 <= unk_id < len(self.tokens):
             raise ModelError(f"unk_id {unk_id} is not in the vocabulary")
+        if kind == "bpe":
+            self._merges = bpe.BytePairs(bpe_codes or b"", self._ids if known_pieces_only else None)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -75,36 +81,72 @@ class Tokenizer:
             return None
         return next((token for token in tokens if token not in self._ids), None)
 
-    def encode(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
-        lines = [normalize(line) if self.normalized else line.strip() for line in lines]
-        if self.lowercase:
-            lines = [line.lower() for line in lines]
+    def split(self, lines: Sequence[str], threads: int = 1) -> list[list[str]]:
+        """Each line's tokens. One that the vocabulary lacks stays as it was written."""
+        lines = self._clean(lines)
         if self.kind == "sentencepiece":
-            parts = _each(
-                self._pieces.encode, lines, threads, out_type=int if self._own_ids else str
-            )
-            if self._own_ids:
-                return parts
-        else:
-            parts = [line.split() if self.kind == "whitespace" else list(line) for line in lines]
+            return _each(self._pieces.encode, lines, threads, out_type=str)
+        split: Any = self._merges.split if self.kind == "bpe" else str.split
+        return list(map(list if self.kind == "characters" else split, lines))
+
+    def join(self, sentences: Sequence[list[str]], threads: int = 1) -> list[str]:
+        if self.kind == "sentencepiece":
+            return [
+                _one_line(text).strip() for text in _each(self._pieces.decode, sentences, threads)
+            ]
+        join: Any = bpe.join if self.kind == "bpe" else " ".join
+        return list(map("".join if self.kind == "characters" else join, sentences))
+
+    def encode(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
+        if self._own_ids:
+            return _each(self._pieces.encode, self._clean(lines), threads, out_type=int)
         special, unknown = self.special_ids, self.unk_id
-        return [[unknown if i in special else i for i in self.to_ids(part)] for part in parts]
+        return [
+            [unknown if i in special else i for i in self.to_ids(tokens)]
+            for tokens in self.split(lines, threads)
+        ]
 
     def decode(self, sentences: Sequence[Sequence[int]], threads: int = 1) -> list[str]:
         if self._own_ids:
-            texts = _each(self._pieces.decode, sentences, threads)
-            # A model can spell a line break in bytes, which would shift every later line of a file.
-            return [text.replace("\n", " ").replace("\r", " ") for text in texts]
+            return list(map(_one_line, _each(self._pieces.decode, sentences, threads)))
         tokens, special = self.tokens, self.special_ids
-        parts = [[tokens[i] for i in ids if i not in special] for ids in sentences]
-        if self.kind == "sentencepiece":
-            return [text.strip() for text in _each(self._pieces.decode, parts, threads)]
-        return [(" " if self.kind == "whitespace" else "").join(part) for part in parts]
+        return self.join(
+            [[tokens[i] for i in ids if i not in special] for ids in sentences], threads
+        )
+
+    def word_numbers(self, tokens: Sequence[str]) -> list[int]:
+        """For each token, the number of its word among those that spaces separate; or -1."""
+        special = {self.tokens[i] for i in self.special_ids if i < len(self.tokens)}
+        numbers, word, inside = [], -1, False
+        for token in tokens:
+            letters = token.lstrip(" ▁" if self.kind == "sentencepiece" else " ")
+            inside &= letters == token
+            if letters and token not in special:
+                word += not inside
+                inside = self.kind != "whitespace" and (
+                    self.kind != "bpe" or token.endswith(bpe.JOINER)
+                )
+            numbers.append(word if letters and token not in special else -1)
+        return numbers
+
+    def _clean(self, lines: Sequence[str]) -> list[str]:
+        lines = list(map(normalize if self.normalized else str.strip, lines))
+        return [line.lower() for line in lines] if self.lowercase else lines
+
+    def fingerprint(self) -> bytes:
+        settings = (
+            self.kind,
+            self.tokens,
+            self.normalized,
+            self.lowercase,
+            self._known_pieces_only,
+        )
+        return repr(settings).encode() + (self._model or b"")
 
     def save(self, folder: Path, name: str) -> dict[str, Any]:
         """Writes this tokenizer's files and returns its entry for config.json."""
         if self._model:
-            (folder / f"{name}.spm").write_bytes(self._model)
+            (folder / f"{name}.{'bpe' if self.kind == 'bpe' else 'spm'}").write_bytes(self._model)
         if not self._own_ids:
             (folder / f"{name}.vocab.json").write_text(json.dumps(self.tokens, indent=0))
         return {
@@ -115,6 +157,7 @@ class Tokenizer:
             "special_ids": sorted(self.special_ids),
             "normalized": self.normalized,
             "lowercase": self.lowercase,
+            "known_pieces_only": self._known_pieces_only,
         }
 
     @classmethod
@@ -129,9 +172,17 @@ class Tokenizer:
             if settings["kind"] == "sentencepiece":
                 files.append(f"{name}.spm")
                 settings["sentencepiece_model"] = (folder / files[-1]).read_bytes()
+            if settings["kind"] == "bpe":
+                files.append(f"{name}.bpe")
+                settings["bpe_codes"] = (folder / files[-1]).read_bytes()
             return cls(**settings)
         except ValueError as error:
             raise ModelError(f"{' and '.join(files)}: {error}") from error
+
+
+def _one_line(text: str) -> str:
+    """A model can spell a line break in bytes, which would shift every later line of a file."""
+    return text.replace("\n", " ").replace("\r", " ")
 
 
 def _each(function: Any, items: Sequence[Any], threads: int, **options: Any) -> list[Any]:

@@ -9,7 +9,6 @@ from pys2s.model.config import Score
 from pys2s.model.fields import check_fields
 from pys2s.model.presets import Preset
 from pys2s.options import check_ranges, option
-from pys2s.text.tokenizer import TokenizerKind
 
 _RANGES: dict[str, tuple[float, float]] = {
     "vocab_size": (5, 1_000_000),
@@ -30,7 +29,9 @@ _RANGES: dict[str, tuple[float, float]] = {
 class TrainingSettings:
     preset: Preset = option("luong", "The architecture.")
     score: Score | None = option(None, "The attention score, in place of the preset's.")
-    tokenizer: TokenizerKind = option("sentencepiece", "How text is split.")
+    tokenizer: Literal["sentencepiece", "whitespace", "characters"] = option(
+        "sentencepiece", "How text is split."
+    )
     vocab_size: int = option(6000, "Most tokens in the joint vocabulary.")
     embedding_size: int = option(256, "Width of the embeddings.")
     hidden_size: int = option(256, "Width of the recurrent states.")

@@ -1,0 +1,50 @@
+"""Shows on standard error how a long command is going."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pys2s.jobs.journal import Summary
+from pys2s.jobs.translation import Observer
+
+
+def say(message: object) -> None:
+    print(f"pys2s: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(wanted: bool = True) -> Iterator[Callable[..., Any]]:
+    """Gives a function of `description`, `completed` and `total`. Only a terminal shows
+    anything."""
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda **_: None
+        return
+    from rich import console, progress
+
+    columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        *columns,
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda **changes: bar.update(task, **changes)
+
+
+class JobProgress(Observer):
+    def __init__(self, update: Callable[..., Any]) -> None:
+        self._update = update
+
+    def read(self, share: float) -> None:
+        self._update(completed=share, total=1)
+
+    def wrote(self, summary: Summary) -> None:
+        self._update(
+            description=f"{summary.lines:,} lines, {summary.lines / summary.seconds:,.0f}/s"
+        )
+
+    def skipped(self, message: str) -> None:
+        say(f"skipped: {message}")

@@ -1,0 +1,24 @@
+"""What a user can say about a model's text, where its checkpoint does not."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pys2s.options import option
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    source_subwords: Path | None = option(None, "The source's SentencePiece model or BPE codes.")
+    target_subwords: Path | None = option(None, "The target's SentencePiece model or BPE codes.")
+    source_vocab: Path | None = option(None, "The source vocabulary, for Marian and JoeyNMT.")
+    target_vocab: Path | None = option(None, "The target vocabulary, for Marian and JoeyNMT.")
+    pretokenized: bool = option(False, "Read and write tokens between spaces, as they are.")
+
+    def subwords(self, side: str) -> Path | None:
+        return self.source_subwords if side == "source" else self.target_subwords
+
+    def vocab(self, side: str) -> Path | None:
+        return self.source_vocab if side == "source" else self.target_vocab
+
+
+NO_FILES = TextFiles()

@@ -1,0 +1,215 @@
+"""Imports a recurrent OpenNMT-py 3 model. Neither that nor code from the checkpoint is run."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from pys2s.convert.common import (
+    USE_PRETOKENIZED,
+    Settings,
+    Weights,
+    as_arrays,
+    find_file,
+    load_checkpoint,
+    refuse_unless,
+    subword_tokenizer,
+)
+from pys2s.convert.files import NO_FILES, TextFiles
+from pys2s.errors import ModelError
+from pys2s.model.config import STATES, DecoderConfig, EncoderConfig, ModelConfig
+from pys2s.model.folder import Model, reading
+from pys2s.text.tokenizer import Tokenizer
+
+_FIXED = {
+    "decoder_type": "rnn",
+    "model_task": "seq2seq",
+    "copy_attn": False,
+    "coverage_attn": False,
+    "context_gate": None,
+    "position_encoding": False,
+    "n_src_feats": 0,
+    "global_attention_function": "softmax",
+    "generator_function": "softmax",
+}
+_SUBWORD_TRANSFORMS = {"sentencepiece", "bpe"}
+# These only filter or disturb the training data.
+_TRAINING_TRANSFORMS = {
+    "filtertoolong",
+    "clean",
+    "switchout",
+    "tokendrop",
+    "tokenmask",
+    "uppercase",
+}
+_RENAMED = {
+    "encoder.embeddings.make_embedding.emb_luts.0.weight": "encoder.embedding.weight",
+    "decoder.embeddings.make_embedding.emb_luts.0.weight": "decoder.embedding.weight",
+    "decoder.attn.linear_context.weight": "decoder.attention.key.weight",
+    "decoder.attn.linear_query.weight": "decoder.attention.query.weight",
+    "decoder.attn.linear_query.bias": "decoder.attention.query.bias",
+    "decoder.attn.v.weight": "decoder.attention.energy.weight",
+    "decoder.attn.linear_out.bias": "decoder.readout.bias",
+    "generator.weight": "decoder.output.weight",
+    "generator.bias": "decoder.output.bias",
+}
+
+
+def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
+    """`path` is a checkpoint, or a folder whose latest one is meant."""
+    path = _latest_checkpoint(path) if path.is_dir() else path
+    if not path.is_file():
+        raise ModelError(f"{path} does not exist: name an OpenNMT-py checkpoint, or its folder")
+    checkpoint = load_checkpoint(path, "OpenNMT-py 3")
+    with reading(path, AttributeError):
+        settings, vocabularies = dict(vars(checkpoint["opt"])), checkpoint["vocab"]
+        source, target = (
+            _tokenizer(path.parent, side, settings, vocabularies[key], files)
+            for side, key in (("source", "src"), ("target", "tgt"))
+        )
+        config = _config(settings, source, target, vocabularies.get("decoder_start_token", "<s>"))
+        if checkpoint.get("model"):
+            generator = {
+                f"generator.{name}": each for name, each in checkpoint["generator"].items()
+            }
+            tensors = checkpoint["model"] | generator
+        else:
+            tensors = safetensors.torch.load_file(path.with_suffix(".safetensors"))
+        return Model(config, _weights(as_arrays(tensors), settings, config), source, target)
+
+
+def _latest_checkpoint(folder: Path) -> Path:
+    runs: dict[str, dict[int, Path]] = {}
+    for path in folder.glob("*.pt"):
+        name, _, step = path.stem.rpartition("_step_")
+        runs.setdefault(name if step.isdigit() else path.stem, {})[
+            int(step) if step.isdigit() else 0
+        ] = path
+    if len(runs) != 1:
+        raise ModelError(f"{folder} has checkpoints of {len(runs)} models: name one checkpoint")
+    (steps,) = runs.values()
+    return steps[max(steps)]
+
+
+def _tokenizer(
+    folder: Path, side: str, settings: Settings, tokens: list[str], files: TextFiles
+) -> Tokenizer:
+    ids: Settings = {
+        "unk_id": tokens.index("<unk>"),
+        "special_ids": [tokens.index(token) for token in ("<blank>", "<s>", "</s>")],
+    }
+    path, key = files.subwords(side), "src" if side == "source" else "tgt"
+    if not path and not files.pretokenized:
+        transforms = set(settings.get("transforms") or ()) | set(
+            settings.get("_all_transform") or ()
+        )
+        if others := transforms - _SUBWORD_TRANSFORMS - _TRAINING_TRANSFORMS:
+            raise ModelError(f"the transform {min(others)} is not supported{USE_PRETOKENIZED}")
+        if transforms & _SUBWORD_TRANSFORMS:
+            refuse_unless(settings, f"{key}_vocab_threshold", 0, 0, remedy=USE_PRETOKENIZED)
+            name = settings[
+                "src_subword_model" if settings.get("share_vocab") else f"{key}_subword_model"
+            ]
+            path = find_file(folder, name, f"--{side}-subwords")
+    return (
+        subword_tokenizer(path, tokens, **ids) if path else Tokenizer("whitespace", tokens, **ids)
+    )
+
+
+def _config(
+    settings: Settings, source: Tokenizer, target: Tokenizer, first_token: str
+) -> ModelConfig:
+    directions = 1 + (refuse_unless(settings, "encoder_type", "rnn", "rnn", "brnn") == "brnn")
+    for name, value in _FIXED.items():
+        refuse_unless(settings, name, value, value)
+    cell = refuse_unless(settings, "rnn_type", "LSTM", "LSTM", "GRU").lower()
+    attention = refuse_unless(
+        settings, "global_attention", "general", "general", "dot", "mlp", "none"
+    )
+    encoder = EncoderConfig(
+        len(source.tokens),
+        settings["src_word_vec_size"],
+        settings["enc_hid_size"] // directions,
+        cell,
+        settings["enc_layers"],
+        "joined" if directions == 2 else "forward",
+    )
+    size, attends, feeds = (
+        settings["dec_hid_size"],
+        attention != "none",
+        settings.get("input_feed", 1),
+    )
+    decoder = DecoderConfig(
+        len(target.tokens),
+        settings["tgt_word_vec_size"],
+        size,
+        cell,
+        settings["dec_layers"],
+        memory_size=encoder.output_size * attends,
+        score="additive" if attention == "mlp" else "dot" if attends else "none",
+        attention_size=size,
+        project_keys=attention != "dot",
+        feed="readout" if feeds else "none",
+        readout="tanh"
+        if attention in ("general", "dot")
+        else "linear"
+        if attends or feeds
+        else "none",
+        readout_size=size,
+        readout_context=attends,
+    )
+    eos, bos, pad = (target.tokens.index(token) for token in ("</s>", first_token, "<blank>"))
+    return ModelConfig(
+        decoder,
+        encoder,
+        "last",
+        "relu" if settings.get("bridge") else "none",
+        "none",
+        eos,
+        bos,
+        pad,
+    )
+
+
+def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights:
+    weights, size = {}, config.decoder.hidden_size
+    for name, array in state.items():
+        name = re.sub(r"decoder\.rnn\.(\w+)_l(\d+)$", r"decoder.cells.\2.\1", name)
+        weights[_RENAMED.get(name, name.replace("decoder.rnn.layers.", "decoder.cells."))] = array
+    # A file of safetensors holds a shared table once, under any of its names.
+    tables = ["decoder.embedding.weight"]
+    tables += ["encoder.embedding.weight"] * bool(settings.get("share_embeddings"))
+    tables += ["decoder.output.weight"] * bool(settings.get("share_decoder_embeddings"))
+    weights |= dict.fromkeys(
+        tables, weights[next((name for name in tables if name in weights), tables[0])]
+    )
+    if (general := weights.pop("decoder.attn.linear_in.weight", None)) is not None:
+        weights["decoder.attention.key.weight"] = general.T
+    if config.decoder.readout_context:
+        # OpenNMT-py puts the context before the state.
+        weights["decoder.readout.weight"] = np.roll(
+            weights.pop("decoder.attn.linear_out.weight"), size, 1
+        )
+    elif config.decoder.readout != "none":
+        weights["decoder.readout.weight"] = np.eye(size, dtype=np.float32)
+    if config.decoder.readout != "none":
+        weights.setdefault("decoder.readout.bias", np.zeros(size, np.float32))
+    if config.bridge != "none":
+        _fold_bridge(weights, config)
+    return weights
+
+
+def _fold_bridge(weights: Weights, config: ModelConfig) -> None:
+    """OpenNMT-py lines up the layers' and directions' final h (and c), cuts that row into one part
+    for each direction, and applies the same layer to each part."""
+    encoder = config.encoder
+    assert encoder
+    size = encoder.state_size
+    places = np.arange(size).reshape(encoder.layers, STATES[encoder.cell], -1)
+    weight, bias = np.zeros((size, size), np.float32), np.zeros(size, np.float32)
+    for state in range(STATES[encoder.cell]):
+        layer = [weights.pop(f"encoder.bridge.{state}.{kind}") for kind in ("weight", "bias")]
+        for part in places[:, state].reshape(encoder.direction_count, -1):
+            weight[np.ix_(part, part)], bias[part] = layer
+    weights["bridge.weight"], weights["bridge.bias"] = weight, bias

@@ -1,0 +1,180 @@
+"""Translates on a Ray cluster, with one model in each worker. Ray schedules and retries."""
+
+import collections
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from pys2s.errors import DeviceError, InputError, Pys2sError
+from pys2s.extras import needs_extra
+from pys2s.jobs.formats import Format
+from pys2s.jobs.translation import Worker
+from pys2s.jobs.windows import Window, render_windows
+from pys2s.model.ensemble import Ensemble
+from pys2s.options import DecodingOptions, parse_options
+from pys2s.pipeline.stream import fill_window
+from pys2s.translator import Translator
+
+with needs_extra("ray"):
+    import pyarrow
+    import ray
+    import ray.data
+
+# A batch that kills this many workers in turn is the batch's fault.
+MAX_RETRIES = 3
+_BATCH_LINES = {"cpu": 1024, "cuda": 16384}
+
+
+class _Recipe(NamedTuple):
+    """How a worker makes its translator. The models travel through Ray, so it needs no files."""
+
+    models: Any
+    device: str
+    compute_type: str
+    threads: int
+
+    @classmethod
+    def share(cls, models: Ensemble, device: str, compute_type: str, threads: int) -> "_Recipe":
+        if device not in _BATCH_LINES:
+            raise InputError(
+                f"on Ray, device is cpu or cuda, not {device!r}: Ray hands out the GPUs"
+            )
+        recipe = cls(ray.put(models), device, compute_type, threads)
+        if not recipe.capacity():
+            raise DeviceError(f"the Ray cluster has no room for a worker with {recipe.resources()}")
+        return recipe
+
+    def resources(self) -> dict[str, Any]:
+        return {"num_cpus": self.threads, "num_gpus": int(self.device == "cuda")}
+
+    def capacity(self) -> int:
+        """How many workers the cluster has room for."""
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cpus = [node.get("CPU", 0) // self.threads for node in nodes]
+        gpus = [node.get("GPU", 0) for node in nodes] if self.device == "cuda" else cpus
+        return int(sum(map(min, cpus, gpus)))
+
+    def open(self) -> Translator:
+        if self not in _opened:
+            models = ray.get(self.models)
+            _opened.clear()
+            _opened[self] = Translator(models.members, *self[1:], lm=models.lm)
+        return _opened[self]
+
+
+_opened: dict[_Recipe, Translator] = {}
+
+
+def translate_dataset(
+    dataset: Any,
+    model: Any = None,
+    column: str = "text",
+    output_column: str = "translation",
+    *,
+    device: str = "cpu",
+    compute_type: str = "default",
+    threads: int = 1,
+    workers: int | None = None,
+    lm: Any = None,
+    on_error: str = "stop",
+    **options: Any,
+) -> Any:
+    """The dataset with a column of translations, in the same order. A null stays null.
+
+    With `on_error="skip"`, a row that cannot be translated gets a null too.
+    """
+    settings = parse_options(**options)
+    if settings.seed is not None or isinstance(settings.target_prefix, list | tuple):
+        raise InputError(
+            "a dataset's rows have no numbers, which a seed or a list of prefixes needs"
+        )
+    recipe = _Recipe.share(Ensemble.open(model, lm), device, compute_type, threads)
+    translated = dataset.map_batches(
+        _BatchTranslator,
+        fn_constructor_args=(recipe, column, output_column, on_error, vars(settings)),
+        batch_format="pyarrow",
+        batch_size=_BATCH_LINES[device],
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers or recipe.capacity()),
+        max_restarts=MAX_RETRIES,
+        max_task_retries=MAX_RETRIES,
+        **recipe.resources(),
+    )
+    translated.context.execution_options.preserve_order = True
+    return translated
+
+
+class _BatchTranslator:
+    def __init__(
+        self,
+        recipe: _Recipe,
+        column: str,
+        output_column: str,
+        on_error: Any,
+        options: dict[str, Any],
+    ) -> None:
+        self._recipe, self._column, self._output_column = recipe, column, output_column
+        self._options = options | {"on_error": on_error}
+
+    def __call__(self, table: Any) -> Any:
+        if self._column not in table.column_names or self._output_column in table.column_names:
+            raise InputError(
+                f"the dataset needs a column {self._column!r}, and none called "
+                f"{self._output_column!r}"
+            )
+        lines = table[self._column].to_pylist()
+        results = self._recipe.open().translate_iterable(
+            ["" if line is None else line for line in lines], **self._options
+        )
+        texts = [
+            None if line is None or result.error else result.text
+            for line, result in zip(lines, results, strict=True)
+        ]
+        return table.append_column(self._output_column, pyarrow.array(texts, pyarrow.string()))
+
+
+@contextmanager
+def cluster_worker(
+    address: str, models: Ensemble, device: str, compute_type: str, threads: int
+) -> Iterator[Worker]:
+    """For a file job, whose reading, order and journal stay on this machine."""
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
+    except (ConnectionError, ValueError) as error:
+        raise DeviceError(f"cannot reach Ray at {address}: {error}") from error
+    try:
+        recipe = _Recipe.share(models, device, compute_type, threads)
+        yield Worker(lambda *job: _windows(recipe, *job), models, compute_type)
+    finally:
+        ray.shutdown()
+
+
+def _windows(
+    recipe: _Recipe, lines: Iterable[Any], first_line: int, options: DecodingOptions, form: Format
+) -> Iterator[Window]:
+    # Without max_calls=0, Ray ends a GPU worker after each task, and its model with it.
+    task = ray.remote(max_retries=MAX_RETRIES, max_calls=0, **recipe.resources())(_translate_lines)
+    running: collections.deque[Any] = collections.deque()
+    source, shared, most, ended = iter(lines), ray.put(options), 3 * recipe.capacity(), False
+    while not ended:
+        window: list[Any] = []
+        ended, paused = fill_window(window, source, _BATCH_LINES[recipe.device])
+        if window:
+            running.append(task.remote(recipe, window, first_line, shared, form))
+            first_line += len(window)
+        while len(running) > (0 if ended or paused else most):
+            yield from _result(running.popleft())
+
+
+def _translate_lines(recipe: _Recipe, *job: Any) -> list[Window]:
+    return list(render_windows(recipe.open(), *job))
+
+
+def _result(task: Any) -> list[Window]:
+    try:
+        return ray.get(task)  # type: ignore[return-value]
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None)
+        if isinstance(cause, Pys2sError):
+            raise cause from None
+        raise DeviceError(f"Ray gave up on a batch: {error}") from error

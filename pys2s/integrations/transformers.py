@@ -1,0 +1,236 @@
+"""`model.generate` on our search: transformers prepares the inputs, and we run the loop."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pys2s.errors import InputError
+from pys2s.extras import needs_extra
+from pys2s.results import Hypothesis
+from pys2s.search.generic import beam_search
+from pys2s.search.state import Constants, map_tensors
+
+with needs_extra("transformers"):
+    import transformers
+    from transformers import generation
+
+_REFUSED_ARGUMENTS = (
+    "assistant_model",
+    "streamer",
+    "synced_gpus",
+    "stopping_criteria",
+    "custom_generate",
+    "cache",
+    "past_key_values",
+)
+_REFUSED_SETTINGS = (
+    "output_scores",
+    "output_logits",
+    "output_attentions",
+    "output_hidden_states",
+    "stop_strings",
+    "max_time",
+    "constraints",
+    "force_words_ids",
+    "dola_layers",
+    "penalty_alpha",
+    "low_memory",
+    "prompt_lookup_num_tokens",
+    "assistant_early_exit",
+    "diversity_penalty",
+)
+# These treat each row by its own tokens alone. Any other may count on transformers' own layout, in
+# which finished sentences stay.
+_ROW_WISE = {
+    "MinLengthLogitsProcessor",
+    "MinNewTokensLengthLogitsProcessor",
+    "NoRepeatNGramLogitsProcessor",
+    "RepetitionPenaltyLogitsProcessor",
+    "NoBadWordsLogitsProcessor",
+    "SequenceBiasLogitsProcessor",
+    "ForcedBOSTokenLogitsProcessor",
+    "ForcedEOSTokenLogitsProcessor",
+    "LogitNormalization",
+    "SuppressTokensLogitsProcessor",
+    "SuppressTokensAtBeginLogitsProcessor",
+    "TopKLogitsWarper",
+    "InfNanRemoveLogitsProcessor",
+    "ExponentialDecayLengthPenalty",
+    "TemperatureLogitsWarper",
+    "TopPLogitsWarper",
+    "MinPLogitsWarper",
+    "TypicalLogitsWarper",
+}
+
+
+def generate(model: Any, *inputs: Any, **arguments: Any) -> Any:
+    """Takes and returns what `model.generate` does. A setting that it cannot honour is refused."""
+    for name in _REFUSED_ARGUMENTS:
+        if arguments.get(name) not in (None, False, []):
+            raise InputError(f"{name} is not supported: use model.generate")
+    for config in (model.generation_config, arguments.get("generation_config")):
+        given = {name: getattr(config, name, None) for name in _SETTINGS} | arguments
+        _refuse_settings(given)
+    return model.generate(*inputs, custom_generate=_decode, **arguments)
+
+
+_SETTINGS = (*_REFUSED_SETTINGS, "num_beam_groups", "cache_implementation")
+
+
+def _refuse_settings(settings: dict[str, Any]) -> None:
+    refused = [name for name in _REFUSED_SETTINGS if settings[name]]
+    refused += ["num_beam_groups"] * ((settings["num_beam_groups"] or 1) > 1)
+    refused += ["cache_implementation"] * (
+        settings["cache_implementation"] not in (None, "dynamic")
+    )
+    if refused:
+        raise InputError(f"{refused[0]} is not supported: use model.generate")
+
+
+def _decode(
+    model: Any,
+    input_ids: Tensor,
+    logits_processor: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    **model_kwargs: Any,
+) -> Any:
+    config, beams = generation_config, generation_config.num_beams
+    if config.do_sample and beams > 1:
+        raise InputError("do_sample with num_beams above 1 is not supported: use model.generate")
+    # The inputs come with each sentence repeated for its beams.
+    sentences = torch.arange(0, len(input_ids), beams, device=input_ids.device)
+    prompts = input_ids[sentences]
+    run = _Run(
+        model, config, logits_processor, prompts, _take(model_kwargs, sentences, len(input_ids))
+    )
+    options: dict[str, Any] = {"beam_size": beams}
+    if config.do_sample:
+        options = {"sampling_temperature": 1.0, "seed": int(torch.randint(1 << 62, ()))}
+    elif beams > 1:
+        options["num_hypotheses"] = config.num_return_sequences
+        options["length_penalty"] = config.length_penalty
+        options["stopping"] = {True: "early", "never": "never"}.get(config.early_stopping, "usual")
+    found = beam_search(
+        _Run.step,
+        run,
+        eos_id=config._eos_token_tensor,
+        prompt=[[0]] * len(prompts),  # a stand-in, since the first step reads the whole prompts
+        device=prompts.device,
+        max_decoding_length=config.max_length - prompts.size(1),
+        reorder=_Run.reorder,
+        normalize=beams == 1 or not logits_processor,
+        drop_finished=all(_is_row_wise(each, len(input_ids), beams) for each in logits_processor),
+        **options,
+    )
+    return _output(model, config, prompts, found)
+
+
+def _is_row_wise(processor: Any, rows: int, beams: int) -> bool:
+    """A listed processor may still keep a value for each row, such as the length of its padding."""
+    tensors = [each for each in vars(processor).values() if isinstance(each, Tensor) and each.ndim]
+    keeps_rows = any(len(each) > 1 and len(each) in (rows, rows // beams) for each in tensors)
+    return type(processor).__name__ in _ROW_WISE and not keeps_rows
+
+
+class _Run:
+    """The model's state."""
+
+    def __init__(
+        self, model: Any, config: Any, processor: Any, prompts: Tensor, kwargs: dict[str, Any]
+    ) -> None:
+        self._model, self._config, self._processor = model, config, processor
+        self._ids, self._kwargs, self._started = prompts, kwargs, False
+        self._sentences = torch.arange(len(prompts), device="cpu")
+        self._constants: Constants | None = None
+
+    @staticmethod
+    def step(tokens: Tensor, run: "_Run") -> tuple[Tensor, "_Run"]:
+        model = run._model
+        if run._started:
+            run._ids = torch.cat([run._ids, tokens[:, None]], 1)
+            new = 1 if run._kwargs["use_cache"] else None
+            inputs = model.prepare_inputs_for_generation(
+                run._ids, next_sequence_length=new, **run._kwargs
+            )
+            outputs = model(**inputs, return_dict=True)
+        else:
+            outputs, run._started = model._prefill(run._ids, run._config, run._kwargs), True
+        run._kwargs = model._update_model_kwargs_for_generation(
+            outputs, run._kwargs, is_encoder_decoder=model.config.is_encoder_decoder
+        )
+        scores = outputs.logits[:, -1].float()
+        if run._processor:
+            # transformers' processors get log-probabilities in a beam, and else logits.
+            scores = run._processor(
+                run._ids, scores.log_softmax(-1) if run._config.num_beams > 1 else scores
+            )
+        return scores, run
+
+    def reorder(self, parents: Tensor) -> None:
+        kwargs, rows, cache = self._kwargs, len(self._ids), self._kwargs.get("cache")
+        crossed = isinstance(cache, transformers.EncoderDecoderCache) and self._started
+        layers = cache.cross_attention_cache.layers if crossed else []  # type: ignore[union-attr]
+        layers = [layer for layer in layers if layer.get_seq_length()]
+        self._ids, self._sentences = self._ids[parents], self._sentences[parents.cpu()]
+        # The encoder's output and its keys and values are the same for all of a sentence's beams.
+        constants = [
+            kwargs.pop("encoder_outputs", None),
+            [[each.keys, each.values] for each in layers],
+        ]
+        if self._started and not self._constants:
+            self._constants = Constants(constants, 0, rows)
+            self._sentences = parents.cpu()
+        if self._constants:
+            encoded, pairs = self._constants.follow(self._sentences)
+        else:
+            encoded, pairs = _take(constants, parents, rows)
+        self._kwargs = _take(kwargs, parents, rows)
+        if encoded is not None:
+            self._kwargs["encoder_outputs"] = encoded
+        for layer, pair in zip(layers, pairs, strict=True):
+            layer.keys, layer.values = pair
+        if cache is not None and self._started:
+            (cache.self_attention_cache if crossed else cache).reorder_cache(parents)
+
+
+def _take(tree: Any, index: Tensor, rows: int) -> Any:
+    """Caches are left to `reorder`."""
+
+    def take(tensor: Tensor, dim: int) -> Tensor:
+        if len(tensor) != rows:
+            raise InputError(
+                "this model has an input without a row for each sentence: use model.generate"
+            )
+        return tensor.index_select(0, index.to(tensor.device))
+
+    if not isinstance(tree, dict):
+        return map_tensors(take, tree, 0)
+    return {
+        name: map_tensors(take, value, 0) if isinstance(value, Tensor | dict) else value
+        for name, value in tree.items()
+    }
+
+
+def _output(model: Any, config: Any, prompts: Tensor, found: list[list[Hypothesis]]) -> Any:
+    pad, eos, searched = config._pad_token_tensor, config._eos_token_tensor, config.num_beams > 1
+    wanted = config.num_return_sequences if searched else 1
+    nothing = Hypothesis("", [], [], [], -torch.inf, -torch.inf, False)
+    hypotheses = [each for best in found for each in (best + [nothing] * wanted)[:wanted]]
+    # transformers' beam search fills up with EOS where the padding id is 0.
+    filler = -1 if eos is None else int(eos[0] if pad is None or (searched and not pad) else pad)
+    length = max(len(each.ids) for each in hypotheses)
+    ids = prompts.new_tensor(
+        [each.ids + [filler] * (length - len(each.ids)) for each in hypotheses]
+    )
+    sequences = torch.cat([prompts.repeat_interleave(wanted, 0), ids], 1)
+    if not config.return_dict_in_generate:
+        return sequences
+    kind = "EncoderDecoder" if model.config.is_encoder_decoder else "DecoderOnly"
+    output = getattr(generation, f"Generate{'Beam' * searched}{kind}Output")(sequences=sequences)
+    if searched:
+        scores = torch.tensor([each.score for each in hypotheses], device=prompts.device)
+        return dataclasses.replace(output, sequences_scores=scores)
+    return output

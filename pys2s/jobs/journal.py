@@ -1,0 +1,83 @@
+"""The record from which a killed job goes on."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pys2s.errors import InputError
+from pys2s.model.ensemble import Ensemble
+
+
+@dataclasses.dataclass
+class Summary:
+    lines: int = 0
+    seconds: float = 0.0
+    truncated: int = 0
+    unplaced: int = 0
+    skipped: int = 0
+
+    def __str__(self) -> str:
+        rate = self.lines / max(self.seconds, 1e-9)
+        text = f"{self.lines:,} line{'s' * (self.lines != 1)} in {self.seconds:.1f} s ({rate:,.0f} a second), {self.truncated:,} truncated"
+        text += f", {self.unplaced:,} pieces of unknown text put at the end" * bool(self.unplaced)
+        return text + f", {self.skipped:,} skipped" * bool(self.skipped)
+
+
+@dataclasses.dataclass
+class Journal:
+    """It is saved after the output that it describes, so it never claims too much."""
+
+    model: str
+    options: dict[str, str]
+    seed: int | None
+    summary: Summary = dataclasses.field(default_factory=Summary)
+    input_digest: str = ""
+    output_digest: str = ""
+    output_bytes: int = 0
+
+    @classmethod
+    def load(cls, path: Path) -> "Journal":
+        try:
+            saved = json.loads(path.read_bytes())
+            return cls(**saved | {"summary": Summary(**saved["summary"])})
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{path} is damaged: delete it to start again") from error
+
+    def save(self, path: Path) -> None:
+        draft = path.with_name(f"{path.name}.new")
+        with draft.open("w") as stream:
+            json.dump(dataclasses.asdict(self), stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+
+    def change_from(self, saved: "Journal") -> str | None:
+        """What keeps this job from going on where the saved one stopped."""
+        if self.model != saved.model:
+            return "the model"
+        names = self.options.keys() | saved.options.keys()
+        return min(
+            (name for name in names if self.options.get(name) != saved.options.get(name)),
+            default=None,
+        )
+
+
+def digest_models(models: Ensemble) -> str:
+    digest = hashlib.sha256()
+    for model in filter(None, (*models.members, models.lm)):
+        digest.update(repr(model.config).encode())
+        for name in sorted(model.weights):
+            digest.update(model.weights[name].tobytes())
+        for tokenizer in filter(None, (model.source_tokenizer, model.target_tokenizer)):
+            digest.update(tokenizer.fingerprint())
+    return digest.hexdigest()
+
+
+def digest_values(values: dict[str, Any]) -> dict[str, str]:
+    return {
+        name: hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+        for name, value in values.items()
+    }

@@ -1,0 +1,47 @@
+"""From lines of a file to the text that is written for them, a window at a time."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pys2s.jobs.formats import Format
+from pys2s.options import DecodingOptions
+from pys2s.pipeline.stream import PAUSE, translate_windows
+from pys2s.translator import Translator
+
+
+class Window(NamedTuple):
+    outputs: list[str]
+    # For the few lines that have any: whether truncated, how much is unplaced, and the error.
+    remarks: dict[int, tuple[bool, int, str | None]]
+
+
+# Takes lines, which may have pauses among them, the number of the first, the options and the
+# format.
+Windows = Callable[[Iterable[Any], int, DecodingOptions, Format], Iterator[Window]]
+
+
+def render_windows(
+    translator: Translator,
+    lines: Iterable[Any],
+    first_line: int,
+    options: DecodingOptions,
+    form: Format,
+) -> Iterator[Window]:
+    read: collections.deque[Any] = collections.deque()
+
+    def sources() -> Iterator[Any]:
+        for line in lines:
+            if line is not PAUSE:
+                read.append(line)
+            yield form.source_of(line) if form.input_format == "jsonl" else line
+
+    for results in translate_windows(translator.open_text(options), sources(), first_line):
+        outputs = form.render([read.popleft() for _ in results], results, first_line, options)
+        remarks = {
+            i: (result.truncated, result.unplaced, result.error)
+            for i, result in enumerate(results)
+            if result.truncated or result.unplaced or result.error
+        }
+        first_line += len(results)
+        yield Window(outputs, remarks)

@@ -1,0 +1,1 @@
+"""`Seq2Seq.from_modules`: takes over a hand-written model's parts."""

@@ -1,0 +1,110 @@
+"""Layers with layer normalisation as Marian places it: on each product, before its bias."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pys2s.model.config import GATES, EncoderConfig
+
+_EPSILON = 1e-9
+
+
+def _product(x: Tensor, weight: Tensor, gain: Tensor) -> Tensor:
+    return functional.layer_norm(functional.linear(x, weight), gain.shape, gain, eps=_EPSILON)
+
+
+class NormalizedLinear(nn.Linear):
+    """Normalises the product of each part of its input on its own."""
+
+    def __init__(self, parts: Sequence[int], outputs: int, bias: bool = True) -> None:
+        super().__init__(sum(parts), outputs, bias)
+        self._parts = list(parts)
+        self.gain = nn.Parameter(torch.ones(len(parts), outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = x.split(self._parts, -1), self.weight.split(self._parts, 1), self.gain
+        total = torch.stack(list(map(_product, *parts))).sum(0)
+        return total if self.bias is None else total + self.bias
+
+
+def linear(parts: Sequence[int], outputs: int, layer_norm: bool, bias: bool = True) -> nn.Linear:
+    return (
+        NormalizedLinear(parts, outputs, bias)
+        if layer_norm
+        else nn.Linear(sum(parts), outputs, bias)
+    )
+
+
+class _Cells(nn.Module):
+    """Holds cells under the names that PyTorch gives their parameters."""
+
+    def _add_cell(self, suffix: str, cell: str, inputs: int, hidden: int) -> None:
+        for side, width in (("ih", inputs), ("hh", hidden)):
+            layer = NormalizedLinear([width], GATES[cell] * hidden)
+            parameters = {"weight": layer.weight, "bias": layer.bias, "gain": layer.gain[0]}
+            for name, value in parameters.items():
+                self.register_parameter(f"{name}_{side}{suffix}", nn.Parameter(value.detach()))
+
+    def _gates(self, side: str, x: Tensor) -> Tensor:
+        weight, gain, bias = (
+            getattr(self, f"{name}_{side}") for name in ("weight", "gain", "bias")
+        )
+        return _product(x, weight, gain) + bias
+
+    def _advance(self, suffix: str, inputs: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+        hidden, size = self._gates(f"hh{suffix}", state[0]), state[0].size(-1)
+        gates = (inputs + hidden).split(size, -1)
+        if len(state) == 2:
+            c = gates[1].sigmoid() * state[1] + gates[0].sigmoid() * gates[2].tanh()
+            return [gates[3].sigmoid() * c.tanh(), c]
+        proposal = (inputs[:, -size:] + gates[0].sigmoid() * hidden[:, -size:]).tanh()
+        return [proposal + gates[1].sigmoid() * (state[0] - proposal)]
+
+
+class NormalizedCell(_Cells):
+    """As `nn.GRUCell` or `nn.LSTMCell`."""
+
+    def __init__(self, cell: str, inputs: int, hidden: int) -> None:
+        super().__init__()
+        self._add_cell("", cell, inputs, hidden)
+
+    def forward(self, x: Tensor, state: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
+        if isinstance(state, Tensor):
+            return self._advance("", self._gates("ih", x), [state])[0]
+        return self._advance("", self._gates("ih", x), state)
+
+
+class NormalizedRnn(_Cells):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self._config, self._ends = config, ("", "_reverse")[: config.direction_count]
+        for layer in range(config.layers):
+            width = config.hidden_size * len(self._ends) if layer else config.embedding_size
+            for end in self._ends:
+                self._add_cell(f"_l{layer}{end}", config.cell, width, config.hidden_size)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """As `nn.GRU` or `nn.LSTM` on a packed batch, but padded."""
+        real = (torch.arange(x.size(1))[:, None] < lengths)[:, :, None].to(x.device)
+        finals = []
+        for layer in range(self._config.layers):
+            runs = [self._run(f"_l{layer}{end}", x, real, bool(end)) for end in self._ends]
+            x = torch.cat([outputs for outputs, _ in runs], 2)
+            finals += [state for _, state in runs]
+        return x, tuple(map(torch.stack, zip(*finals, strict=True)))
+
+    def _run(
+        self, suffix: str, x: Tensor, real: Tensor, backward: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        inputs = self._gates(f"ih{suffix}", x).unbind(1)
+        state = [x.new_zeros(len(x), self._config.hidden_size)] * (
+            1 + (self._config.cell == "lstm")
+        )
+        outputs = list(inputs)
+        for time in range(len(inputs))[:: -1 if backward else 1]:
+            advanced = self._advance(suffix, inputs[time], state)
+            state = [new.where(real[time], old) for new, old in zip(advanced, state, strict=True)]
+            outputs[time] = state[0] * real[time]
+        return torch.stack(outputs, 1), state

@@ -1,0 +1,159 @@
+"""`gru_step` and `lstm_step`: two products, then one kernel for all the gates."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pys2s import _native, kernels
+from pys2s.model.config import GATES
+from pys2s.ops.library import (
+    define_composite,
+    define_gradient,
+    define_kernel,
+    empty,
+    floats,
+    require,
+)
+
+# Up to this many rows, one thread of ours is done before torch's threads would be.
+_FEW_ROWS = 8
+
+
+def _kind(c: Tensor | None) -> str:
+    return "gru" if c is None else "lstm"
+
+
+def _results(
+    x: Tensor, h: Tensor, c: Tensor | None, w_ih: Tensor, w_hh: Tensor, *_: Any
+) -> tuple[Tensor, ...]:
+    """The new h and c, and the two products. A GRU's c has no columns."""
+    require(
+        x.ndim == h.ndim == 2 and x.shape[0] == h.shape[0], "input and state must be [rows, width]"
+    )
+    (rows, size), units = h.shape, GATES[_kind(c)] * h.shape[1]
+    require(c is None or c.shape == h.shape, "c must have the shape of h")
+    require(
+        w_ih.shape == (units, x.shape[1]) and w_hh.shape == (units, size),
+        "the weights do not fit the input and the state",
+    )
+    return (
+        empty(h, rows, size),
+        empty(h, rows, 0 if c is None else size),
+        empty(h, rows, units),
+        empty(h, rows, units),
+    )
+
+
+def _bind(
+    count: Any, new: Any, products: Any, h: Tensor, c: Tensor | None, biases: Any
+) -> _native.Op:
+    terms = [
+        [product] if bias is None else [product, floats(bias)]
+        for product, bias in zip(products, biases, strict=True)
+    ]
+    return _native.cell(
+        count, _kind(c), new[0], new[1], terms[0], terms[1], floats(h if c is None else c)
+    )
+
+
+def _cell(
+    x: Tensor, h: Tensor, c: Tensor | None, w_ih: Tensor, w_hh: Tensor, b_ih: Any, b_hh: Any
+) -> tuple[Tensor, ...]:
+    results, rows = _results(x, h, c, w_ih, w_hh), h.shape[0]
+    if not rows:
+        return results
+    on_device = kernels.kernels_for(h.device)
+    count, ops = on_device.count(rows), []
+    ours = not on_device.tiled and (rows <= _FEW_ROWS or torch.get_num_threads() == 1)
+    for out, factor, weight in ((results[2], x, w_ih), (results[3], h, w_hh)):
+        if weight.dtype is not torch.float32:
+            out.copy_(floats(factor.to(weight.dtype) @ weight.T))
+        elif ours:
+            ops.append(_native.product(count, out, floats(factor), floats(weight)))
+        else:
+            torch.mm(floats(factor), weight.T, out=out)
+    on_device.run([*ops, _bind(count, results, results[2:], h, c, (b_ih, b_hh))], rows)
+    return results
+
+
+def _gradients(
+    d_h: Tensor, d_c: Any, inputs: Tensor, hidden: Tensor, *_: Any
+) -> tuple[Tensor, ...]:
+    """Of the two products, and of the state that is carried past them."""
+    return empty(d_h, *inputs.shape), empty(d_h, *hidden.shape), empty(d_h, *d_h.shape)
+
+
+def _cell_backward(
+    d_h: Tensor, d_c: Any, inputs: Tensor, hidden: Tensor, h: Tensor, c: Any, b_ih: Any, b_hh: Any
+) -> tuple[Tensor, ...]:
+    results = _gradients(d_h, d_c, inputs, hidden)
+    if rows := h.shape[0]:
+        on_device, unused = kernels.kernels_for(h.device), (results[2], results[2])
+        forward = _bind(
+            on_device.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
+        )
+        on_device.run([_native.cell_backward(forward, [floats(d_h)], floats(d_c), *results)], rows)
+    return results
+
+
+_WEIGHTS = "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None"
+_CELL = define_kernel(
+    "cell(Tensor x, Tensor h, Tensor? c, Tensor w_ih, Tensor w_hh, Tensor? b_ih, Tensor? b_hh) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    _cell,
+    _results,
+)
+_CELL_BACKWARD = define_kernel(
+    "cell_backward(Tensor d_h, Tensor? d_c, Tensor inputs, Tensor hidden, Tensor h, Tensor? c, "
+    "Tensor? b_ih, Tensor? b_hh) -> (Tensor, Tensor, Tensor)",
+    _cell_backward,
+    _gradients,
+)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs, *output[2:])
+    ctx.mark_non_differentiable(*output[2:])
+
+
+@torch.autograd.function.once_differentiable
+def _backward(ctx: Any, d_h: Tensor, d_c: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    x, h, c, w_ih, w_hh, b_ih, b_hh, inputs, hidden = ctx.saved_tensors
+    d_inputs, d_hidden, d_carried = _CELL_BACKWARD(
+        d_h, None if c is None else d_c, inputs, hidden, h, c, b_ih, b_hh
+    )
+    d_inputs, d_hidden, needed = (
+        d_inputs.to(w_ih.dtype),
+        d_hidden.to(w_hh.dtype),
+        ctx.needs_input_grad,
+    )
+    return (
+        d_inputs @ w_ih if needed[0] else None,
+        (d_hidden @ w_hh + d_carried if c is None else d_hidden @ w_hh) if needed[1] else None,
+        d_carried if needed[2] else None,
+        d_inputs.T @ x.to(w_ih.dtype) if needed[3] else None,
+        d_hidden.T @ h.to(w_hh.dtype) if needed[4] else None,
+        d_inputs.sum(0) if needed[5] else None,
+        d_hidden.sum(0) if needed[6] else None,
+    )
+
+
+def gru_step(
+    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
+) -> Tensor:
+    return _CELL(x, h, None, w_ih, w_hh, b_ih, b_hh)[0].to(h.dtype)
+
+
+def lstm_step(
+    x: Tensor, h: Tensor, c: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
+) -> tuple[Tensor, Tensor]:
+    new_h, new_c, _, _ = _CELL(x, h, c, w_ih, w_hh, b_ih, b_hh)
+    return new_h.to(h.dtype), new_c.to(c.dtype)
+
+
+define_gradient(_CELL, _save, _backward)
+define_composite(f"gru_step(Tensor x, Tensor h, {_WEIGHTS}) -> Tensor", gru_step)
+define_composite(
+    f"lstm_step(Tensor x, Tensor h, Tensor c, {_WEIGHTS}) -> (Tensor, Tensor)", lstm_step
+)

@@ -1,0 +1,75 @@
+"""`beam_topk`: log-softmax, the beams' totals and top-k, in one pass over the logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pys2s import _native, kernels
+from pys2s.ops.library import define_composite, define_kernel, floats, require
+
+# A Link of csrc/common/search.h has a token, a beam, a log-probability and a total.
+_LINK_WORDS = 4
+
+
+def _check(logits: Tensor, totals: Tensor) -> None:
+    require(
+        logits.ndim == 3 and logits.shape[:2] == totals.shape,
+        "logits must be [batch, beams, vocabulary], and totals [batch, beams]",
+    )
+
+
+def _shapes(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
+    _check(logits, totals)
+    kinds = (torch.float32, torch.int64, torch.int64)
+    return tuple(logits.new_empty((logits.shape[0], k), dtype=kind) for kind in kinds)
+
+
+def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
+    _check(logits, totals)
+    (batch, beams, vocabulary), on_device = logits.shape, kernels.kernels_for(logits.device)
+    best = logits.new_empty((batch, k, _LINK_WORDS), dtype=torch.int32)
+    if batch:
+        rows: Any = (floats(logits).flatten(0, 1), None, None)
+        if on_device.tiled:
+            given, rows = rows[0], kernels.Tiled.make(rows[0].new_zeros, batch * beams, vocabulary)
+            rows.logits[:, :vocabulary] = given
+        op = _native.top_k(
+            rows[0],
+            rows[1],
+            rows[2],
+            vocabulary,
+            normalize,
+            floats(totals).view(-1),
+            batch,
+            beams,
+            k,
+            best.view(-1),
+        )
+        on_device.run_wide([op], batch * beams, batch)
+    tokens, parents, _, found = best.unbind(2)
+    return (
+        found.clone(memory_format=torch.contiguous_format).view(torch.float32),
+        parents.long(),
+        tokens.long(),
+    )
+
+
+_RANK = define_kernel(
+    "rank(Tensor logits, Tensor totals, int k, bool normalize) -> (Tensor, Tensor, Tensor)",
+    _rank,
+    _shapes,
+)
+
+
+def _beam_topk(
+    logits: Tensor, totals: Tensor, k: int, normalize: bool = True
+) -> tuple[Tensor, ...]:
+    return _RANK(logits.detach(), totals.detach(), k, normalize)
+
+
+define_composite(
+    "beam_topk(Tensor logits, Tensor totals, int k, bool normalize=True) "
+    "-> (Tensor, Tensor, Tensor)",
+    _beam_topk,
+)

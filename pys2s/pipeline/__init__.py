@@ -1,0 +1,1 @@
+"""Between `Translator` and the engine: text to ids, results to text, streams and serving."""

@@ -1,0 +1,84 @@
+"""Checks what users hand over, and makes ids of it."""
+
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pys2s.errors import InputError, ModelError, SentenceError
+from pys2s.text.lines import MAX_LINE_LENGTH, BadLine
+from pys2s.text.tokenizer import Tokenizer
+
+
+def iterate(sentences: Any) -> Iterator[Any]:
+    if isinstance(sentences, str | bytes | Mapping) or not isinstance(sentences, Iterable):
+        raise InputError(f"expected sentences, not one {type(sentences).__name__}")
+    return iter(sentences)
+
+
+def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int) -> list[list[int]]:
+    if not tokenizer:
+        raise ModelError(
+            "this model has no tokenizer: pass ids to translate_batch, or a memory to decode"
+        )
+    for index, line in enumerate(lines):
+        if problem := line_problem(line):
+            raise SentenceError(index, problem)
+    return tokenizer.encode(lines, threads)
+
+
+def line_problem(line: Any) -> str | None:
+    if not isinstance(line, str):
+        return line.problem if isinstance(line, BadLine) else f"is {type(line).__name__}, not text"
+    if len(line) > MAX_LINE_LENGTH:
+        return f"is longer than {MAX_LINE_LENGTH:,} characters"
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        return "is not valid Unicode: it has a lone surrogate"
+    return None
+
+
+def encode_tokens(
+    sentences: Sequence[Any], tokenizer: Tokenizer | None, vocab_size: int
+) -> list[list[int]]:
+    """Takes each sentence as tokens, or as ids in a list, array or tensor."""
+    encoded = []
+    for index, sentence in enumerate(sentences):
+        items = sentence.tolist() if hasattr(sentence, "tolist") else sentence
+        if not isinstance(items, list | tuple):
+            raise SentenceError(index, f"is {type(sentence).__name__}, not a list of tokens or ids")
+        kinds = set(map(type, items))
+        if kinds == {str} and tokenizer:
+            if token := tokenizer.impossible_token(items):
+                raise SentenceError(index, f"has {token!r}, which is not one of the model's pieces")
+            items = tokenizer.to_ids(items)
+        elif kinds != {int} and not all(issubclass(kind, numbers.Integral) for kind in kinds):
+            raise SentenceError(
+                index,
+                "must be all tokens or all ids"
+                if tokenizer
+                else "must be ids: this model has no tokenizer",
+            )
+        if items and not (min(items) >= 0 and max(items) < vocab_size):
+            raise SentenceError(index, f"has an id outside the vocabulary of {vocab_size}")
+        encoded.append(items)
+    return encoded
+
+
+def check_lengths(lengths: list[int], limit: int) -> None:
+    if (longest := max(lengths, default=0)) > limit:
+        raise SentenceError(lengths.index(longest), f"has {longest} tokens; the limit is {limit}")
+
+
+def encode_any(
+    sentences: Any,
+    tokenizer: Tokenizer | None,
+    vocab_size: int,
+    text_suffix: list[int],
+    threads: int,
+) -> list[list[int]]:
+    """Takes text, tokens or ids."""
+    sentences = list(iterate(sentences))
+    if sentences and isinstance(sentences[0], str):
+        return [ids + text_suffix for ids in encode_text(sentences, tokenizer, threads)]
+    return [list(ids) for ids in encode_tokens(sentences, tokenizer, vocab_size)]

@@ -1,0 +1,180 @@
+"""Translates lines of text: splits them, shares the work of repeats, and joins them again."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pys2s.errors import ModelError, SentenceError
+from pys2s.options import MAX_SOURCE_LENGTH
+from pys2s.pipeline import joining
+from pys2s.pipeline.call import Call, Pending, Sources
+from pys2s.pipeline.inputs import line_problem
+from pys2s.results import GeneratedToken, Translation
+from pys2s.search.task import Guide
+from pys2s.text.carrying import Carried
+from pys2s.text.sentences import split_sentences
+
+
+class Sentence(NamedTuple):
+    text: str
+    line: int
+    part: int
+
+
+class TextCall:
+    """A line that cannot be translated gets an empty result with an `error`."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, model, options = call, call.model, call.options
+        if not call.encoder or not model.source_tokenizer:
+            raise ModelError(
+                "this model has no tokenizer: pass ids to translate_batch, or a memory to decode"
+            )
+        self._tokenizer = model.source_tokenizer
+        asked = options.split_sentences
+        # A prefix or a phrase belongs to the whole line, and n-best lists cannot be joined.
+        self._splits = (
+            (model.config.single_sentences if asked is None else asked)
+            and options.num_hypotheses == 1
+            and not call.steering.steers_lines
+        )
+        asked = options.carry_unknown_text
+        carries = self._tokenizer.normalized if asked is None else asked
+        self._carrier = model.carrier if carries else None
+
+    def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
+        """`first_line` is the place of the first of these among all the call's lines."""
+        places: dict[Any, int] = {}
+        sentences: list[Sentence] = []
+        layout: list[Any] = []  # for each line: a problem, a sentence's place, or several
+        shares, language = not self.call.steering.varies_by_line, self.call.model.config.language
+        for number, line in enumerate(lines, first_line):
+            if problem := line_problem(line):
+                layout.append(problem)
+                continue
+            found = []
+            for part, text in enumerate(
+                split_sentences(line, language) if self._splits else (line,)
+            ):
+                place = places.setdefault(text, len(sentences)) if shares else len(sentences)
+                if place == len(sentences):
+                    sentences.append(Sentence(text, number, part))
+                found.append(place)
+            layout.append(found[0] if len(found) == 1 else found)
+        pending = self._submit_sentences(sentences, wait)
+        return lambda: self._assemble(layout, sentences, pending())
+
+    def generate(self, line: str) -> Iterator[GeneratedToken]:
+        if problem := line_problem(line):
+            raise SentenceError(0, problem)
+        parts = split_sentences(line, self.call.model.config.language) if self._splits else [line]
+        for part, text in enumerate(parts):
+            yield from self._generate(Sentence(text, 0, part), part + 1 == len(parts))
+
+    def _generate(self, sentence: Sentence, last: bool) -> Iterator[GeneratedToken]:
+        tokenizer, shown = self.call.model.target_tokenizer, ""
+        if not tokenizer:
+            raise ModelError("this model has no tokenizer for its output")
+        sources, problems = self._encode([sentence], [sentence.text])
+        if problems:
+            raise SentenceError(0, problems[0])
+        steps: Any = self.call.generate(sources) if sources.ids[0] else ()
+        whole = None
+        if self._carrier and self._carrier.take(sentence.text):
+            # Its text is known only once the names have come through.
+            whole = self._submit_sentences([sentence], wait=True)()[0]
+            best = whole.hypotheses[0]
+            steps = zip(
+                best.ids or [self.call.model.config.eos_id],
+                best.token_log_probs or [0.0],
+                strict=True,
+            )
+            steps = (
+                (id, log_prob, i + 1 >= len(best.ids)) for i, (id, log_prob) in enumerate(steps)
+            )
+        ids = []
+        for id, log_prob, ends in steps:
+            ids.append(id)
+            text = (whole.text if ends else "") if whole else tokenizer.decode([ids])[0]
+            # A character that is spelled in bytes waits for the last of them.
+            text = text + " " * (not last) if ends else text.rstrip("\ufffd ")
+            yield GeneratedToken(
+                text[len(shown) :], tokenizer.tokens[id], id, log_prob, ends and last
+            )
+            shown = max(text, shown, key=len)
+
+    def _submit_sentences(
+        self, sentences: list[Sentence], wait: bool, with_names: bool = True
+    ) -> Pending:
+        texts = [sentence.text for sentence in sentences]
+        carried: dict[int, Carried] = {}
+        if self._carrier:
+            taken = map(self._carrier.take, texts, itertools.repeat(with_names))
+            carried = {i: each for i, each in enumerate(taken) if each}
+        for i, each in carried.items():
+            texts[i] = each.source
+        sources, problems = self._encode(sentences, texts)
+        pending = self.call.translate(sources, wait)
+
+        def collect() -> list[Translation]:
+            results = pending()
+            # A model that lost a name has made something else of it, so it tries again without.
+            lost = [
+                i
+                for i, each in carried.items()
+                if i not in problems and each.lost_in(results[i].text)
+            ]
+            for i, each in carried.items():
+                results[i] = joining.restore(results[i], sentences[i].text, each)
+            if lost:
+                again = self._submit_sentences([sentences[i] for i in lost], True, with_names=False)
+                for i, result in zip(lost, again(), strict=True):
+                    results[i] = result
+            for i, problem in problems.items():
+                results[i] = self._failed(problem)
+            return results
+
+        return collect
+
+    def _encode(
+        self, sentences: list[Sentence], texts: list[str]
+    ) -> tuple[Sources, dict[int, str]]:
+        """A sentence with a problem is left blank."""
+        ids, guides, problems = self._tokenizer.encode(texts, self.call.threads), [], {}
+        if max(map(len, ids), default=0) > MAX_SOURCE_LENGTH:
+            problems = {
+                i: f"has {len(each)} tokens; the limit is {MAX_SOURCE_LENGTH}"
+                for i, each in enumerate(ids)
+                if len(each) > MAX_SOURCE_LENGTH
+            }
+        for i, (_, line, part) in enumerate(sentences if self.call.steering.guided else ()):
+            try:
+                guides.append(self.call.steering.guide(line, texts[i], part))
+            except SentenceError as error:
+                guides.append(Guide())
+                problems[i] = error.problem
+        for i in problems:
+            ids[i] = []
+        return Sources(ids, guides, texts), problems
+
+    def _assemble(
+        self, layout: list[Any], sentences: list[Sentence], results: list[Translation]
+    ) -> list[Translation]:
+        lines, used = [], 0
+        for entry in layout:
+            if type(entry) is int:
+                # Places are handed out in order, so an earlier one is a repeat.
+                lines.append(results[entry] if entry >= used else results[entry].copy())
+                used += entry >= used
+            elif isinstance(entry, str):
+                lines.append(self._failed(entry))
+            else:
+                parts, used = [results[place].copy() for place in entry], max(used, max(entry) + 1)
+                failed = next((part for part in parts if part.error), None)
+                lines.append(failed or joining.join(parts, [sentences[i].text for i in entry]))
+        return lines
+
+    def _failed(self, problem: str) -> Translation:
+        failed = Translation.of([])
+        failed.error = problem
+        return failed

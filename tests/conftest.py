@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from pys2s import Translator, _native
+from pys2s import Translator, _native, kernels
 from pys2s.engine import gpu
 from tests import foreign
-from tests.emulator import EmulatedGpu
+from tests.emulator import EmulatedGpu, EmulatedKernels
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 INSTRUCTION_SETS = _native.instruction_sets()
@@ -31,11 +31,16 @@ class Target:
             monkeypatch.setenv("PYS2S_ISA", name)
         if name == "emulator":
             monkeypatch.setattr(gpu, "Gpu", EmulatedGpu)
+            monkeypatch.setattr(kernels, "kernels_for", lambda device: EmulatedKernels())
+        elif name in INSTRUCTION_SETS:
+            monkeypatch.setattr(kernels, "kernels_for", lambda device: kernels.CpuKernels(name))
+        # Where a caller's own tensors go.
+        self.tensors = "cuda" if name == "cuda" else "cpu"
 
-    def translator(self, model, compute_type="float32", threads=1):
+    def translator(self, model, compute_type="float32", threads=1, **others):
         if self.name == "foreign":
             return foreign.ForeignTranslator(model, compute_type, threads)
-        return Translator(model, self.device, compute_type, threads)
+        return Translator(model, self.device, compute_type, threads, **others)
 
 
 def pytest_collection_modifyitems(items):
@@ -61,6 +66,11 @@ def cpu(request, monkeypatch):
 
 @pytest.fixture(params=["emulator", ON_GPU])
 def cuda(request, monkeypatch):
+    return Target(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[CPUS[0], ON_GPU])
+def native(request, monkeypatch):
     return Target(request.param, monkeypatch)
 
 

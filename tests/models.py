@@ -1,10 +1,12 @@
 """Small models with random or hand-set weights."""
 
+import copy
+import dataclasses
 import random
 
 import torch
 
-from pys2s import ModelError
+from pys2s import ModelError, beam_search
 from pys2s.nn import DecoderConfig, EncoderConfig, ModelConfig, Seq2Seq, preset_config
 
 PRESETS = ["luong", "bahdanau", "conditional", "cho", "sutskever"]
@@ -48,6 +50,7 @@ def random_config(seed):
             pick(("forward", "joined", "summed")),
             suffix_ids=pick(((), (3,))),
             prefix_ids=pick(((), (2,))),
+            layer_norm=seed % 3 == 0,
         )
         try:
             decoder = DecoderConfig(
@@ -67,7 +70,13 @@ def random_config(seed):
                 readout_context=pick((True, False)),
                 readout_embedding=pick((True, False)),
             )
-            start, bridge = pick(("zeros", "last", "mean")), pick(("none", "linear", "tanh"))
+            start, bridge = (
+                pick(("zeros", "last", "mean")),
+                pick(("none", "linear", "tanh", "relu")),
+            )
+            if seed % 4 == 3:
+                conditional = {"attend": "between", "score": "additive", "feed": "none"}
+                decoder = dataclasses.replace(decoder, layer_norm=True, **conditional)
             return ModelConfig(
                 decoder, encoder, start, bridge, bos_id=pick((2, None, 3)), pad_id=pick((1, None))
             )
@@ -97,3 +106,38 @@ def bigram(logits, first, **ids):
         decoder.output.bias.copy_(first)
         decoder.output.weight.copy_((torch.as_tensor(logits, dtype=torch.float32) - first).T)
     return module
+
+
+def stepped(modules, sources, device="cpu", lm=None, search=beam_search, **options):
+    """Decodes with `beam_search`, as the modules' own author would."""
+    modules = [copy.deepcopy(module).to(device) for module in modules]
+    config = modules[0].config
+
+    def step(tokens, states, memories):
+        outputs = [
+            each.decoder.step(each.decoder.embedding(tokens), state, memory)
+            for each, state, memory in zip(modules, states, memories, strict=True)
+        ]
+        logits = [each.decoder.output(out[0]) for each, out in zip(modules, outputs, strict=True)]
+        return logits if logits[1:] else logits[0], [out[1] for out in outputs], outputs[0][2]
+
+    def lm_step(tokens, state):
+        features, state, _ = lm.decoder.step(lm.decoder.embedding(tokens), state, None)
+        return lm.decoder.output(features), state
+
+    with torch.no_grad():
+        memories, states = zip(*(module.encode(sources) for module in modules), strict=True)
+        if lm:
+            lm = copy.deepcopy(lm).to(device)
+            options["lm"] = (lm_step, lm.encode(sources)[1])
+    limits = [config.length_limit(len(source)) for source in sources]
+    options = {"min_decoding_length": 1, "max_decoding_length": limits} | options
+    return search(
+        step,
+        states,
+        config.bos_id,
+        config.eos_id,
+        pad_id=config.pad_id,
+        constants=memories,
+        **options,
+    )

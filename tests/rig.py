@@ -7,6 +7,7 @@ from pys2s import _native
 from pys2s.engine.backend import Count
 from pys2s.engine.devices import open_backend
 from pys2s.engine.graphs import Bounds, launch
+from pys2s.search.task import Rules, Size, make_batch
 
 
 class Rig:
@@ -35,22 +36,22 @@ class Rig:
 
     def run(self, steps, rows, sentences=1, length=0):
         if self._on_cpu:
-            _native.run(self.backend.isa, steps)
+            _native.Runner(self.backend.isa).run(steps)
         else:
             launch(steps, Bounds(0, sentences, rows, length=length))
 
     def batch(self, lengths, beam, vocabulary):
         """A loaded batch whose EOS is token 0."""
-        capacity = _native.Capacity(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0)
-        rules = _native.Rules(beam, 1, 0, 0, [], 0, vocabulary, False, self.backend.selects_parents)
-        batch = _native.Batch(
-            capacity,
-            rules,
-            lambda name, count, shared: self._words.setdefault(
-                name, self.backend.words(count, shared)
-            ),
+        batch, self._words = make_batch(
+            Rules((0,), beam_size=beam, patience=beam),
+            Size(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0, 3),
+            self.backend.words,
+            first_token=0,
+            source_vocabulary=0,
+            target_vocabulary=vocabulary,
+            distinct_parents=self.backend.selects_parents,
         )
-        batch.load(lengths, [3] * len(lengths), 1.0)
+        batch.load(lengths, [3] * len(lengths))
         return batch
 
     def start(self, batch):

@@ -27,7 +27,7 @@ GOOD = np.zeros((2, 8), np.float32)
 )
 def test_a_bad_matrix(bad, message):
     with pytest.raises(ValueError, match=message):
-        _native.run("baseline", [_native.combine(np.array([2], np.int32), GOOD, [bad])])
+        _native.Runner("baseline").run([_native.combine(np.array([2], np.int32), GOOD, [bad])])
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_bad_matrix(bad, message):
 )
 def test_a_batch_that_does_not_fit(target, lengths, limits):
     with pytest.raises(ValueError, match="does not fit"):
-        Rig(target, "float32").batch([3, 2], 2, 10).load(lengths, limits, 1.0)
+        Rig(target, "float32").batch([3, 2], 2, 10).load(lengths, limits)
 
 
 def test_a_launch_past_the_buffers(cuda):

@@ -68,10 +68,10 @@ def test_finished_sentences_stop_costing_work(cuda, monkeypatch):
 
 def test_out_of_memory_halves_the_batch(cuda, monkeypatch):
     class Cramped(engine.Workspace):
-        def __init__(self, plan):
-            if plan.capacity.sentences > most:
+        def __init__(self, *arguments):
+            if arguments[-1].sentences > most:
                 raise torch.OutOfMemoryError
-            super().__init__(plan)
+            super().__init__(*arguments)
 
     module, sources, most = models.preset("luong"), models.sentences(7), 2
     expected = Translator(module).translate_batch(sources)
@@ -120,7 +120,7 @@ def test_a_build_without_cuda_says_so(monkeypatch):
     ("torch_has_cuda", "message"), [(False, "CUDA build of torch"), (True, "no GPU was found")]
 )
 def test_a_missing_gpu_is_an_error(monkeypatch, torch_has_cuda, message):
-    monkeypatch.setattr(gpu, "load_kernels", lambda: None)
+    monkeypatch.setattr(gpu.hardware, "cuda_module", lambda: None)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: torch_has_cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(DeviceError, match=message):

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from pys2s import DecodingOptions, DeviceError, InputError, ModelError, Translator
-from pys2s.engine.devices import available_cpus
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.samples import french_sentences
+from pys2s.hardware import available_cpus
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import Seq2Seq
 from tests import models

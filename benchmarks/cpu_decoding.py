@@ -3,7 +3,6 @@
 import argparse
 import copy
 import os
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -12,8 +11,7 @@ from typing import Any
 import sacrebleu
 import torch
 
-import native_build
-from benchmarks.common import LARGE_STEPS, large_model, markdown
+from benchmarks.common import LARGE_STEPS, MKL_FIX_SOURCE, large_model, markdown, preloadable
 from pys2s import DecodingOptions, Translator
 from pys2s.evaluation import samples, timing
 from pys2s.evaluation.baseline import TorchDecoder
@@ -21,21 +19,6 @@ from pys2s.evaluation.comparison import BATCH_SIZES
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import Seq2Seq
 from pys2s.text.lines import read_lines
-
-MKL_FIX = Path("build/mkl_fix.so").resolve()
-
-
-def restart_with_mkl_fix() -> None:
-    """MKL takes its fast path only if it believes that the CPU is Intel's."""
-    source = "".join(f"int mkl_serv_intel_cpu{end}() {{ return 1; }}" for end in ("", "_true"))
-    MKL_FIX.parent.mkdir(exist_ok=True)
-    subprocess.run(
-        [*native_build.host_compiler(), "-shared", "-fPIC", "-xc", "-", "-o", MKL_FIX],
-        input=source,
-        text=True,
-        check=True,
-    )
-    os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": str(MKL_FIX)})
 
 
 def pytorch_decoders(module: Seq2Seq, options: DecodingOptions) -> dict[str, TorchDecoder]:
@@ -61,8 +44,9 @@ def main() -> None:
         "--fix-mkl", action="store_true", help="give PyTorch on AMD the speed that it has on Intel"
     )
     arguments = parser.parse_args()
-    if arguments.fix_mkl and os.environ.get("LD_PRELOAD") != str(MKL_FIX):
-        restart_with_mkl_fix()
+    if arguments.fix_mkl and "mkl_fix" not in os.environ.get("LD_PRELOAD", ""):
+        library = preloadable("mkl_fix", MKL_FIX_SOURCE)
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": str(library)})
     torch.set_num_threads(arguments.threads)
 
     options: dict[str, Any] = {}

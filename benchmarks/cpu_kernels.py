@@ -14,10 +14,12 @@ import torch
 import native_build
 from benchmarks.common import markdown
 from pys2s import _native
-from pys2s.engine.backend import Count, Size
-from pys2s.engine.cpu import CpuBackend, instruction_set
+from pys2s.engine.backend import Count
+from pys2s.engine.cpu import CpuBackend
 from pys2s.engine.plan import Mode, Plan
+from pys2s.hardware import instruction_set
 from pys2s.nn import Seq2Seq, preset_config
+from pys2s.search.task import Rules, Size
 
 SENTENCES, BEAM, HIDDEN, LENGTH, VOCABULARY = 32, 5, 256, 16, 6000
 ROWS = SENTENCES * BEAM
@@ -71,10 +73,10 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
         module.to_model(),
         backend,
         {},
-        Mode(BEAM),
-        Size(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0),
+        Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
+        Size(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0, 8),
     )
-    plan.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES, 1.0)
+    plan.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES)
     h, out, gates = (
         random(backend, ROWS, HIDDEN),
         random(backend, ROWS, HIDDEN),
@@ -87,7 +89,7 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     (first,), (output,) = backend.output(
         plan.batch, [], h, backend.pack_output(weight, np.zeros(VOCABULARY))
     )
-    _native.run(backend.isa, [_native.start(plan.batch), first])
+    _native.Runner(backend.isa).run([_native.start(plan.batch), first])
     rows, state, table, both = (
         plan.rows[1],
         torch.tensor(h),
@@ -135,7 +137,7 @@ def main() -> None:
         backend = CpuBackend(name, 1)
         for cases in (products, step_kernels):
             for label, op, operations, theirs in cases(backend):
-                ours = seconds(functools.partial(_native.run, isa, [op], 20)) / 20
+                ours = seconds(functools.partial(_native.Runner(isa).run, [op], None, 20)) / 20
                 share = f"{operations / ours / peak:.0%}" if operations else ""
                 table.append(
                     [label, name, f"{ours * 1e6:,.1f}", share, f"{seconds(theirs) * 1e6:,.0f}"]

@@ -9,12 +9,12 @@ import torch
 from benchmarks.common import LARGE_VOCABULARY, large_model, markdown
 from pys2s import _native
 from pys2s.engine import graphs
-from pys2s.engine.backend import Size
 from pys2s.engine.cuda import CudaBackend
 from pys2s.engine.encoder_ops import EncoderOps
 from pys2s.engine.gpu import Gpu
 from pys2s.engine.graphs import Bounds
 from pys2s.engine.plan import Mode, Plan
+from pys2s.search.task import Rules, Size
 
 SENTENCES, BEAM, HIDDEN, LENGTH = 512, 5, 1024, 24
 ROWS = SENTENCES * BEAM
@@ -50,10 +50,10 @@ def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:
         model,
         backend,
         {},
-        Mode(BEAM),
-        Size(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0),
+        Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
+        Size(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0, 8),
     )
-    plan.batch.load(torch.randint(4, 1000, (sentences, LENGTH)).tolist(), [8] * sentences, 1.0)
+    plan.batch.load(torch.randint(4, 1000, (sentences, LENGTH)).tolist(), [8] * sentences)
     return plan
 
 

@@ -1,0 +1,142 @@
+"""Marian, OpenNMT-py and JoeyNMT beside pys2s, each on its own model: `make bench-peers`.
+
+Every decoder runs as its own command, at beam 5 on one thread, over the same lines sorted by
+length. The time of a run over one line is taken off, so loading does not count.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import sacrebleu
+import yaml
+
+from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
+from pys2s.text.lines import read_pairs
+
+PEERS = str(Path("build/toolkits/bin/python").absolute())
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
+
+# A name, the batch sizes to try, and a shell command from the file `in` to the file `out`.
+Decoder = tuple[str, tuple[int, ...], Callable[[int], str]]
+
+
+def fast_tanh_source() -> str:
+    """Marian spends half its time in glibc's tanhf. This is Lambert's continued fraction, cut
+    off."""
+    top, bottom = np.poly1d([0.0]), np.poly1d([1.0])
+    for odd in range(25, 1, -2):
+        top, bottom = np.poly1d([1, 0]) * bottom, odd * bottom + top
+    horner = []
+    for polynomial in (bottom, bottom + top):
+        text = "0.f"
+        for coefficient in polynomial.coeffs / bottom.coeffs[-1]:
+            text = f"({text} * s + {coefficient:.9e}f)" if text != "0.f" else f"{coefficient:.9e}f"
+        horner.append(text)
+    clamp = "x = x > 8.f ? 8.f : x < -8.f ? -8.f : x;"
+    return (
+        f"float tanhf(float x) {{ {clamp} float s = x * x; return x * {horner[0]} / {horner[1]}; }}"
+    )
+
+
+def marian() -> Iterator[Decoder]:
+    patch = preloadable("marian_patch", MKL_FIX_SOURCE + fast_tanh_source())
+    command = (
+        f"LD_PRELOAD={patch} {PEERS} -c 'import sys, _pymarian; _pymarian.main(sys.argv[1:])' "
+        f"decode "
+        "-m model.npz -v vocab.de.spm vocab.en.spm --cpu-threads 1 -b 5 --normalize 1 -w 128 -i "
+        "in -o out "
+        "--maxi-batch 1000 --maxi-batch-sort src --quiet --quiet-translation --mini-batch"
+    )
+    yield "Marian, patched", (4, 8), lambda size: f"{command} {size}"
+    yield (
+        "Marian, patched, int8",
+        (4,),
+        lambda size: f"{command} {size} --optimize --gemm-type packed8",
+    )
+
+
+def opennmt() -> Iterator[Decoder]:
+    command = (
+        f"{PEERS} -m onmt.bin.translate -model model.pt -src in -output out -transforms "
+        f"sentencepiece "
+        "-src_subword_model spm.de.model -tgt_subword_model spm.en.model -beam_size 5 "
+        "-length_penalty avg "
+        "-alpha 1.0 -max_length 100 -max_length_ratio 0 -batch_type sents -batch_size"
+    )
+    yield "OpenNMT-py", (32, 64, 128), lambda size: f"{command} {size}"
+    yield "OpenNMT-py, int8", (64,), lambda size: f"{command} {size} -precision int8"
+
+
+def joeynmt() -> Iterator[Decoder]:
+    def command(size: int) -> str:
+        settings = yaml.safe_load(Path("config.yaml").read_text())
+        settings["testing"] |= {"batch_size": size, "batch_type": "sentence", "beam_size": 5}
+        Path("timed.yaml").write_text(yaml.safe_dump(settings))
+        return f"{PEERS} -m joeynmt translate timed.yaml < in > out"
+
+    yield "JoeyNMT", (16, 48), command
+
+
+def ours() -> Iterator[Decoder]:
+    for kind in ("float32", "default", "int8"):
+        command = f"{sys.executable} -m pys2s translate imported -i in -o out --threads 1 --compute-type {kind}"
+        yield f"pys2s {kind}", (0, 0, 0), command.format
+
+
+def seconds(command: str, lines: list[str]) -> float:
+    Path("in").write_text("".join(f"{line}\n" for line in lines))
+    began = time.perf_counter()
+    subprocess.run(command, shell=True, check=True, env=ENVIRONMENT, capture_output=True)
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path, help="has fixtures/TOOLKIT and data/multi30k")
+    shared, home = parser.parse_args().shared.resolve(), Path.cwd()
+    pairs = read_pairs(
+        shared / "data/multi30k/test2016.de.gz", shared / "data/multi30k/test2016.en.gz"
+    )
+    lines, references = map(
+        list, zip(*sorted(zip(*pairs, strict=True), key=lambda pair: len(pair[0])), strict=True)
+    )
+    for toolkit in (marian, opennmt, joeynmt):
+        decoders, rows, base = [*toolkit(), *ours()], [], 0.0
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copytree(
+                shared / "fixtures" / toolkit.__name__,
+                f"{folder}/run",
+                copy_function=shutil.copyfile,
+            )
+            os.chdir(f"{folder}/run")
+            seconds(f"{sys.executable} -m pys2s convert {toolkit.__name__} . -o imported", [])
+            for name, sizes, command in decoders:
+                loading = min(seconds(command(sizes[0]), lines[:1]) for _ in range(2))
+                best, size = min((seconds(command(size), lines), size) for size in sizes)
+                rate = len(lines) / (best - loading)
+                base = base or rate
+                bleu = sacrebleu.corpus_bleu(
+                    Path("out").read_text().splitlines(), [references]
+                ).score
+                rows.append(
+                    [
+                        name + f", batches of {size}" * bool(size),
+                        f"{rate:,.0f}",
+                        f"{rate / base:.1f}×",
+                        f"{bleu:.2f}",
+                    ]
+                )
+            os.chdir(home)
+        print(markdown([["decoder", "sentences/s", "speed-up", "BLEU"], *rows]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,7 +4,7 @@ NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp'
 ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
 	build/arm/root/usr/bin/python3
 
-.PHONY: demo build test lint format test-neon test-toolkits test-install bench bench-peers gpu-check clean
+.PHONY: demo build test lint format test-neon test-toolkits test-install sanitize bench bench-peers gpu-check clean
 
 DEMO = printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais."
 
@@ -23,7 +23,7 @@ build: .venv/ready
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 test: build
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -70,3 +70,7 @@ gpu-check:
 
 clean:
 	rm -rf build dist reports pys2s/*.so
+
+# The tests that reach the most native code, on builds with the compiler's sanitizers.
+sanitize: .venv/ready
+	bash tests/sanitize.sh $(BIN)/python

@@ -29,8 +29,7 @@ Decoder = tuple[str, tuple[int, ...], Callable[[int], str]]
 
 
 def fast_tanh_source() -> str:
-    """Marian spends half its time in glibc's tanhf. This is Lambert's continued fraction, cut
-    off."""
+    """Marian spends half its time in glibc's tanhf. This is Lambert's continued fraction."""
     top, bottom = np.poly1d([0.0]), np.poly1d([1.0])
     for odd in range(25, 1, -2):
         top, bottom = np.poly1d([1, 0]) * bottom, odd * bottom + top
@@ -50,10 +49,9 @@ def marian() -> Iterator[Decoder]:
     patch = preloadable("marian_patch", MKL_FIX_SOURCE + fast_tanh_source())
     command = (
         f"LD_PRELOAD={patch} {PEERS} -c 'import sys, _pymarian; _pymarian.main(sys.argv[1:])' "
-        f"decode "
-        "-m model.npz -v vocab.de.spm vocab.en.spm --cpu-threads 1 -b 5 --normalize 1 -w 128 -i "
-        "in -o out "
-        "--maxi-batch 1000 --maxi-batch-sort src --quiet --quiet-translation --mini-batch"
+        "decode -m model.npz -v vocab.de.spm vocab.en.spm --cpu-threads 1 -b 5 --normalize 1 "
+        "-w 128 -i in -o out --maxi-batch 1000 --maxi-batch-sort src --quiet "
+        "--quiet-translation --mini-batch"
     )
     yield "Marian, patched", (4, 8), lambda size: f"{command} {size}"
     yield (
@@ -65,11 +63,10 @@ def marian() -> Iterator[Decoder]:
 
 def opennmt() -> Iterator[Decoder]:
     command = (
-        f"{PEERS} -m onmt.bin.translate -model model.pt -src in -output out -transforms "
-        f"sentencepiece "
-        "-src_subword_model spm.de.model -tgt_subword_model spm.en.model -beam_size 5 "
-        "-length_penalty avg "
-        "-alpha 1.0 -max_length 100 -max_length_ratio 0 -batch_type sents -batch_size"
+        f"{PEERS} -m onmt.bin.translate -model model.pt -src in -output out -beam_size 5 "
+        "-transforms sentencepiece -src_subword_model spm.de.model -tgt_subword_model spm.en.model "
+        "-length_penalty avg -alpha 1.0 -max_length 100 -max_length_ratio 0 -batch_type sents "
+        "-batch_size"
     )
     yield "OpenNMT-py", (32, 64, 128), lambda size: f"{command} {size}"
     yield "OpenNMT-py, int8", (64,), lambda size: f"{command} {size} -precision int8"
@@ -87,7 +84,8 @@ def joeynmt() -> Iterator[Decoder]:
 
 def ours() -> Iterator[Decoder]:
     for kind in ("float32", "default", "int8"):
-        command = f"{sys.executable} -m pys2s translate imported -i in -o out --threads 1 --compute-type {kind}"
+        command = f"{sys.executable} -m pys2s translate imported -i in -o out --threads 1"
+        command += f" --compute-type {kind}"
         yield f"pys2s {kind}", (0, 0, 0), command.format
 
 

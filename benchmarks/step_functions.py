@@ -57,7 +57,7 @@ def main() -> None:
         # Nothing ends, which spares the PyTorch loop its bookkeeping.
         logits[:, 3] = -50
         theirs = functools.partial(
-            torch.inference_mode(Replaying(logits, beam).search),
+            torch.inference_mode()(Replaying(logits, beam).search),
             [[]] * sentences,
             [STEPS] * sentences,
         )

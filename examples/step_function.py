@@ -1,5 +1,4 @@
-"""Beam search and sampling over a model that the engine does not have: a Transformer layer and a
-GRU."""
+"""Beam search and sampling over a model that the engine lacks: a GRU with multi-head attention."""
 
 import torch
 from torch import Tensor, nn

@@ -1,6 +1,7 @@
 """The `pys2s` command, run as users run it."""
 
 import gzip
+import re
 import signal
 import subprocess
 import sys
@@ -34,7 +35,7 @@ def expected():
     ],
 )
 def test_line_n_translates_line_n(expected, text):
-    result = pys2s("translate", given=text.encode())
+    result = pys2s("translate", "--quiet", given=text.encode())
     assert (result.stdout, result.stderr, result.returncode) == (expected, b"", 0)
 
 
@@ -61,7 +62,7 @@ def test_n_best_lists_and_truncation():
     rows = [line.split("\t") for line in result.stdout.decode().splitlines()]
     assert [row[0] for row in rows] == ["1", "1", "2", "2"]
     assert float(rows[0][1]) > float(rows[1][1])
-    assert result.stderr == b"pys2s: lines truncated at the length limit: 2\n"
+    assert re.fullmatch(rb"pys2s: 2 lines in \S+ s \(\S+ a second\), 2 truncated\n", result.stderr)
 
 
 def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
@@ -78,7 +79,7 @@ def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
 
 
 def test_ctrl_c_ends_quietly_and_leaves_no_whole_output(tmp_path):
-    (tmp_path / "in").write_text("Il fait froid.\n" * 200_000)
+    (tmp_path / "in").write_text("".join(f"J'ai {i} livres.\n" for i in range(200_000)))
     with subprocess.Popen(
         [*COMMAND, "translate", "-i", "in", "-o", "out"],
         cwd=tmp_path,
@@ -120,11 +121,11 @@ def test_info_and_bench():
         ("translate -i two -o two", b"", "would overwrite the input"),
         ("translate -o nowhere/out", b"", "nowhere does not exist"),
         ("translate -i two -o /dev/full", b"", "No space left"),
-        ("translate -o two", "Oui\nété\n".encode("latin-1"), "line 2: not UTF-8"),
-        ("translate", "Oui\n".encode("utf-16"), "line 1: not UTF-8"),
+        ("translate -o two", "Oui\nété\n".encode("latin-1"), "line 2 is not utf-8 text: name"),
+        ("translate", "Oui\n".encode("utf-16"), "--encoding utf-16"),
         ("translate", b"Oui\rNon\r", "CR alone"),
         pytest.param("translate", b"Oui\n" + b"oui " * 5000, "line 2 has", id="long sentence"),
-        pytest.param("translate", b"a" * 3_000_000, "line 1: longer than", id="long line"),
+        pytest.param("translate", b"a" * 3_000_000, "line 1 is longer than", id="long line"),
         ("score --source one --target two", b"", "one has 1 lines, but two has 2"),
         ("score --target two", b"", "give their sources"),
         ("convert joeynmt . -o model", b"", "best.ckpt does not exist"),

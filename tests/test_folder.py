@@ -78,7 +78,7 @@ def test_a_missing_or_truncated_file_is_named(folder, name, kept):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda c: c.update(format_version=2), "config.json: format version 2"),
+        (lambda c: c.update(format_version=99), "config.json: format version 99"),
         (lambda c: c.pop("decoder"), "'decoder' is missing"),
         (lambda c: c.update(eos_id=6000), "eos_id 6000"),
         (lambda c: c.update(colour=1), "colour"),

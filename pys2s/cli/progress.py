@@ -15,8 +15,7 @@ def say(message: object) -> None:
 
 @contextmanager
 def progress_bar(wanted: bool = True) -> Iterator[Callable[..., Any]]:
-    """Gives a function of `description`, `completed` and `total`. Only a terminal shows
-    anything."""
+    """Gives a function of `description`, `completed` and `total`. It draws only on a terminal."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda **_: None
         return

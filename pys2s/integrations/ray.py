@@ -172,7 +172,7 @@ def _translate_lines(recipe: _Recipe, *job: Any) -> list[Window]:
 
 def _result(task: Any) -> list[Window]:
     try:
-        return ray.get(task)  # type: ignore[return-value]
+        return ray.get(task)
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", None)
         if isinstance(cause, Pys2sError):

@@ -21,7 +21,8 @@ class Summary:
 
     def __str__(self) -> str:
         rate = self.lines / max(self.seconds, 1e-9)
-        text = f"{self.lines:,} line{'s' * (self.lines != 1)} in {self.seconds:.1f} s ({rate:,.0f} a second), {self.truncated:,} truncated"
+        text = f"{self.lines:,} line{'s' * (self.lines != 1)} in {self.seconds:.1f} s"
+        text += f" ({rate:,.0f} a second), {self.truncated:,} truncated"
         text += f", {self.unplaced:,} pieces of unknown text put at the end" * bool(self.unplaced)
         return text + f", {self.skipped:,} skipped" * bool(self.skipped)
 

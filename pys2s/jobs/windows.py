@@ -16,8 +16,7 @@ class Window(NamedTuple):
     remarks: dict[int, tuple[bool, int, str | None]]
 
 
-# Takes lines, which may have pauses among them, the number of the first, the options and the
-# format.
+# Takes lines, with pauses among them, the number of the first, the options and the format.
 Windows = Callable[[Iterable[Any], int, DecodingOptions, Format], Iterator[Window]]
 
 

@@ -11,6 +11,8 @@ Cell = Literal["gru", "lstm"]
 Score = Literal["none", "dot", "additive"]
 GATES = {"gru": 3, "lstm": 4}
 STATES = {"gru": 1, "lstm": 2}
+_MOST_LAYERS = 1024
+_MOST_UNITS = 1 << 23
 
 
 def _require(condition: object, message: str) -> None:
@@ -20,7 +22,8 @@ def _require(condition: object, message: str) -> None:
 
 def _require_positive(config: object, *names: str) -> None:
     for name in names:
-        _require(getattr(config, name) > 0, f"{name} must be at least 1")
+        most = _MOST_LAYERS if name == "layers" else _MOST_UNITS
+        _require(0 < getattr(config, name) <= most, f"{name} must be from 1 to {most:,}")
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,7 @@ class Ensemble:
 
     @classmethod
     def open(cls, model: Any, lm: Any = None) -> "Ensemble":
-        """Takes folders, `Seq2Seq`s or `Model`s. None is the bundled model, or no language
-        model."""
+        """Takes folders, `Seq2Seq`s or `Model`s. None is the bundled model, or no `lm`."""
         members = model if isinstance(model, list | tuple) else [model]
         return cls(tuple(map(_open, members)), None if lm is None else _open(lm))
 

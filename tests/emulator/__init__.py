@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import functools
 import importlib.util
 import math
@@ -31,7 +32,9 @@ def emulated_kernels():
     units = [native_build.cxx_unit(source, *flags) for source in sources]
     units.append(native_build.binding_unit("cuda_module"))
     folder = HERE.parents[1] / "build" / "emulator"
-    path = native_build.build(units, native_build.host_linker(), folder, "_cuda.so")
+    with Path(__file__).open() as lock:  # pytest's workers share the folder
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        path = native_build.build(units, native_build.host_linker(), folder, "_cuda.so")
     spec = importlib.util.spec_from_file_location("_cuda", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -1,0 +1,55 @@
+"""The files in examples/ run, and say what their pages promise."""
+
+import runpy
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import transformers
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_own_modules(run):
+    assert "identical: 100.00%" in run("own_modules")
+
+
+def test_g2p(run):
+    with mock.patch.dict(sys.modules):
+        output = run("g2p")
+    assert output.startswith("activationist AE2 K T") and "identical: 100.00%" in output
+
+
+def test_step_function(run):
+    assert [line.count("[") for line in run("step_function").splitlines()] == [4, 4]
+
+
+def test_layers(run):
+    assert run("layers").startswith("True torch.Size([8, 20])")
+
+
+def test_import_checkpoint(run, shared):
+    assert "dog" in run(
+        "import_checkpoint", "marian", shared / "fixtures/marian", "Ein Hund rennt."
+    )
+
+
+def test_hugging_face(run, tmp_path):
+    tokenizer = transformers.ByT5Tokenizer()
+    config = transformers.T5Config(
+        vocab_size=len(tokenizer), d_model=8, d_kv=4, d_ff=8, num_layers=1, decoder_start_token_id=0
+    )
+    tokenizer.save_pretrained(tmp_path)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(tmp_path)
+    assert run("hugging_face", tmp_path).count("\n") >= 2

@@ -1,0 +1,153 @@
+"""Text as people type and save it."""
+
+import gzip
+import random
+
+import pytest
+
+from pys2s import InputError, Translator
+from pys2s.text import lines as reader
+from pys2s.text.lines import BadLine, read_blocks, read_lines
+from pys2s.text.sentences import split_sentences
+
+
+@pytest.fixture(scope="module")
+def translator():
+    return Translator(threads=1)
+
+
+def saved(tmp_path, data, name="text"):
+    (tmp_path / name).write_bytes(data)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    ("data", "lines"),
+    [
+        (b"", []),
+        (b"\xef\xbb\xbf", []),
+        (b"\n", [""]),
+        (b"a\n\n\nb", ["a", "", "", "b"]),
+        (b"\xef\xbb\xbfa\r\nb\r\n", ["a", "b"]),
+        ("a\rb\x85c\u2028d\fe\0f\ng\n".encode(), ["a\rb\x85c\u2028d\fe\0f", "g"]),
+    ],
+)
+def test_only_lf_ends_a_line(tmp_path, data, lines):
+    assert read_lines(saved(tmp_path, data)) == lines
+    assert read_lines(saved(tmp_path, gzip.compress(data), "text.gz")) == lines
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_another_encoding_is_named_and_can_be_asked_for(tmp_path, encoding):
+    path = saved(tmp_path, "Oui, bien.\r\nC'est l'été.\r\n".encode(encoding))
+    with pytest.raises(InputError, match=r"text, line \d .*--encoding"):
+        read_lines(path)
+    assert read_lines(path, encoding) == ["Oui, bien.", "C'est l'été."]
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "message"),
+    [
+        (b"a\rb\r", "text", "CR alone"),
+        (gzip.compress(b"a\n" * 99)[:-6], "text.gz", "text.gz: .*ended"),
+        (b"plain\n", "text.gz", "text.gz: Not a gzipped"),
+    ],
+)
+def test_a_fault_of_the_whole_file(tmp_path, data, name, message):
+    with pytest.raises(InputError, match=message):
+        read_lines(saved(tmp_path, data, name))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_lines_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", rng.randint(1, 40))
+    monkeypatch.setattr(reader, "MAX_LINE_LENGTH", 12)
+    lines = ["".join(rng.choices("aé😀 ", k=rng.choice((0, 3, 12, 13, 70)))) for _ in range(30)]
+    end = rng.choice(("\n", "\r\n"))
+    path = saved(tmp_path, (end.join(lines) + end).encode())
+    found = [line for block in read_blocks(path) for line in block]
+    assert [None if isinstance(line, BadLine) else line for line in found] == [
+        line if len(line) <= 12 else None for line in lines
+    ]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["M. Dupont est là."],
+        ["J. K. Rowling a 3.5 livres, etc."],
+        ["Il pleut. ", "Je reste ici ! ", "Et toi ?"],
+        ["Le Dr. Martin dort. ", "Mme. Petit lit. 😀"],
+        ["Je mange. "] * 1000,
+    ],
+)
+def test_sentences_are_found(parts):
+    assert split_sentences("".join(parts), "fr") == parts
+
+
+def test_several_sentences_give_one_hypothesis_with_summed_scores(translator):
+    parts = ["Il fait froid.", "Où est la gare ?", "Il fait froid."]
+    options = {"return_attention": True, "return_alignment": True}
+    singles = [result.hypotheses[0] for result in translator.translate(parts, **options)]
+    (joined,) = translator.translate(" ".join(parts), **options).hypotheses
+    assert joined.text == " ".join(each.text for each in singles)
+    assert joined.ids == [id for each in singles for id in each.ids]
+    assert joined.score == pytest.approx(sum(each.score for each in singles))
+    assert joined.log_prob == pytest.approx(sum(each.log_prob for each in singles))
+    assert len(joined.attention) == len(joined.ids)
+    assert [target for _, target in joined.alignment] == list(range(len(joined.text.split())))
+    assert joined.alignment[-1][0] >= 8
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_hypotheses": 2}, {"target_prefix": "It"}, {"split_sentences": False}]
+)
+def test_what_never_splits(translator, options):
+    line, eos = "Il fait froid. Je suis ici.", translator.model.config.eos_id
+    assert translator.translate(line, **options).hypotheses[0].ids.count(eos) == 1
+    assert translator.score(line, "It's cold. I'm here.").ids.count(eos) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        ("Je suis fatigué 😴", ["😴"]),
+        ("👩‍👩‍👧 Il fait froid. 🥶🇫🇷", ["👩‍👩‍👧", "🥶🇫🇷"]),
+        ("J'habite à 東京.", ["東京"]),
+        ("J'ai vu Владимир et Σοφία hier.", ["Владимир", "Σοφία"]),
+        ("你好，世界", ["你好，世界"]),
+        ("J'aime le ☕ et le thé.", ["☕"]),
+    ],
+)
+def test_what_the_model_never_saw_is_carried(translator, line, kept):
+    result = translator.translate(line)
+    assert [result.text.count(part) for part in kept] == [1] * len(kept)
+    assert not {"\ufffd", "⁇"} & set(result.text) and "<unk>" not in result.text
+    assert result.hypotheses[0].text == result.text
+
+
+def test_what_cannot_be_placed_goes_to_the_end_and_is_counted(translator):
+    signs = [chr(0x4E00 + i) for i in range(14)]
+    result = translator.translate("Je vois " + " et ".join(signs) + " ici.")
+    assert result.unplaced >= 4 and [result.text.count(sign) for sign in signs] == [1] * 14
+
+
+def test_repeated_lines_are_translated_once_but_share_nothing(translator, monkeypatch):
+    counts, submit = [], translator._engine.submit
+
+    def counted(job, *arguments):
+        counts.append(len(job.task.lengths))
+        return submit(job, *arguments)
+
+    monkeypatch.setattr(translator._engine, "submit", counted)
+    first, second, _ = translator.translate(["Je dors.", "Je dors.", "Il pleut. Je dors."])
+    first.hypotheses[0].ids.clear()
+    translator.translate(["Je dors."] * 3, sampling_temperature=1)
+    assert counts == [2, 3] and second.hypotheses[0].ids
+
+
+def test_a_bad_line_can_be_skipped(translator):
+    results = list(translator.translate_iterable(["Oui.", "oui " * 5000, None, "Oui."], "skip"))
+    assert [bool(result.error) for result in results] == [False, True, True, False]
+    assert [result.text for result in results] == [results[0].text, "", "", results[0].text]

@@ -60,9 +60,8 @@ def isa_unit(source: Path, isa: str, machine: str) -> Unit:
 
 
 def native_units(machine: str = platform.machine()) -> list[Unit]:
-    units = [
-        binding_unit(name) for name in ("native_module", "layer_ops", "search_ops", "batch", "view")
-    ]
+    names = sorted(path.stem for path in SOURCES.glob("bindings/*.cpp"))
+    units = [binding_unit(name) for name in names if name != "cuda_module"]
     units += [cxx_unit(source) for source in sorted(SOURCES.glob("cpu/*.cpp"))]
     sets = [*INSTRUCTION_SETS.get(machine, {}), "baseline"]
     return units + [isa_unit(SOURCES / "cpu/isa/kernels.cpp", isa, machine) for isa in sets]

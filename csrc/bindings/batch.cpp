@@ -64,7 +64,7 @@ template <class T>
 T* Batch::make(const py::function& allocate, const std::string& name, int64_t count, bool shared) {
   const int64_t words = std::max<int64_t>(count, 1) * sizeof(T) / sizeof(int);
   if (words > INT_MAX) throw std::bad_alloc();
-  const View view(allocate(name, words, shared), name);
+  const View view(allocate(name, words, shared), name.c_str());
   require(view.is_vector && view.matrix.type == Type::int32 && view.matrix.columns == words, name,
           "is not what was asked for");
   require(reinterpret_cast<uintptr_t>(view.matrix.data) % alignof(T) == 0, name, "is misaligned");

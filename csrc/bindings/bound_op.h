@@ -35,6 +35,9 @@ DeviceOp narrow(const BoundOp& op) {
       op.body);
 }
 
+const cpu::Kernels& kernels_named(const std::string& isa);
+
+void register_training(py::module_& module);
 void register_layer_ops(py::module_& module);
 void register_search_ops(py::module_& module);
 

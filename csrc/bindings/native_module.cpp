@@ -9,13 +9,6 @@ namespace {
 
 using namespace pybind11::literals;
 
-const cpu::Kernels& kernels_named(const std::string& name) {
-  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
-    if (name == kernels->name) return *kernels;
-  }
-  throw py::value_error("this CPU cannot run " + name);
-}
-
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) names.push_back(kernels->name);
@@ -55,8 +48,24 @@ std::vector<cpu::Op> for_cpu(const py::sequence& ops) {
   return bodies;
 }
 
+// Overloads for the ops that have a row count, and for the others.
+template <class Body>
+auto rows_asked(const Body& body, int) -> decltype(+*body.count) {
+  return *body.count;
+}
+int rows_asked(const CellBackward& body, int) { return *body.cell.count; }
+template <class Body>
+int rows_asked(const Body&, ...) {
+  return 0;
+}
+
 void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::Team* team, int repeats) {
   const std::vector<cpu::Op> bodies = for_cpu(ops);
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    const int rows = std::visit([](const auto& body) { return rows_asked(body, 0); }, bodies[i]);
+    require(0 <= rows && rows <= ops[i].cast<const BoundOp&>().rows, "the op's buffers",
+            "do not hold that many rows");
+  }
   const py::gil_scoped_release release;
   for (int i = 0; i < repeats; ++i) runner.run(bodies, team);
 }
@@ -140,11 +149,19 @@ void register_cpu(py::module_& module) {
 
 }  // namespace
 
+const cpu::Kernels& kernels_named(const std::string& name) {
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    if (name == kernels->name) return *kernels;
+  }
+  throw py::value_error("this CPU cannot run " + name);
+}
+
 PYBIND11_MODULE(_native, module) {
   register_batch(module);
   register_layer_ops(module);
   register_search_ops(module);
   register_cpu(module);
+  register_training(module);
 }
 
 }  // namespace pys2s::bindings

@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include <string>
+#include <string_view>
 
 #include "common/matrix.h"
 
@@ -16,7 +17,7 @@ constexpr int kHost = -1;
 // A numpy array or torch tensor of one or two dimensions, with contiguous rows. One dimension is a
 // single row with a stride of 0.
 struct View {
-  View(py::handle array, const std::string& name);
+  View(py::handle array, const char* name);
 
   Matrix matrix{};
   int64_t rows = 1;
@@ -26,6 +27,6 @@ struct View {
 };
 
 // Throws ValueError("name problem") unless the condition holds.
-void require(bool condition, const std::string& name, const char* problem);
+void require(bool condition, std::string_view name, const char* problem);
 
 }  // namespace pys2s::bindings

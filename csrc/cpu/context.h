@@ -11,7 +11,6 @@ struct Context {
   const Kernels& kernels;
   Team* team = nullptr;
   AlignedVector<int8_t> quantized{};
-  AlignedVector<float> attention{};
 };
 
 }  // namespace pys2s::cpu

@@ -37,7 +37,7 @@ void encode_direction(const EncoderLayer& layer, int direction, Context& context
       context.kernels.normalize(
           {nullptr, hidden, layer.hidden_gain + direction * hidden.columns, 1}, rows);
     cell.hidden.size = step > 0 ? 2 : 1;
-    context.kernels.cell(cell, rows);
+    context.kernels.cell(cell, 0, rows);
     context.kernels.combine({nullptr, outputs, {{h}, 1}, Activation::none}, rows);
     const auto ended = [&](int s) { return op.inputs.sentences[s].source_length <= step + 1; };
     rows = std::remove_if(running.begin(), running.begin() + rows, ended) - running.begin();

@@ -5,14 +5,14 @@
 
 namespace pys2s::cpu {
 
-// Weights in panels of `Kernels::panel` outputs: [panel][depth][output] as float32, or
-// [panel][depth / 4][output][4] as int8.
+// Weights in panels of `Kernels::panel` outputs: [panel][depth][output] as float32,
+// [panel][depth / 2][output][2] as int16, or [panel][depth / 4][output][4] as int8.
 struct Panels {
   const void* data;
   const float* bias;    // may be null
   const float* scales;  // null for float32
-  const int* sums;      // each output's sum of int8 weights
-  int depth;            // a multiple of 4 for int8
+  const int* sums;      // each output's sum of weights; null unless they are int8
+  int depth;            // a whole number of four bytes
   int outputs;
 };
 
@@ -20,9 +20,21 @@ struct Panels {
 struct RowBlock {
   static constexpr int kCapacity = 96;
   int rows;
+  int step_bytes;  // from one four bytes of an input to the next
+  bool adds;       // to what the outputs hold
   const void* inputs[kCapacity];
   float scales[kCapacity];
   float* outputs[kCapacity];
+};
+
+// Up to kMostColumns columns of a matrix, to be packed as panels whose depth is the rows.
+struct Columns {
+  static constexpr int kMostColumns = 128;
+  Matrix values;
+  int rows;
+  void* panels;
+  float* scales;  // null for float32; else they become int16
+  float* sums;    // each column's sum is added here; may be null
 };
 
 struct Quantized {
@@ -41,20 +53,26 @@ constexpr int kAttentionRows = 5;
 struct Kernels {
   const char* name;
   int panel;
+  bool fast_int16;
 
   Quantized (*quantize)(const float* row, int size, int8_t* out);
+  // To int16. Returns the scale.
+  float (*narrow)(const float* row, int size, int16_t* out);
+  void (*pack_columns)(const Columns&);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
   float (*dot)(const float* left, const float* right, int size);
   void (*product)(const Product&, int rows);
 
   void (*combine)(const Combine&, int rows);
   void (*normalize)(const Normalize&, int rows);
-  void (*cell)(const Cell&, int rows);
-  void (*cell_backward)(const CellBackward&, int rows);
+  void (*cell)(const Cell&, int first_row, int last_row);
+  void (*cell_backward)(const CellBackward&, int first_row, int last_row);
   // `scratch` holds a padded query and padded scores for each of kAttentionRows.
   void (*attend)(const Attend&, int slot, float* scratch);
   void (*attend_backward)(const AttendBackward&, int slot);
   void (*blend)(const Blend&, int rows);
+  // Returns the label-smoothed loss, and leaves its gradient in place of the logits.
+  float (*cross_entropy)(float* logits, int size, int target, float smoothing);
 
   // These take whole panels of logits.
   float (*group_maxima)(const float* logits, int size, float* maxima);

@@ -26,6 +26,8 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
   const size_t stride = padded(input.columns, kPadding);
   int8_t* bytes = at_least(context.quantized, stride * RowBlock::kCapacity);
   RowBlock block;
+  block.step_bytes = 4;
+  block.adds = false;
   int blocks = padded(rows, RowBlock::kCapacity) / RowBlock::kCapacity;
   for (int first = 0; first < rows; first += block.rows, --blocks) {
     block.rows = (rows - first + blocks - 1) / blocks;

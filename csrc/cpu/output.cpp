@@ -84,27 +84,29 @@ void OutputStage::run(const Select& op, Context& context) {
   const auto turn_in = [&](int slot) {
     return turn_of(search, search.current.live_sentences[slot]);
   };
-  share(op.logits, mask_at(search, counts.step), counts.sentences, counts.rows, context,
-        [&](Worker& worker, int slot) {
-          const Turn turn = turn_in(slot);
-          worker.load(op.logits, turn.progress.first_row, turn.progress.live, search.current.total,
-                      search.edits);
-          counts_[slot] = choose(worker.ranking, search, turn, op.own, &links_[slot * room]);
-        });
+  share_sentences(op.logits, mask_at(search, counts.step), counts.sentences, counts.rows, context,
+                  [&](Worker& worker, int slot) {
+                    const Turn turn = turn_in(slot);
+                    worker.load(op.logits, turn.progress.first_row, turn.progress.live,
+                                search.current.total, search.edits);
+                    counts_[slot] =
+                        choose(worker.ranking, search, turn, op.own, &links_[slot * room]);
+                  });
   clear_next_rows(search);
   for (int slot = 0; slot < counts.sentences; ++slot)
     advance(search, turn_in(slot), &links_[slot * room], counts_[slot]);
 }
 
 void OutputStage::run(const TopK& op, Context& context) {
-  share(op.logits, no_mask(), op.sentences, op.sentences * op.beams, context,
-        [&](Worker& worker, int s) {
-          worker.load(op.logits, s * op.beams, op.beams, op.totals, {});
-          Link* best = op.best + int64_t{s} * op.wanted;
-          const int count = worker.ranking.rank(op.wanted, -1, best);
-          const float filler = count == kNotANumber ? NAN : -INFINITY;
-          std::fill(best + std::max(count, 0), best + op.wanted, Link{0, 0, filler, filler});
-        });
+  share_sentences(op.logits, no_mask(), op.sentences, op.sentences * op.beams, context,
+                  [&](Worker& worker, int s) {
+                    worker.load(op.logits, s * op.beams, op.beams, op.totals, {});
+                    Link* best = op.best + int64_t{s} * op.wanted;
+                    const int count = worker.ranking.rank(op.wanted, -1, best);
+                    const float filler = count == kNotANumber ? NAN : -INFINITY;
+                    std::fill(best + std::max(count, 0), best + op.wanted,
+                              Link{0, 0, filler, filler});
+                  });
 }
 
 void OutputStage::Worker::load(const Logits& given, int first_row, int rows, const float* totals,
@@ -120,8 +122,8 @@ void OutputStage::Worker::load(const Logits& given, int first_row, int rows, con
 }
 
 template <class Work>
-void OutputStage::share(const Logits& logits, const Mask& mask, int sentences, int rows,
-                        Context& context, const Work& work) {
+void OutputStage::share_sentences(const Logits& logits, const Mask& mask, int sentences, int rows,
+                                  Context& context, const Work& work) {
   const int size = logits.values.columns;
   const int parts =
       std::max<int64_t>(1, std::min<int64_t>({context.team ? context.team->size() : 1, sentences,

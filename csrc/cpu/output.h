@@ -33,8 +33,8 @@ class OutputStage {
 
   // Calls work(worker, sentence) for each sentence, on the whole team if that pays.
   template <class Work>
-  void share(const Logits& logits, const Mask& mask, int sentences, int rows, Context& context,
-             const Work& work);
+  void share_sentences(const Logits& logits, const Mask& mask, int sentences, int rows,
+                       Context& context, const Work& work);
 
   std::vector<Worker> workers_{1};
   std::vector<float> errors_;

@@ -7,6 +7,16 @@
 #include "common/edits.h"
 
 namespace pys2s::cpu {
+namespace {
+
+// In the time of a product's multiply-adds: a cell's unit, and a sentence's attention. A search
+// does not know its sentences' lengths beforehand, so its attention is not shared.
+constexpr int64_t kCellCost = 64;
+int64_t attention_cost(const Attend& op) {
+  return int64_t{8} * op.grid.queries * op.grid.time * (op.keys.columns + op.values.columns);
+}
+
+}  // namespace
 
 void Runner::run(const std::vector<Op>& ops, Team* team) {
   context_.team = team;
@@ -27,23 +37,33 @@ void Runner::execute(const Combine& op) { context_.kernels.combine(op, *op.count
 
 void Runner::execute(const Normalize& op) { context_.kernels.normalize(op, *op.count); }
 
-void Runner::execute(const Cell& op) { context_.kernels.cell(op, *op.count); }
+void Runner::execute(const Cell& op) {
+  share(context_.team, *op.count, kCellCost * op.h.columns,
+        [&](int first, int last) { context_.kernels.cell(op, first, last); });
+}
 
-void Runner::execute(const CellBackward& op) { context_.kernels.cell_backward(op, *op.cell.count); }
+void Runner::execute(const CellBackward& op) {
+  share(context_.team, *op.cell.count, kCellCost * op.cell.h.columns,
+        [&](int first, int last) { context_.kernels.cell_backward(op, first, last); });
+}
 
 void Runner::execute(const EncoderLayer& op) { encode(op, context_); }
 
 void Runner::execute(const Attend& op) {
   const size_t per_row =
       padded(op.keys.columns, kPadding) + padded(longest_attention(op), kPadding);
-  float* scratch = at_least(context_.attention, per_row * kAttentionRows);
-  for (int slot = 0; slot < attending_sentences(op); ++slot)
-    context_.kernels.attend(op, slot, scratch);
+  share(context_.team, attending_sentences(op), attention_cost(op), [&](int first, int last) {
+    thread_local AlignedVector<float> scratch;
+    at_least(scratch, per_row * kAttentionRows);
+    for (int slot = first; slot < last; ++slot) context_.kernels.attend(op, slot, scratch.data());
+  });
 }
 
 void Runner::execute(const AttendBackward& op) {
-  for (int slot = 0; slot < op.attend.grid.sentences; ++slot)
-    context_.kernels.attend_backward(op, slot);
+  share(context_.team, op.attend.grid.sentences, attention_cost(op.attend),
+        [&](int first, int last) {
+          for (int slot = first; slot < last; ++slot) context_.kernels.attend_backward(op, slot);
+        });
 }
 
 void Runner::execute(const Edit& op) {

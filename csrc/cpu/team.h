@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -33,5 +34,16 @@ class Team {
   std::vector<std::unique_ptr<Helper>> helpers_;
   pid_t process_;
 };
+
+// Calls work(first, last) on ranges of `count` items, each of which costs about `cost`
+// multiply-adds. `team` may be null.
+template <class Work>
+void share(Team* team, int count, int64_t cost, const Work& work) {
+  // A helper's share must take longer than handing it over.
+  constexpr int64_t kLeastCost = 1 << 17;
+  const int parts = team ? std::min<int64_t>({team->size(), count, count * cost / kLeastCost}) : 1;
+  if (parts < 2) return work(0, count);
+  team->split(parts, [&](int64_t part) { work(count * part / parts, count * (part + 1) / parts); });
+}
 
 }  // namespace pys2s::cpu

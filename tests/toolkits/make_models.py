@@ -29,12 +29,7 @@ OPENNMT = {
     "mlp_bridge": {"global_attention": "mlp", "bridge": True, "layers": 3},
     "gru_bridge_no_feed": {"rnn_type": "GRU", "bridge": True, "input_feed": 0},
     "tied": {"share_vocab": True, "share_embeddings": True, "share_decoder_embeddings": True},
-    "tied_safetensors": {
-        "share_vocab": True,
-        "share_embeddings": True,
-        "share_decoder_embeddings": True,
-        "save_format": "safetensors",
-    },
+    "safetensors": {"save_format": "safetensors"},
     "no_attention": {"global_attention": "none"},
     "words": {"transforms": []},
     "bpe": {

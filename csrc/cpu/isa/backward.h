@@ -1,4 +1,4 @@
-// The gradients of the cells and of attention.
+// The gradients of the cells, of attention and of the loss.
 #pragma once
 
 #include "common/attention_rows.h"
@@ -7,10 +7,10 @@
 namespace pys2s::cpu::PYS2S_ISA {
 
 template <CellKind kind>
-static void cell_backward_rows(const CellBackward& op, int rows) {
+static void cell_backward_rows(const CellBackward& op, int first, int last) {
   constexpr int kGates = gate_count(kind);
   const int size = op.d_carried.columns;
-  for (int row = 0; row < rows; ++row) {
+  for (int row = first; row < last; ++row) {
     const RowSum input_sum(op.cell.input, row), hidden_sum(op.cell.hidden, row), d_h(op.d_h, row);
     const float* old = row_of<float>(op.cell.carried, row);
     const float* d_c = op.d_c.data ? row_of<float>(op.d_c, row) : nullptr;
@@ -35,9 +35,9 @@ static void cell_backward_rows(const CellBackward& op, int rows) {
   }
 }
 
-static void cell_backward(const CellBackward& op, int rows) {
+static void cell_backward(const CellBackward& op, int first, int last) {
   (op.cell.kind == CellKind::gru ? cell_backward_rows<CellKind::gru>
-                                 : cell_backward_rows<CellKind::lstm>)(op, rows);
+                                 : cell_backward_rows<CellKind::lstm>)(op, first, last);
 }
 
 // Adds to d_keys, d_values and d_energy. Positions without weight have no gradient.
@@ -86,6 +86,31 @@ static void attend_backward(const AttendBackward& op, int slot) {
           if (d_energy) store(d_energy + offset, d_energies, lanes);
         });
   }
+}
+
+static float cross_entropy(float* logits, int size, int target, float smoothing) {
+  Vec peak = splat(-kInfinity), sum{}, total{};
+  for_each_vector(
+      size, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec x = load(logits + offset, lanes);
+        peak = max(peak, first_lanes(x, lanes, -kInfinity));
+        sum += x;
+      });
+  const float shift = lane_max(peak);
+  const float wanted = (1 - smoothing) * logits[target] + smoothing * lane_sum(sum) / size;
+  for_each_vector(
+      size, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec weight = first_lanes(Math::exp(load(logits + offset, lanes) - shift), lanes, 0);
+        store(logits + offset, weight, lanes);
+        total += weight;
+      });
+  const Vec inverse = splat(1 / lane_sum(total)), spread = splat(-smoothing / size);
+  for_each_vector(
+      size, PYS2S_VECTOR_BODY(offset, lanes) {
+        store(logits + offset, fma(load(logits + offset, lanes), inverse, spread), lanes);
+      });
+  logits[target] -= 1 - smoothing;
+  return shift - wanted + __builtin_logf(lane_sum(total));
 }
 
 }  // namespace pys2s::cpu::PYS2S_ISA

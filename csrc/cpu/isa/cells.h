@@ -7,10 +7,10 @@
 namespace pys2s::cpu::PYS2S_ISA {
 
 template <CellKind kind>
-static void cell_rows(const Cell& op, int rows) {
+static void cell_rows(const Cell& op, int first, int last) {
   constexpr int kGates = gate_count(kind);
   const int size = op.h.columns;
-  for (int row = 0; row < rows; ++row) {
+  for (int row = first; row < last; ++row) {
     const RowSum input_sum(op.input, row), hidden_sum(op.hidden, row);
     const float* old = row_of<float>(op.carried, row);
     float* h = row_of<float>(op.h, row);
@@ -29,8 +29,9 @@ static void cell_rows(const Cell& op, int rows) {
   }
 }
 
-static void cell(const Cell& op, int rows) {
-  (op.kind == CellKind::gru ? cell_rows<CellKind::gru> : cell_rows<CellKind::lstm>)(op, rows);
+static void cell(const Cell& op, int first, int last) {
+  (op.kind == CellKind::gru ? cell_rows<CellKind::gru> : cell_rows<CellKind::lstm>)(op, first,
+                                                                                    last);
 }
 
 static void maxout_row(const RowSum& sum, float* out, int size) {

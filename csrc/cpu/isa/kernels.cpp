@@ -7,6 +7,7 @@
 #include "cpu/isa/cells.h"
 #include "cpu/isa/logits.h"
 #include "cpu/isa/matmul.h"
+#include "cpu/isa/packing.h"
 #include "cpu/isa/product.h"
 
 #define PYS2S_QUOTE(name) #name
@@ -17,7 +18,10 @@ namespace pys2s::cpu::PYS2S_ISA {
 extern const Kernels kernels;
 constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           kPanel,
+                          kFastInt16,
                           quantize,
+                          narrow,
+                          pack_columns,
                           multiply,
                           dot,
                           product,
@@ -28,6 +32,7 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           attend,
                           attend_backward,
                           blend,
+                          cross_entropy,
                           group_maxima,
                           sum_exp,
                           find_at_least,

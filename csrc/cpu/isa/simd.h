@@ -32,6 +32,10 @@ constexpr int kLanes = 4, kTileRows = 5;
 constexpr int kLanes = 4, kTileRows = 2;
 #endif
 
+constexpr bool kFewRegisters = kLanes == 8;
+// Whether add_pair_dots does twice the work of fma in the same time.
+constexpr bool kFastInt16 = kLanes >= 8;
+
 using Vec = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
@@ -43,6 +47,7 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 //   store_bytes(to, a)      the low byte of each lane
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane; x holds
 //                           value + kByteOffset, and no value is -128
+//   add_pair_dots(sums, x, w)  the same for two 16-bit values, with no offset
 #if defined(PYS2S_AVX512)
 
 constexpr int kByteOffset = 128;
@@ -58,6 +63,10 @@ PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // With the intrinsic, GCC 12 copies every accumulator in and out of another register.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
+  return sums;
+}
+PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
   return sums;
 }
 
@@ -84,11 +93,20 @@ PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
   const int32_t halves[2] = {low[0], low[4]};
   __builtin_memcpy(to, halves, sizeof halves);
 }
+PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
+  // With intrinsics, GCC takes all of a tile's products before its sums, and spills them.
+  Ints dots;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(dots) : "x"(x), "xm"(w));
+  return sums;
+}
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // Moving x's sign to w keeps a pair of products within 2 * 127 * 127, so nothing saturates.
-  const __m256i pairs =
-      _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), _mm256_sign_epi8((__m256i)w, (__m256i)x));
-  return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+  const __m256i size = _mm256_abs_epi8((__m256i)x), ones = _mm256_set1_epi16(1);
+  Ints dots;
+  asm("vpsignb %2, %3, %1\n\tvpmaddubsw %1, %4, %1\n\tvpmaddwd %5, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sums), "=&x"(dots)
+      : "x"(x), "x"(w), "x"(size), "xm"(ones));
+  return sums;
 }
 
 #elif defined(PYS2S_NEON)
@@ -137,6 +155,13 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   return sums + ((Ints)(pairs << 16) >> 16) + ((Ints)pairs >> 16);
 }
 
+#endif
+
+#if !defined(PYS2S_AVX512) && !defined(PYS2S_AVX2)
+PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
+  return sums + ((Ints)((Bits)x << 16) >> 16) * ((Ints)((Bits)w << 16) >> 16) +
+         (x >> 16) * (w >> 16);
+}
 #endif
 
 }  // namespace pys2s::cpu::PYS2S_ISA

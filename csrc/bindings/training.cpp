@@ -1,0 +1,98 @@
+// The CPU's products and loss for training. They run at once, since their buffers never recur.
+#include <climits>
+#include <numeric>
+
+#include "bindings/bound_op.h"
+#include "cpu/factor.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace pys2s::bindings {
+namespace {
+
+constexpr int kAny = -1;
+
+View on_host(py::handle array, const char* name, int64_t rows, int columns,
+             Type type = Type::float32) {
+  View view(array, name);
+  require(view.device == kHost && view.matrix.type == type, name, "has the wrong type or device");
+  require((rows == kAny ? view.rows <= INT_MAX : view.rows == rows) &&
+              (columns == kAny || view.matrix.columns == columns),
+          name, "has the wrong shape");
+  return view;
+}
+
+float* optional_vector(py::handle array, const char* name, int size) {
+  return array.is_none() ? nullptr : static_cast<float*>(on_host(array, name, 1, size).matrix.data);
+}
+
+void pack(cpu::Factor& factor, py::handle matrix, bool by_columns, py::handle bias,
+          cpu::Team* team) {
+  const View view = on_host(matrix, "matrix", kAny, kAny);
+  const float* biases = optional_vector(bias, "bias", by_columns ? view.matrix.columns : view.rows);
+  const py::gil_scoped_release release;
+  factor.pack(view.matrix, view.rows, by_columns, biases, team);
+}
+
+void multiply(const cpu::Factor& factor, py::handle out, py::handle input, bool adds,
+              cpu::Team* team) {
+  const View x = on_host(input, "input", kAny, factor.depth());
+  const View result = on_host(out, "out", x.rows, factor.outputs());
+  const py::gil_scoped_release release;
+  factor.multiply(result.matrix, x.matrix, x.rows, adds, team);
+}
+
+void multiply_columns(const cpu::Factor& factor, py::handle out, py::handle input, py::handle sums,
+                      bool adds, cpu::Team* team) {
+  const View x = on_host(input, "input", factor.depth(), kAny);
+  const View result = on_host(out, "out", x.matrix.columns, factor.outputs());
+  float* totals = optional_vector(sums, "sums", x.matrix.columns);
+  const py::gil_scoped_release release;
+  factor.multiply_columns(result.matrix, x.matrix, totals, adds, team);
+}
+
+double cross_entropy(const std::string& isa, py::handle logits, py::handle targets, float smoothing,
+                     cpu::Team* team) {
+  const cpu::Kernels& kernels = kernels_named(isa);
+  const View view = on_host(logits, "logits", kAny, kAny);
+  const int rows = view.rows, size = view.matrix.columns;
+  const int* ids = row_of<int>(on_host(targets, "targets", 1, rows, Type::int32).matrix, 0);
+  for (int row = 0; row < rows; ++row)
+    require(0 <= ids[row] && ids[row] < size, "a target", "is not in the vocabulary");
+  const py::gil_scoped_release release;
+  std::vector<float> losses(rows);
+  cpu::share(team, rows, int64_t{16} * size, [&](int first, int last) {
+    for (int row = first; row < last; ++row)
+      losses[row] =
+          kernels.cross_entropy(row_of<float>(view.matrix, row), size, ids[row], smoothing);
+  });
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
+}
+
+// Else glibc hands each batch's large tensors back, and the next batch faults their pages in again.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+#endif
+}
+
+}  // namespace
+
+void register_training(py::module_& module) {
+  py::class_<cpu::Factor>(module, "Factor")
+      .def(py::init([](const std::string& isa, bool int16) {
+        return cpu::Factor(kernels_named(isa), int16);
+      }))
+      .def("pack", &pack)
+      .def("multiply", &multiply)
+      .def("multiply_columns", &multiply_columns);
+  module.def("has_fast_int16",
+             [](const std::string& isa) { return kernels_named(isa).fast_int16; });
+  module.def("cross_entropy", &cross_entropy);
+  module.def("keep_freed_memory", &keep_freed_memory);
+}
+
+}  // namespace pys2s::bindings

@@ -9,7 +9,7 @@ from torch.fx.experimental import _config as symbolic_shapes
 
 from pys2s.evaluation.baseline import Finished, TorchDecoder
 from pys2s.nn import Seq2Seq
-from pys2s.nn.attention import Memory
+from pys2s.nn.layers import Memory
 from pys2s.options import DecodingOptions
 
 _STEPS_PER_POLL = 2

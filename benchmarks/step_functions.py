@@ -13,7 +13,7 @@ import pys2s
 from benchmarks.common import best_seconds, markdown
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.nn import Seq2Seq, preset_config
-from pys2s.nn.attention import Memory
+from pys2s.nn.layers import Memory
 
 STEPS = 40
 CASES = [

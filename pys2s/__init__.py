@@ -12,6 +12,7 @@ from pys2s.translator import Translator
 if TYPE_CHECKING:
     from pys2s.evaluation.matching import compare
     from pys2s.search.generic import beam_search, sample
+    from pys2s.training.text import train
 
 __version__ = "0.2.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "beam_search",
     "compare",
     "sample",
+    "train",
 ]
 
 # Most of these import torch, which translating on the CPU does without.
@@ -35,6 +37,7 @@ _LAZY = {
     "beam_search": "search.generic",
     "sample": "search.generic",
     "compare": "evaluation.matching",
+    "train": "training.text",
 }
 
 

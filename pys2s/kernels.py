@@ -38,8 +38,10 @@ class CpuKernels:
         self._runner = _native.Runner(isa)
         self._team, self._team_key = None, (0, 1)
 
-    def run(self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1) -> None:
-        self._runner.run(ops)
+    def run(
+        self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, team: Any = None
+    ) -> None:
+        self._runner.run(ops, team)
 
     def run_wide(self, ops: Sequence[_native.Op], rows: int, sentences: int) -> None:
         """As `run`, with as many threads as torch uses."""
@@ -66,7 +68,9 @@ class CudaKernels:
         self.device, self._index, self._module = device, device.index, hardware.cuda_module()
         hardware.probe_gpu(self._module, self._index)
 
-    def run(self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1) -> None:
+    def run(
+        self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, team: Any = None
+    ) -> None:
         stream = self._stream()
         for op in ops:
             self._module.launch(op, self._index, stream, rows, sentences)

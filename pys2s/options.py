@@ -5,11 +5,13 @@ import math
 import os
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pys2s.errors import InputError
 from pys2s.model.fields import check_fields
 from pys2s.text.glossary import read_glossary
+
+Fields = TypeVar("Fields")
 
 MAX_BEAM_SIZE = 256
 MAX_SAMPLES = 4096
@@ -122,11 +124,15 @@ def parse_options(**keywords: Any) -> DecodingOptions:
     return _parse(**keywords)
 
 
-def _parse(**keywords: Any) -> DecodingOptions:
-    names = [each.name for each in fields(DecodingOptions)]
+def from_keywords(kind: type[Fields], keywords: dict[str, Any]) -> Fields:
+    names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
     if unknown := keywords.keys() - names:
         raise InputError(f"there is no option {min(unknown)}; the options are {', '.join(names)}")
-    return DecodingOptions(**keywords)
+    return kind(**keywords)
+
+
+def _parse(**keywords: Any) -> DecodingOptions:
+    return from_keywords(DecodingOptions, keywords)
 
 
 _parse_numbers = functools.lru_cache(maxsize=64, typed=True)(_parse)

@@ -62,7 +62,12 @@ def test_a_damaged_folder_is_refused_or_works(files, tmp_path):
 
 def odd_array(good, rng):
     shape = [max(0, size + rng.choice((-2, -1, 0, 1))) for size in good.shape]
-    changed = [np.ones(shape, good.dtype), np.ones_like(good, rng.choice("dlbe")), good.T, good[None]]
+    changed = [
+        np.ones(shape, good.dtype),
+        np.ones_like(good, rng.choice("dlbe")),
+        good.T,
+        good[None],
+    ]
     return rng.choice([*changed, good[::-1], good[..., ::2], (good, good), *ODD])
 
 

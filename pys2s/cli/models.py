@@ -10,7 +10,7 @@ import typer
 
 import pys2s
 from pys2s import _native
-from pys2s.cli.runtime import ModelFolder
+from pys2s.cli.runtime import ModelFolder, NewModel
 from pys2s.convert.files import TextFiles
 from pys2s.hardware import available_cpus, instruction_set
 from pys2s.model.folder import BUNDLED_MODEL, Model, check_destination
@@ -19,7 +19,7 @@ from pys2s.model.folder import BUNDLED_MODEL, Model, check_destination
 def convert(
     toolkit: Literal["joeynmt", "opennmt", "marian"],
     checkpoint: Annotated[Path, typer.Argument(help="Its model folder, or a checkpoint in one.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")],
+    output: NewModel,
     files: TextFiles,
 ) -> None:
     """Import another toolkit's model."""

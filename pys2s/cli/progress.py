@@ -1,5 +1,6 @@
 """Shows on standard error how a long command is going."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 from pys2s.jobs.journal import Summary
 from pys2s.jobs.translation import Observer
+from pys2s.training import settings
 
 
 def say(message: object) -> None:
@@ -31,6 +33,14 @@ def progress_bar(wanted: bool = True) -> Iterator[Callable[..., Any]]:
     ) as bar:
         task = bar.add_task("", total=None)
         yield lambda **changes: bar.update(task, **changes)
+
+
+@contextmanager
+def training_progress() -> Iterator[settings.Observer]:
+    with progress_bar(os.environ.get("RANK", "0") == "0") as update:
+        yield settings.Observer(
+            update=lambda share, words: update(completed=share, total=1, description=words)
+        )
 
 
 class JobProgress(Observer):

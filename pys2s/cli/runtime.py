@@ -14,6 +14,7 @@ ModelFolder = Annotated[
     Path | None,
     typer.Argument(help="A model folder; by default, the bundled French-to-English model."),
 ]
+NewModel = Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")]
 Encoding = Annotated[str, typer.Option(help="The encoding of the text files.")]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", "-o", help="By default, standard output.")

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from pys2s.cli.progress import training_progress
+from pys2s.cli.runtime import NewModel
 from pys2s.training.settings import TrainingSettings
 
 
@@ -12,18 +14,23 @@ def train(
     *,
     source: Annotated[Path | None, typer.Option(help="Source sentences, one a line.")] = None,
     target: Annotated[Path, typer.Option(help="Their translations.")],
-    valid_source: Annotated[Path | None, typer.Option(help="Held-out source sentences.")] = None,
-    valid_target: Annotated[Path, typer.Option(help="Their translations.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")],
+    valid_source: Annotated[
+        Path | None, typer.Option(help="Sources to validate on; by default, some are held out.")
+    ] = None,
+    valid_target: Annotated[Path | None, typer.Option(help="Their translations.")] = None,
+    output: NewModel,
     settings: TrainingSettings,
 ) -> None:
     """Train a model on aligned text files."""
-    from pys2s.training import trainer
+    from pys2s.training import text
 
-    trainer.train(
-        (source, target),
-        (valid_source, valid_target),
-        output,
-        settings,
-        lambda line: typer.echo(line, err=True),
-    )
+    with training_progress() as observer:
+        text.train(
+            source=source,
+            target=target,
+            valid_source=valid_source,
+            valid_target=valid_target,
+            output=output,
+            observer=observer,
+            **vars(settings),
+        )

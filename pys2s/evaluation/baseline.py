@@ -12,8 +12,7 @@ from torch import Tensor
 
 from pys2s.errors import ModelError
 from pys2s.nn import Seq2Seq
-from pys2s.nn.attention import Memory
-from pys2s.nn.decoder import State
+from pys2s.nn.layers import Memory, State
 from pys2s.options import DecodingOptions
 
 

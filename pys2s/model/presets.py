@@ -33,6 +33,8 @@ def preset_config(
     embedding_size: int = 256,
     hidden_size: int = 256,
     score: Score | None = None,
+    layers: int | None = None,
+    reverse: bool | None = None,
 ) -> ModelConfig:
     """A preset over one joint vocabulary, with its embeddings tied where their sizes allow."""
     if name not in _DECODERS:
@@ -40,8 +42,11 @@ def preset_config(
     sizes = (vocab_size, embedding_size, hidden_size)
     encoder = None
     if name != "lm":
-        encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **_ENCODERS.get(name, {}))
-    switches: dict[str, Any] = _DECODERS[name] | ({"score": score} if score else {})
+        chosen = _ENCODERS.get(name, {}) | _given(layers=layers, reverse=reverse)
+        encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **chosen)
+    # These decoders are as deep as their encoders, or have none.
+    depth = layers if name in ("sutskever", "lm") else None
+    switches = _DECODERS[name] | _given(score=score, layers=depth)
     decoder = DecoderConfig(
         *sizes,
         memory_size=encoder.output_size if encoder and "readout_context" in switches else 0,
@@ -55,3 +60,7 @@ def preset_config(
         tied="none" if decoder.feature_size != embedding_size else "all" if encoder else "output",
         **_STARTS.get(name, {"start": "last", "bridge": "tanh"}),
     )
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pys2s.model.config import STATES, DecoderConfig
-from pys2s.nn.attention import Attention, Memory
+from pys2s.nn.attention import Attention
+from pys2s.nn.layers import PLAIN, Layers, Memory, State
 from pys2s.nn.normalized import NormalizedCell, linear
-
-# Each layer's h (and c), then the fed vector if there is one; all are [rows, width].
-State = list[Tensor]
 
 
 class Decoder(nn.Module):
@@ -42,30 +40,31 @@ class Decoder(nn.Module):
         return state
 
     def step(
-        self, embedded: Tensor, state: State, memory: Memory | None
+        self, embedded: Tensor, state: State, memory: Memory | None, layers: Layers = PLAIN
     ) -> tuple[Tensor, State, Tensor | None]:
         """Returns the output layer's input, the next state, and the attention weights."""
         config, count = self.config, STATES[self.config.cell]
-        layers = [state[i * count : (i + 1) * count] for i in range(config.layers)]
+        stack = [state[i * count : (i + 1) * count] for i in range(config.layers)]
         parts, weights = {"embedding": embedded, "fed": state[-1]}, None
         if config.attend == "before":
-            parts["context"], weights = self.attention(layers[-1][0], memory)
-        layers[0] = _advance(self.cells[0], _join(parts, config.cell_inputs), layers[0])
+            parts["context"], weights = self.attention(stack[-1][0], memory, layers)
+        stack[0] = layers.cell(self.cells[0], _join(parts, config.cell_inputs), stack[0])
         if config.attend == "between":
-            parts["context"], weights = self.attention(layers[0][0], memory)
-            layers[0] = _advance(self.context_cell, parts["context"], layers[0])
+            parts["context"], weights = self.attention(stack[0][0], memory, layers)
+            stack[0] = layers.cell(self.context_cell, parts["context"], stack[0])
         for i in range(1, config.layers):
-            layers[i] = _advance(self.cells[i], self.dropout(layers[i - 1][0]), layers[i])
-        parts["state"] = layers[-1][0]
+            below = layers.dropout(self.dropout, stack[i - 1][0])
+            stack[i] = layers.cell(self.cells[i], below, stack[i])
+        parts["state"] = stack[-1][0]
         if config.attend == "after" and config.memory_size:
-            parts["context"], weights = self.attention(parts["state"], memory)
-        parts["readout"] = self._read_out(_join(parts, config.readout_inputs))
+            parts["context"], weights = self.attention(parts["state"], memory, layers)
+        parts["readout"] = self._read_out(_join(parts, config.readout_inputs), layers)
         fed = [] if config.feed == "none" else [parts[config.feed]]
-        return parts["readout"], [part for layer in layers for part in layer] + fed, weights
+        return parts["readout"], [part for layer in stack for part in layer] + fed, weights
 
-    def _read_out(self, features: Tensor) -> Tensor:
+    def _read_out(self, features: Tensor, layers: Layers) -> Tensor:
         if self.config.readout != "none":
-            features = self.readout(features)
+            features = layers.linear(self.readout, features)
         if self.config.readout == "tanh":
             features = features.tanh()
         if self.config.readout == "maxout":
@@ -76,7 +75,3 @@ class Decoder(nn.Module):
 def _join(parts: dict[str, Tensor], names: dict[str, int]) -> Tensor:
     chosen = [parts[name] for name in names]
     return torch.cat(chosen, 1) if len(chosen) > 1 else chosen[0]
-
-
-def _advance(cell: nn.Module, inputs: Tensor, state: State) -> State:
-    return [cell(inputs, state[0])] if len(state) == 1 else list(cell(inputs, tuple(state)))

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from pys2s.model.config import EncoderConfig
+from pys2s.nn.layers import PLAIN, Layers
 from pys2s.nn.normalized import NormalizedRnn
 
 
@@ -28,23 +28,18 @@ class Encoder(nn.Module):
             bidirectional=config.direction_count == 2,
         )
 
-    def forward(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, ids: Tensor, lengths: Tensor, layers: Layers = PLAIN
+    ) -> tuple[Tensor, Tensor]:
         """Takes ids [batch, time] and their lengths, which are on the CPU.
 
         Returns outputs [batch, time, output] and final states [batch, layers, h and c, output].
         """
-        embedded = self.dropout(self.embedding(ids))
-        if self.config.layer_norm:
-            outputs, final = self.rnn(embedded, lengths)
-        elif int(lengths.min()) == ids.size(1):
-            outputs, final = self.rnn(embedded)
-        else:
-            packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
-            outputs, final = self.rnn(packed)
-            outputs, _ = pad_packed_sequence(outputs, batch_first=True, total_length=ids.size(1))
-        states = torch.stack(final if isinstance(final, tuple) else (final,))
+        embedded = layers.dropout(self.dropout, self.embedding(ids))
+        outputs, final = layers.recur(self.rnn, embedded, lengths)
+        states = torch.stack(final)
         states = states.unflatten(1, (self.config.layers, -1)).permute(3, 1, 0, 2, 4).flatten(3)
-        return self.dropout(self._merge(outputs)), self._merge(states)
+        return layers.dropout(self.dropout, self._merge(outputs)), self._merge(states)
 
     def _merge(self, directions: Tensor) -> Tensor:
         if self.config.directions == "summed":

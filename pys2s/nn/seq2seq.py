@@ -12,9 +12,9 @@ from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names, weight_shapes
 from pys2s.nn.adoption.roles import adopt
-from pys2s.nn.attention import Memory
-from pys2s.nn.decoder import Decoder, State
+from pys2s.nn.decoder import Decoder
 from pys2s.nn.encoder import Encoder
+from pys2s.nn.layers import PLAIN, Layers, Memory, State
 from pys2s.nn.normalized import linear
 from pys2s.text.tokenizer import Tokenizer
 
@@ -56,7 +56,7 @@ class Seq2Seq(nn.Module):
             if isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=0.1)
 
-    def encode(self, sources: Sequence[Sequence[int]]) -> Encoded:
+    def encode(self, sources: Sequence[Sequence[int]], layers: Layers = PLAIN) -> Encoded:
         """The memory and start state for sentences of ids; one without an encoder ignores them."""
         weight = self.decoder.embedding.weight
         if not self.config.encoder:
@@ -64,50 +64,74 @@ class Seq2Seq(nn.Module):
             return None, self.decoder.start(zeros)
         ids, lengths = pad([self.config.encoder.prepare(ids) for ids in sources])
         mask = (torch.arange(ids.size(1)) < lengths[:, None]).to(weight.device)
-        values, final = self.encoder(ids.to(weight.device), lengths)
-        state = self._start_state(
-            final.flatten(1) if self.config.start == "last" else _mean(values, mask)
-        )
+        values, final = self.encoder(ids.to(weight.device), lengths, layers)
+        summary = final.flatten(1) if self.config.start == "last" else _mean(values, mask)
+        state = self._start_state(summary, layers)
         if self.config.decoder.score == "none":
             values, mask = final[:, -1, :1], mask[:, :1]
-        return self.decoder.attention.prepare(values, mask), state
+        return self.decoder.attention.prepare(values, mask, layers), state
 
-    def attach(self, values: Tensor, mask: Tensor, state: Tensor | None = None) -> Encoded:
+    def attach(
+        self, values: Tensor, mask: Tensor, state: Tensor | None = None, layers: Layers = PLAIN
+    ) -> Encoded:
         """As `encode`, for another encoder's memory [batch, time, width] and flat start state."""
-        start = (
-            self._start_state(_mean(values, mask)) if state is None else self.decoder.start(state)
-        )
-        return self.decoder.attention.prepare(values, mask), start
+        memory = self.decoder.attention.prepare(values, mask, layers)
+        if state is None:
+            return memory, self._start_state(_mean(values, mask), layers)
+        return memory, self.decoder.start(state)
 
-    def _start_state(self, summary: Tensor) -> State:
+    def _start_state(self, summary: Tensor, layers: Layers) -> State:
         size = self.config.decoder.state_size
         if self.config.start == "zeros":
             return self.decoder.start(summary.new_zeros(len(summary), size))
         if self.config.bridge == "none":
             return self.decoder.start(summary.repeat(1, size // summary.size(1)))
-        flat = self.bridge(summary)
+        flat = layers.linear(self.bridge, summary)
         return self.decoder.start(
             flat if self.config.bridge == "linear" else getattr(flat, self.config.bridge)()
         )
+
+    def set_dropout(self, rate: float) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = rate
+            if isinstance(module, nn.RNNBase) and module.num_layers > 1:
+                module.dropout = rate
 
     def first_input(self, rows: int) -> Tensor:
         """What the decoder reads at its first step: BOS, or zeros where there is none."""
         table, bos = self.decoder.embedding.weight, self.config.bos_id
         return (torch.zeros_like(table[0]) if bos is None else table[bos]).expand(rows, -1)
 
-    def features(self, encoded: Encoded, targets: Tensor) -> Tensor:
-        """The output layer's input [batch, time, features] for predicting targets [batch, time]."""
-        memory, state = encoded
-        inputs = [self.first_input(len(targets))[:, None], self.decoder.embedding(targets[:, :-1])]
-        steps = []
-        for embedded in self.decoder.dropout(torch.cat(inputs, 1)).unbind(1):
-            features, state, _ = self.decoder.step(embedded, state, memory)
-            steps.append(features)
-        return self.decoder.dropout(torch.stack(steps, 1))
+    def features(
+        self, encoded: Encoded, targets: Tensor, sizes: list[int], layers: Layers = PLAIN
+    ) -> Tensor:
+        """The output layer's input for predicting each of `targets`.
+
+        They are packed step by step, and step i has the first `sizes[i]` sentences.
+        """
+        (memory, state), decoder = encoded, self.decoder
+        steps = targets.split(sizes)
+        earlier = torch.cat(
+            [targets[:0], *(ids[:n] for ids, n in zip(steps, sizes[1:], strict=False))]
+        )
+        inputs = torch.cat([self.first_input(sizes[0]), decoder.embedding(earlier)])
+        outputs = []
+        for embedded in layers.dropout(decoder.dropout, inputs).split(sizes):
+            if (rows := len(embedded)) < len(state[0]):
+                state = [part[:rows] for part in state]
+                memory = memory and Memory(*(part[:rows] for part in memory))
+            features, state, _ = decoder.step(embedded, state, memory, layers)
+            outputs.append(features)
+        return layers.dropout(decoder.dropout, torch.cat(outputs))
 
     def forward(self, encoded: Encoded, targets: Tensor) -> Tensor:
         """Logits [batch, time, vocabulary] for each target token, given the ones before it."""
-        return self.decoder.output(self.features(encoded, targets))
+        batch, time = targets.shape
+        features = self.features(encoded, targets.T.flatten(), [batch] * time)
+        return self.decoder.output(
+            features.unflatten(0, (time, batch)).transpose(0, 1).contiguous()
+        )
 
     def to_model(self, dtype: torch.dtype = torch.float32) -> Model:
         """A snapshot of the weights that does not need PyTorch."""

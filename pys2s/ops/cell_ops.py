@@ -45,7 +45,7 @@ def _results(
     )
 
 
-def _bind(
+def bind_cell(
     count: Any, new: Any, products: Any, h: Tensor, c: Tensor | None, biases: Any
 ) -> _native.Op:
     terms = [
@@ -73,7 +73,7 @@ def _cell(
             ops.append(_native.product(count, out, floats(factor), floats(weight)))
         else:
             torch.mm(floats(factor), weight.T, out=out)
-    on_device.run([*ops, _bind(count, results, results[2:], h, c, (b_ih, b_hh))], rows)
+    on_device.run([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows)
     return results
 
 
@@ -90,7 +90,7 @@ def _cell_backward(
     results = _gradients(d_h, d_c, inputs, hidden)
     if rows := h.shape[0]:
         on_device, unused = kernels.kernels_for(h.device), (results[2], results[2])
-        forward = _bind(
+        forward = bind_cell(
             on_device.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
         )
         on_device.run([_native.cell_backward(forward, [floats(d_h)], floats(d_c), *results)], rows)

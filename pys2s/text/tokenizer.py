@@ -1,6 +1,7 @@
 """Text to token ids and back."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,6 +17,7 @@ TokenizerKind = Literal["sentencepiece", "whitespace", "characters", "bpe"]
 
 # Below this many lines, starting SentencePiece's threads costs more than they save.
 _THREADED_LINES = 256
+_TWO_CAPITALS = re.compile("[A-ZÀ-ÞΑ-ΩА-Я]{2}")
 
 
 def normalize(text: str) -> str:
@@ -30,7 +32,7 @@ class Tokenizer:
 
     A SentencePiece model may come without `tokens`, and then keeps its own ids. `special_ids`
     are neither read from text nor written to it. With `known_pieces_only`, BPE splits a piece that
-    is not among the tokens.
+    is not among the tokens. With `fold_capitals`, a line typed in capitals is read in lower case.
     """
 
     def __init__(
@@ -45,11 +47,12 @@ class Tokenizer:
         special_ids: Sequence[int] = (1, 2, 3),
         normalized: bool = False,
         lowercase: bool = False,
+        fold_capitals: bool = False,
     ) -> None:
         if kind not in get_args(TokenizerKind):
             raise ModelError(f"unknown tokenizer {kind!r}")
         self.kind, self.unk_id, self.special_ids = kind, unk_id, frozenset(special_ids)
-        self.normalized, self.lowercase = normalized, lowercase
+        self.normalized, self.lowercase, self.fold_capitals = normalized, lowercase, fold_capitals
         self._own_ids = tokens is None
         self._model, self._known_pieces_only = sentencepiece_model or bpe_codes, known_pieces_only
         if kind == "sentencepiece":
@@ -131,6 +134,7 @@ class Tokenizer:
 
     def _clean(self, lines: Sequence[str]) -> list[str]:
         lines = list(map(normalize if self.normalized else str.strip, lines))
+        lines = list(map(_fold_capitals, lines)) if self.fold_capitals else lines
         return [line.lower() for line in lines] if self.lowercase else lines
 
     def fingerprint(self) -> bytes:
@@ -139,6 +143,7 @@ class Tokenizer:
             self.tokens,
             self.normalized,
             self.lowercase,
+            self.fold_capitals,
             self._known_pieces_only,
         )
         return repr(settings).encode() + (self._model or b"")
@@ -157,6 +162,7 @@ class Tokenizer:
             "special_ids": sorted(self.special_ids),
             "normalized": self.normalized,
             "lowercase": self.lowercase,
+            "fold_capitals": self.fold_capitals,
             "known_pieces_only": self._known_pieces_only,
         }
 
@@ -178,6 +184,14 @@ class Tokenizer:
             return cls(**settings)
         except ValueError as error:
             raise ModelError(f"{' and '.join(files)}: {error}") from error
+
+
+def _fold_capitals(line: str) -> str:
+    """A few small letters do not count: a name may stand in for an emoji."""
+    shouted = _TWO_CAPITALS.search(line) and (
+        sum(map(str.isupper, line)) > 2 * sum(map(str.islower, line))
+    )
+    return line.lower() if shouted else line
 
 
 def _one_line(text: str) -> str:

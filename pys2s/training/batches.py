@@ -1,34 +1,39 @@
-"""Turns pairs of lines into batches of similar length."""
+"""Cuts examples into batches of similar length, and packs those step by step."""
 
 import random
+from typing import Any, NamedTuple
 
-from pys2s.text.tokenizer import Tokenizer
-
-Example = tuple[list[int], list[int]]
-
-MAX_TRAINING_LENGTH = 250
+import torch
+from torch import Tensor
 
 
-def encode_pairs(
-    pairs: list[tuple[str, str]], source: Tokenizer, target: Tokenizer, eos_id: int
-) -> list[Example]:
-    """Leaves out the pairs with a side longer than `MAX_TRAINING_LENGTH` tokens."""
-    sides = source.encode([pair[0] for pair in pairs]), target.encode([pair[1] for pair in pairs])
-    return [
-        (source_ids, [*target_ids, eos_id])
-        for source_ids, target_ids in zip(*sides, strict=True)
-        if max(len(source_ids), len(target_ids)) <= MAX_TRAINING_LENGTH
-    ]
+class Example(NamedTuple):
+    source: Any  # what `Seq2Seq.encode` takes for one sentence
+    target: list[int]  # with EOS
 
 
 def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> list[list[Example]]:
-    # A little noise in the lengths mixes the batches anew each epoch, for little padding.
-    ordered = sorted(examples, key=lambda pair: (len(pair[1]), len(pair[0]) + 4 * rng.random()))
+    """Padding costs no products, so lengths need only be near. Mixing them helps the model."""
+    ordered = sorted(
+        examples, key=lambda each: (len(each.source) + len(each.target)) * rng.uniform(1, 1.3)
+    )
     batches: list[list[Example]] = [[]]
+    filled = 0
     for example in ordered:
-        longest = max(len(example[1]), len(example[0]) // 2)
-        if batches[-1] and (len(batches[-1]) + 1) * longest > tokens:
+        # Where sources are far longer than targets, they are what fills the memory.
+        size = max(len(example.target), len(example.source) // 8)
+        if batches[-1] and filled + size > tokens:
             batches.append([])
+            filled = 0
         batches[-1].append(example)
+        filled += size
     rng.shuffle(batches)
     return batches
+
+
+def packing(lengths: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    """The sentence and time of each token, step by step and the longest first; each step's size."""
+    ordered, order = lengths.sort(descending=True, stable=True)
+    real = torch.arange(int(ordered[0]))[:, None] < ordered
+    times, ranks = real.nonzero(as_tuple=True)
+    return order[ranks], times, real.sum(1).tolist()

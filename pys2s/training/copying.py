@@ -13,10 +13,8 @@ _NUMBER_REPEATS = 4
 
 
 class CopyAugmenter:
-    def __init__(
-        self, pairs: list[Pair], tokens: list[str], rate: float, rng: random.Random
-    ) -> None:
-        self._rate, self._rng = rate, rng
+    def __init__(self, pairs: list[Pair], tokens: list[str], rate: float) -> None:
+        self._rate = rate
         counts = Counter(word for pair in pairs for side in pair for word in _WORD.findall(side))
         self._words = sorted({word.lower() for word in counts if word.isalpha() and len(word) > 2})
         # A token that never stood in a name would be translated there, so each gets its turn.
@@ -35,7 +33,8 @@ class CopyAugmenter:
             repeats = _NUMBER_REPEATS if rate and any(map(str.isdigit, shared)) else 1
             self._pairs += [((source, target), shared)] * repeats
 
-    def epoch(self) -> list[Pair]:
+    def epoch(self, rng: random.Random) -> list[Pair]:
+        self._rng = rng
         return [self._swap(pair, shared) if shared else pair for pair, shared in self._pairs]
 
     def _swap(self, pair: Pair, shared: list[str]) -> Pair:

@@ -1,40 +1,63 @@
-"""The output layer and cross entropy, a few rows at a time so that the logits stay in cache."""
+"""The loss of a batch. Logits are made a few rows at a time, and turned into gradients at once."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-_CHUNK_ROWS = 256
+from pys2s.nn.seq2seq import Seq2Seq, pad
+from pys2s.training.batches import Example, packing
+from pys2s.training.fused import FusedLayers
+
+_LEAST_ROWS = 256
 
 
-class OutputLoss(torch.autograd.Function):
-    """Summed label-smoothed cross entropy of `linear(features, weight, bias)` against targets."""
+def batch_loss(
+    module: Seq2Seq, batch: list[Example], layers: FusedLayers, smoothing: float
+) -> Tensor:
+    """Label-smoothed cross entropy, summed over the target tokens."""
+    batch = sorted(batch, key=lambda example: -len(example.target))
+    padded, lengths = pad([example.target for example in batch])
+    sentences, times, sizes = packing(lengths)
+    targets = padded[sentences, times].to(module.decoder.output.weight.device)
+    encoded = module.encode([example.source for example in batch], layers)
+    features = module.features(encoded, targets, sizes, layers)
+    return output_loss(module.decoder.output, features, targets, layers, smoothing)
 
+
+def output_loss(
+    output: nn.Linear, features: Tensor, targets: Tensor, layers: FusedLayers, smoothing: float
+) -> Tensor:
+    arguments = (layers, targets, smoothing, torch.is_grad_enabled())
+    return _OutputLoss.apply(features, output.weight, output.bias, *arguments)
+
+
+class _OutputLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        layers: FusedLayers,
+        targets: Tensor,
+        smoothing: float,
+        learns: bool,
     ) -> Tensor:
-        low_weight, low_bias = weight.to(features.dtype), bias.to(features.dtype)
-        gradient = features.new_empty(len(features), len(weight))
-        loss = weight.new_zeros(())
-        size = _CHUNK_ROWS if features.is_cpu else len(features)
-        chunks = (part.split(size) for part in (features, targets[:, None], gradient))
-        for rows, wanted, out in zip(*chunks, strict=True):
-            logits = torch.addmm(low_bias, rows, low_weight.T).float()
-            logits -= logits.amax(1, keepdim=True)
-            loss -= (1 - smoothing) * logits.gather(1, wanted).sum() + smoothing * logits.mean(
-                1
-            ).sum()
-            total = logits.exp_().sum(1, keepdim=True)
-            loss += total.log().sum()
-            error = logits.div_(total).sub_(smoothing / len(weight))
-            out.copy_(error.scatter_(1, wanted, error.gather(1, wanted) - (1 - smoothing)))
-        ctx.save_for_backward(features, low_weight, gradient)
+        product, arithmetic = layers.product(weight, bias), layers.arithmetic
+        size = max(_LEAST_ROWS, arithmetic.loss_elements // len(weight))
+        loss, d_features, sums = features.new_zeros(()), [], None
+        for rows, wanted in zip(features.split(size), targets.split(size), strict=True):
+            logits = product.forward(rows)
+            loss += arithmetic.cross_entropy(logits, wanted, smoothing)
+            if learns:
+                d_features.append(product.backward(logits))
+                sums = product.gradients(rows, logits, sums)
+        ctx.gradients = sums and (torch.cat(d_features), *sums)
         return loss
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        features, weight, gradient = ctx.saved_tensors
-        for_weight = (gradient.T @ features).float() * scale
-        return gradient @ weight * scale, for_weight, gradient.sum(0).float() * scale, None, None
+        gradients, ctx.gradients = ctx.gradients, None
+        return *(gradient.mul_(scale) for gradient in gradients), None, None, None, None

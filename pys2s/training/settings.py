@@ -1,8 +1,10 @@
-"""What a training run can be told."""
+"""What a training run can be told, and how it answers."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.model.config import Score
@@ -14,43 +16,84 @@ _RANGES: dict[str, tuple[float, float]] = {
     "vocab_size": (5, 1_000_000),
     "embedding_size": (1, 8192),
     "hidden_size": (1, 8192),
+    "layers": (1, 16),
+    "max_length": (1, 4096),
     "epochs": (1, 1_000_000),
     "max_minutes": (0.01, 1_000_000),
+    "patience": (0, 1000),
     "batch_tokens": (1, 1_000_000),
     "learning_rate": (1e-8, 1),
+    "weight_decay": (0, 1),
     "dropout": (0, 0.9),
+    "label_smoothing": (0, 0.9),
     "copy_rate": (0, 1),
+    "lowercase_rate": (0, 1),
     "threads": (1, 1024),
     "seed": (0, 2**32),
 }
 
 
+class Observer(NamedTuple):
+    say: Callable[[str], None] = lambda line: print(line, file=sys.stderr, flush=True)
+    # Hears the share of the run that is done, and a few words.
+    update: Callable[[float, str], None] = lambda share, words: None
+
+
 @dataclass(frozen=True)
-class TrainingSettings:
-    preset: Preset = option("luong", "The architecture.")
-    score: Score | None = option(None, "The attention score, in place of the preset's.")
-    tokenizer: Literal["sentencepiece", "whitespace", "characters"] = option(
-        "sentencepiece", "How text is split."
-    )
-    vocab_size: int = option(6000, "Most tokens in the joint vocabulary.")
+class Learning:
+    """The settings of every task."""
+
     embedding_size: int = option(256, "Width of the embeddings.")
     hidden_size: int = option(256, "Width of the recurrent states.")
-    initial_model: Path | None = option(
-        None, "A model to go on training, in place of all the above."
+    initial_model: Path | None = option(None, "A model to fine-tune, in place of a new one.")
+    epochs: int | None = option(
+        None, "Passes over the data; by default 10, or more for little data."
     )
-    epochs: int | None = option(None, "Passes over the data; 10 if no limit is given.")
     max_minutes: float | None = option(None, "Time limit; the schedule is fitted to it.")
-    batch_tokens: int = option(1500, "Tokens in a batch.")
-    learning_rate: float = option(3e-3, "Peak learning rate.")
-    dropout: float = option(0.2, "Dropout probability.")
-    copy_rate: float = option(
-        0.0,
-        "How often a name or number on both sides is replaced by a random one, to teach copying.",
+    patience: int = option(5, "Wind down after this many validations without a gain; 0 is never.")
+    batch_tokens: int = option(3000, "Target tokens in a batch, over all processes.")
+    learning_rate: float = option(6e-3, "Peak learning rate.")
+    weight_decay: float = option(0.1, "Decoupled weight decay.")
+    dropout: float | None = option(None, "Dropout probability; by default, more for less data.")
+    label_smoothing: float = option(0.1, "The share of each target that is spread over all tokens.")
+    precision: Literal["mixed", "float32"] = option(
+        "mixed", "Mixed is int16 products on x86, and bfloat16 on CUDA."
     )
     device: Literal["cpu", "cuda"] = option("cpu", "Where to train.")
     threads: int | None = option(None, "CPU threads; by default, all that are available.")
     seed: int = option(1, "Seed of all random choices.")
+    encoding: str = option("utf-8", "The encoding of the text files.")
+    resume: bool = option(False, "Go on with an unfinished run for this output.")
 
     def __post_init__(self) -> None:
+        for name in ("initial_model", "vocabulary_from"):
+            if isinstance(value := getattr(self, name, None), str):
+                object.__setattr__(self, name, Path(value))
         check_fields(self, InputError)
-        check_ranges(self, _RANGES)
+        check_ranges(self, {name: span for name, span in _RANGES.items() if hasattr(self, name)})
+
+
+@dataclass(frozen=True)
+class TrainingSettings(Learning):
+    """For text."""
+
+    preset: Preset = option("conditional", "The architecture.")
+    score: Score | None = option(None, "The attention score, in place of the preset's.")
+    layers: int | None = option(None, "Encoder layers, in place of the preset's.")
+    reverse_source: bool | None = option(
+        None, "Read the source backwards; by default, as the preset."
+    )
+    tokenizer: Literal["sentencepiece", "whitespace", "characters"] = option(
+        "sentencepiece", "How text is split."
+    )
+    vocab_size: int = option(6000, "Most tokens in the joint vocabulary.")
+    vocabulary_from: Path | None = option(None, "A model to share tokens with, to decode together.")
+    max_length: int = option(250, "Pairs with more tokens on a side are left out.")
+    language: str | None = option(None, "The source's language code, for splitting sentences.")
+    copy_rate: float = option(
+        0.0,
+        "How often a name or number on both sides is replaced by a random one, to teach copying.",
+    )
+    lowercase_rate: float = option(
+        0.0, "How often a source is shown in lower case. Such a model also reads capitals."
+    )

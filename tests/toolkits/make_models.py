@@ -156,6 +156,9 @@ def opennmt(name, changes):
     Path("decoding.yaml").write_text(yaml.safe_dump(decoding))
     run("-m", "onmt.bin.build_vocab", "-config", "config.yaml", "-n_sample", "-1")
     run("-m", "onmt.bin.train", "-config", "config.yaml")
+    for weights in Path().glob("model_step_60.safetensors"):
+        # OpenNMT-py reads its weights only under a shard's name.
+        weights.replace("model_step_60.00.safetensors")
     Path("scores").write_text(run("-c", RECORD_GOLD_SCORES, "-config", "decoding.yaml"))
 
 

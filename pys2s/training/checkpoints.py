@@ -1,0 +1,88 @@
+"""`MODEL.training`: what a killed run goes on from, and the best model so far."""
+
+import csv
+import fcntl
+import os
+import pickle
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pys2s.errors import InputError
+from pys2s.model.folder import Model, check_destination, reading
+
+
+class Checkpoints:
+    """Holds `initial/`, `step-N/`, `checkpoint.pt` and `log.csv`."""
+
+    def __init__(self, output: Path) -> None:
+        self._output = output.resolve()
+        self.folder = self._output.with_name(f"{self._output.name}.training")
+        self._checkpoint, self._lock = self.folder / "checkpoint.pt", -1
+
+    def open(self, resume: bool) -> tuple[Model, dict[str, Any]] | None:
+        """An earlier run's initial model and state, if it got as far as saving them."""
+        check_destination(self._output)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._unlock()
+            raise InputError(f"another run is training {self._output}") from None
+        if not self._checkpoint.exists():
+            if any(not _is_ours(path) for path in self.folder.iterdir()):
+                self._unlock()
+                raise InputError(f"{self.folder} is in the way: remove it or choose another name")
+            return None
+        if not resume:
+            raise InputError(f"{self.folder} has an unfinished run: pass --resume, or delete it")
+        with reading(self._checkpoint, RuntimeError, EOFError, pickle.UnpicklingError) as path:
+            state = torch.load(path, "cpu", weights_only=True)
+        return Model.load(self.folder / "initial"), state
+
+    def close(self) -> None:
+        """A run that saved nothing leaves nothing."""
+        if self._lock >= 0 and not self._checkpoint.exists():
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._unlock()
+
+    def keep(self, name: str, model: Model) -> None:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        model.save(self.folder / name)
+
+    def save(self, state: dict[str, Any], log: list[dict[str, Any]], best: str | None) -> None:
+        draft = self._checkpoint.with_suffix(".new")
+        with draft.open("wb") as stream:
+            torch.save(state, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(self._checkpoint)
+        for older in self.folder.glob("step-*"):
+            if older.name != best:
+                shutil.rmtree(older)
+        _write_log(self.folder / "log.csv", log)
+
+    def publish(self, best: str, log: list[dict[str, Any]]) -> None:
+        check_destination(self._output)
+        _write_log(self.folder / best / "log.csv", log)
+        (self.folder / best).rename(self._output)
+        self._checkpoint.unlink()
+
+    def _unlock(self) -> None:
+        if self._lock >= 0:
+            os.close(self._lock)
+        self._lock = -1
+
+
+def _is_ours(path: Path) -> bool:
+    return path.name.lstrip(".").startswith(("initial", "step-", "checkpoint."))
+
+
+def _write_log(path: Path, rows: list[dict[str, Any]]) -> None:
+    with path.open("w", newline="") as stream:
+        writer = csv.DictWriter(stream, list(rows[0] if rows else ()), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)

@@ -1,0 +1,57 @@
+"""Reads pairs of lines for training, and says which it leaves out."""
+
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from pys2s.errors import InputError
+from pys2s.text.lines import read_lines, read_pairs
+from pys2s.text.tokenizer import normalize
+
+_MOST_HELD_OUT = 1000
+_LINES_NAMED = 5
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    line: int = 0
+
+
+def read_corpus(
+    source: Path | None, target: Path, encoding: str, say: Callable[[str], None]
+) -> list[Pair]:
+    if source:
+        sources, targets = read_pairs(source, target, encoding)
+    else:
+        targets = read_lines(target, encoding)
+        sources = [""] * len(targets)
+    pairs = list(map(Pair, sources, targets, range(1, len(targets) + 1)))
+    usable = [bool(normalize(p.target) and (normalize(p.source) or not source)) for p in pairs]
+    return keep(pairs, usable, f"{target}: with a blank side", say)
+
+
+def keep(
+    pairs: list[Pair], usable: list[bool], reason: str, say: Callable[[str], None]
+) -> list[Pair]:
+    if not any(usable):
+        raise InputError(f"no pair is left to use ({reason}: {len(pairs):,})")
+    if lines := sorted(
+        pair.line for pair, is_usable in zip(pairs, usable, strict=True) if not is_usable
+    ):
+        named = ", ".join(map(str, lines[:_LINES_NAMED])) + ", ..." * (len(lines) > _LINES_NAMED)
+        say(f"{reason}, {len(lines):,} left out (line {named})")
+    return [pair for pair, is_usable in zip(pairs, usable, strict=True) if is_usable]
+
+
+def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+    """Training and validation pairs. The repeats of a source stay together."""
+    keys = list(dict.fromkeys(pair.source or pair.target for pair in pairs))
+    if len(keys) < 2:
+        raise InputError("there is too little data to hold some out for validation")
+    held = set(random.Random(0).sample(keys, min(max(1, len(keys) // 20), _MOST_HELD_OUT)))
+    sides: tuple[list[Pair], list[Pair]] = ([], [])
+    for pair in pairs:
+        sides[(pair.source or pair.target) in held].append(pair)
+    return sides

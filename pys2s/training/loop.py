@@ -1,0 +1,148 @@
+"""The training loop, for any task."""
+
+import dataclasses
+import math
+import random
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from pys2s.errors import InputError
+from pys2s.model.folder import Model
+from pys2s.nn.seq2seq import Seq2Seq
+from pys2s.training.batches import Example, make_batches
+from pys2s.training.checkpoints import Checkpoints
+from pys2s.training.fused import FusedLayers
+from pys2s.training.loss import batch_loss
+from pys2s.training.optimizer import Optimizer
+from pys2s.training.processes import Processes
+from pys2s.training.products import CpuArithmetic, TorchArithmetic
+from pys2s.training.schedule import Progress
+from pys2s.training.settings import Learning, Observer
+
+_CHECKPOINT_SECONDS = 60
+_LARGEST_GRADIENT = 1.0
+
+
+class Course(NamedTuple):
+    """What a task brings."""
+
+    module: Seq2Seq
+    epoch: Callable[[random.Random], list[Example]]
+    valid: list[Example]
+    # A name, and a function of the model and the threads. Higher is better.
+    measure: tuple[str, Callable[[Model, int], float]] | None
+
+
+class Loop:
+    """Each process takes a part of every batch. `settings` have no value left open."""
+
+    def __init__(
+        self,
+        course: Course,
+        settings: Learning,
+        processes: Processes,
+        checkpoints: Checkpoints,
+        identity: dict[str, str],
+    ) -> None:
+        self._course, self._settings, self._processes = course, settings, processes
+        self._checkpoints, device = checkpoints, processes.device
+        self._module, self._threads = course.module.to(device), settings.threads or 1
+        mixed = settings.precision == "mixed"
+        self.arithmetic = (
+            CpuArithmetic(mixed, self._threads) if device.type == "cpu" else TorchArithmetic(mixed)
+        )
+        self._layers = FusedLayers(self.arithmetic, device)
+        self._optimizer = Optimizer(self._module, self.arithmetic, settings.weight_decay)
+        self.progress, self._identity = Progress(), identity
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._module.load_state_dict(state["weights"])
+        self._optimizer.restore(state["optimizer"])
+        self.progress = Progress(**state["progress"])
+
+    def run(self, observer: Observer) -> None:
+        settings, progress = self._settings, self.progress
+        limits = (settings.epochs or math.inf, (settings.max_minutes or math.inf) * 60)
+        self._began, saved_at = time.monotonic() - progress.seconds, progress.seconds
+        while not progress.done:
+            rng = random.Random(f"{settings.seed} {progress.epoch}")
+            batches = make_batches(self._course.epoch(rng), settings.batch_tokens, rng)
+            for batch in batches[progress.batch :]:
+                self._learn(batch)
+                rate = settings.learning_rate * progress.advance(len(batches), *limits)
+                self._optimizer.step(rate)
+                observer.update(progress.share / progress.end, f"epoch {progress.epoch + 1}")
+                if due := progress.validation_is_due:
+                    self._validate(progress.epoch + progress.batch / len(batches), rate, observer)
+                if due or progress.seconds > saved_at + _CHECKPOINT_SECONDS:
+                    self._processes.first(self._save)
+                    saved_at = progress.seconds
+                if progress.done:
+                    break
+
+    def _learn(self, batch: list[Example]) -> None:
+        """Leaves the batch's clipped gradient with the optimizer."""
+        settings, progress, (rank, size, _, device) = self._settings, self.progress, self._processes
+        # Every random choice follows from the step, so a checkpoint needs no generator's state.
+        seed = random.Random(f"{settings.seed} {progress.step} {rank}").getrandbits(63)
+        torch.manual_seed(seed)
+        self._layers.begin(seed)
+        totals, gradient = torch.zeros(2, device=device), self._optimizer.gradient
+        if own := batch[rank::size]:
+            loss = batch_loss(self._module.train(), own, self._layers, settings.label_smoothing)
+            (loss / settings.batch_tokens).backward()
+            totals[0] = loss.detach()
+        # All go by the first one's clock.
+        totals[1] = 0 if rank else time.monotonic() - self._began - progress.seconds
+        summed_loss, seconds = self._processes.add_up(totals).tolist()
+        norm = float(self._processes.add_up(gradient).norm())
+        if not math.isfinite(norm):
+            raise InputError("training diverged: lower the learning rate")
+        if norm > _LARGEST_GRADIENT:
+            gradient *= _LARGEST_GRADIENT / norm
+        progress.seconds += seconds
+        progress.loss += summed_loss
+        progress.tokens += sum(len(example.target) for example in batch)
+
+    def _validate(self, epoch: float, rate: float, observer: Observer) -> None:
+        progress, course = self.progress, self._course
+        model = self._module.to_model(torch.float16)
+        loss, measure = self._processes.first(lambda: self._assess(model))
+        if progress.judge(measure, loss, self._settings.patience):
+            name = progress.best_name = f"step-{progress.step}"
+            self._processes.first(lambda: self._checkpoints.keep(name, model))
+        row = {
+            "step": progress.step,
+            "epoch": round(epoch, 2),
+            "minutes": round(progress.seconds / 60, 2),
+            "learning_rate": float(f"{rate:.3g}"),
+            "tokens_per_second": round(progress.tokens / (progress.seconds - progress.logged_at)),
+            "training_loss": round(progress.loss / progress.tokens, 4),
+            "validation_loss": round(loss, 4),
+        } | ({course.measure[0]: round(measure, 2)} if course.measure else {})
+        progress.log.append(row)
+        progress.loss, progress.tokens, progress.logged_at = 0.0, 0, progress.seconds
+        observer.say(", ".join(f"{name.replace('_', ' ')} {value}" for name, value in row.items()))
+
+    @torch.no_grad()
+    def _assess(self, model: Model) -> tuple[float, float]:
+        """The loss a token, and the task's own measure."""
+        valid, loss, measure = self._course.valid, 0.0, self._course.measure
+        for batch in make_batches(valid, 2 * self._settings.batch_tokens, random.Random(0)):
+            self._layers.begin(0)
+            loss += float(batch_loss(self._module.eval(), batch, self._layers, 0.0))
+        tokens = sum(len(example.target) for example in valid)
+        return loss / tokens, measure[1](model, self._threads) if measure else 0.0
+
+    def _save(self) -> None:
+        progress = self.progress
+        state = {
+            "identity": self._identity,
+            "weights": self._module.state_dict(),
+            "optimizer": self._optimizer.state(),
+            "progress": dataclasses.asdict(progress),
+        }
+        self._checkpoints.save(state, progress.log, progress.best_name)

@@ -19,7 +19,7 @@ import sacrebleu
 import yaml
 
 from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
-from pys2s.text.lines import read_pairs
+from pys2s.text.lines import read_aligned
 
 PEERS = str(Path("build/toolkits/bin/python").absolute())
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
@@ -100,9 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="has fixtures/TOOLKIT and data/multi30k")
     shared, home = parser.parse_args().shared.resolve(), Path.cwd()
-    pairs = read_pairs(
-        shared / "data/multi30k/test2016.de.gz", shared / "data/multi30k/test2016.en.gz"
-    )
+    pairs = read_aligned([shared / f"data/multi30k/test2016.{side}.gz" for side in ("de", "en")])
     lines, references = map(
         list, zip(*sorted(zip(*pairs, strict=True), key=lambda pair: len(pair[0])), strict=True)
     )

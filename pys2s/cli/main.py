@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from pys2s.cli import bench, decode, models, train
+from pys2s.cli import bench, decode, models, seeing, train
 from pys2s.cli.flags import expand_dataclasses
 from pys2s.errors import Pys2sError
 
@@ -21,6 +21,9 @@ for command in (
     decode.translate,
     decode.score,
     train.train,
+    seeing.evaluate,
+    seeing.analyze,
+    seeing.align,
     models.convert,
     models.info,
     bench.bench,

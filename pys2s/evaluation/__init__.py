@@ -1,1 +1,1 @@
-"""Measures pys2s beside pure PyTorch."""
+"""Measures the quality of translations, and speed beside pure PyTorch."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pys2s.errors import InputError, SentenceError
 from pys2s.jobs.output import open_output
-from pys2s.text.lines import read_lines, read_pairs
+from pys2s.text.lines import read_aligned, read_lines
 from pys2s.translator import Translator
 
 
@@ -19,7 +19,7 @@ def score_files(
     if not source and translator.model.config.encoder:
         raise InputError("this model scores translations: give their sources too")
     sources, targets = (
-        read_pairs(source, target, encoding) if source else (None, read_lines(target, encoding))
+        read_aligned([source, target], encoding) if source else (None, read_lines(target, encoding))
     )
     with open_output(output, [target, source or target]) as stream:
         try:

@@ -12,11 +12,26 @@ def align(
 
     The lists give each token's word, or -1 for a token of none. `attention` is [target, source].
     """
-    by_source, by_target = _membership(source_words), _membership(target_words)
-    if not by_source.size:
-        return []
-    weights = by_target @ attention @ by_source.T
-    return [(int(source), target) for target, source in enumerate(weights.argmax(1))]
+    shape = (max(target_words, default=-1) + 1, max(source_words, default=-1) + 1)
+    return strongest(word_attention(attention, source_words, target_words, shape))
+
+
+def word_attention(
+    attention: np.ndarray,
+    source_words: Sequence[int],
+    target_words: Sequence[int],
+    shape: tuple[int, int],
+) -> np.ndarray:
+    """[target words, source words]: the mean over a target word's tokens."""
+    by_target, by_source = (
+        np.equal.outer(np.arange(count), words).astype(np.float32)
+        for count, words in zip(shape, (target_words, source_words), strict=True)
+    )
+    return by_target @ attention @ by_source.T / np.maximum(by_target.sum(1, keepdims=True), 1)
+
+
+def strongest(weights: np.ndarray) -> list[tuple[int, int]]:
+    return [(int(row.argmax()), target) for target, row in enumerate(weights) if row.any()]
 
 
 def unknown_sources(attention: np.ndarray, ids: Sequence[int], unk: int) -> dict[int, int]:
@@ -26,7 +41,3 @@ def unknown_sources(attention: np.ndarray, ids: Sequence[int], unk: int) -> dict
 
 def pharaoh(alignment: Sequence[tuple[int, int]]) -> str:
     return " ".join(f"{source}-{target}" for source, target in alignment)
-
-
-def _membership(words: Sequence[int]) -> np.ndarray:
-    return np.equal.outer(np.arange(max(words, default=-1) + 1), words).astype(np.float32)

@@ -8,7 +8,7 @@ import select
 import stat
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,11 +79,13 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
     return list(iterate_lines(path, encoding))
 
 
-def read_pairs(source: Path, target: Path, encoding: str = "utf-8") -> tuple[list[str], list[str]]:
-    sources, targets = read_lines(source, encoding), read_lines(target, encoding)
-    if len(sources) != len(targets):
-        raise InputError(f"{source} has {len(sources)} lines, but {target} has {len(targets)}")
-    return sources, targets
+def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
+    """The lines of files that go together line for line."""
+    texts = [read_lines(path, encoding) for path in paths]
+    for path, lines in zip(paths, texts, strict=True):
+        if len(lines) != len(texts[0]):
+            raise InputError(f"{paths[0]} has {len(texts[0])} lines, but {path} has {len(lines)}")
+    return texts
 
 
 def _read_text(

@@ -132,6 +132,16 @@ class Tokenizer:
             numbers.append(word if letters and token not in special else -1)
         return numbers
 
+    def words_of(self, line: str) -> list[int]:
+        """For each of a line's tokens, its word's place in `line.split()`; or -1."""
+        numbers, words = self.word_numbers(self.split([line])[0]), line.split()
+        if max(numbers, default=-1) + 1 == len(words):
+            return numbers
+        # Normalising made more or fewer words of some, as of a control character.
+        counts = (max(self.word_numbers(tokens), default=-1) + 1 for tokens in self.split(words))
+        owners = [i for i, count in enumerate(counts) for _ in range(count)]
+        return [owners[number] if 0 <= number < len(owners) else -1 for number in numbers]
+
     def _clean(self, lines: Sequence[str]) -> list[str]:
         lines = list(map(normalize if self.normalized else str.strip, lines))
         lines = list(map(_fold_capitals, lines)) if self.fold_capitals else lines

@@ -15,7 +15,7 @@ class Example(NamedTuple):
 def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> list[list[Example]]:
     """Padding costs no products, so lengths need only be near. Mixing them helps the model."""
     ordered = sorted(
-        examples, key=lambda each: (len(each.source) + len(each.target)) * rng.uniform(1, 1.3)
+        examples, key=lambda each: (len(each.source) + len(each.target)) * rng.uniform(1, 1.7)
     )
     batches: list[list[Example]] = [[]]
     filled = 0

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pys2s.errors import InputError
-from pys2s.text.lines import read_lines, read_pairs
+from pys2s.text.lines import read_aligned, read_lines
 from pys2s.text.tokenizer import normalize
 
 _MOST_HELD_OUT = 1000
@@ -23,7 +23,7 @@ def read_corpus(
     source: Path | None, target: Path, encoding: str, say: Callable[[str], None]
 ) -> list[Pair]:
     if source:
-        sources, targets = read_pairs(source, target, encoding)
+        sources, targets = read_aligned([source, target], encoding)
     else:
         targets = read_lines(target, encoding)
         sources = [""] * len(targets)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sacrebleu
 
 from pys2s.errors import InputError
+from pys2s.evaluation.quality import corpus_bleu
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.presets import preset_config
@@ -32,7 +32,7 @@ from pys2s.translator import Translator
 
 File = str | os.PathLike[str]
 
-_MOST_MEASURED = 1000
+_MOST_MEASURED = 2000
 # With fewer lines of several sentences than this, a model has not learned to translate such lines.
 _SEVERAL_SENTENCES = 0.05
 # People who leave out capitals often leave out accents too.
@@ -189,4 +189,4 @@ def _greedy_bleu(pairs: list[Pair], model: Model, threads: int) -> float:
     translator = Translator(model, threads=threads)
     results = translator.translate([pair.source for pair in pairs], beam_size=1)
     references = [normalize(pair.target) for pair in pairs]
-    return sacrebleu.BLEU(force=True).corpus_score([r.text for r in results], [references]).score
+    return corpus_bleu([result.text for result in results], [references])

@@ -6,6 +6,7 @@ Runs in the toolkits' own environment: `make test-toolkits`. The argument is the
 import contextlib
 import os
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -237,7 +238,8 @@ def main():
             folder = Path(f"{make.__name__}-{name}")
             if not (folder / "done").exists():
                 print("making", folder, flush=True)
-                folder.mkdir(exist_ok=True)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
                 with contextlib.chdir(folder):
                     make(name, variant)
                     Path("done").touch()

@@ -1,0 +1,228 @@
+"""`pys2s evaluate`, `analyze` and `align`."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+
+import typer
+
+from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
+from pys2s.errors import InputError, SentenceError
+from pys2s.jobs.output import open_output
+from pys2s.options import DecodingOptions
+from pys2s.search.alignment import pharaoh
+from pys2s.text.lines import read_aligned
+
+Source = Annotated[Path, typer.Option(help="The source sentences.")]
+References = Annotated[
+    list[Path], typer.Option("--reference", help="Their right translations; may be repeated.")
+]
+Report = Annotated[Path | None, typer.Option(help="Also write an HTML page with plots.")]
+Tokenize = Annotated[
+    Literal["13a", "intl", "zh", "char", "none"], typer.Option(help="How BLEU finds words.")
+]
+
+_MAPS_ON_A_PAGE = 3
+_LINES_ON_A_PAGE = 20
+
+
+def evaluate(
+    model: ModelFolder = None,
+    *,
+    source: Annotated[Path | None, typer.Option(help="The source sentences.")] = None,
+    references: References,
+    hypotheses: Annotated[
+        Path | None, typer.Option(help="Translations to measure, in place of a model's.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="A second system to test against: a model or a file.")
+    ] = None,
+    tokenize: Tokenize = "13a",
+    report: Report = None,
+    encoding: Encoding = "utf-8",
+    options: DecodingOptions,
+    runtime: Runtime,
+) -> None:
+    """Measure BLEU, chrF and exact matches, with confidence intervals and by length."""
+    from pys2s.evaluation import sections
+
+    if model and hypotheses:
+        raise InputError("give a model or --hypotheses, not both")
+    given = [hypotheses or model, *[against] * bool(against)]
+    files = [
+        path for i, path in enumerate(given) if path and (not path.is_dir() if i else hypotheses)
+    ]
+    if not source and len(files) < len(given):
+        raise InputError("a model needs --source to translate")
+    paths = [*filter(None, [source]), *references, *files]
+    with _page(report, paths, source) as page:
+        texts = dict(zip(paths, read_aligned(paths, encoding), strict=True))
+        test = sections.TestSet(
+            source and texts[source], [texts[each] for each in references], tokenize
+        )
+        systems = {}
+        for path in given:
+            name = str(path or "bundled") + " again" * (str(path) in systems)
+            systems[name] = (
+                texts[path]
+                if path in files
+                else [
+                    result.text
+                    for result in runtime.open(path).translate(
+                        test.sources or [], **options.changed()
+                    )
+                ]
+            )
+        page.show(sections.scores(test, systems))
+        if test.sources:
+            page.show(sections.by_length(test, systems, page.plots))
+        if report:
+            page.sections.append(sections.worst(test, next(iter(systems.values())), None))
+
+
+def analyze(
+    model: ModelFolder = None,
+    *,
+    source: Source,
+    references: References,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write each line's verdict here.")
+    ] = None,
+    beam_size: int = DecodingOptions.beam_size,
+    length_penalty: float = DecodingOptions.length_penalty,
+    beams: Annotated[str, typer.Option(help="Beam sizes to sweep; empty for none.")] = "1,2,5,10",
+    length_penalties: Annotated[str, typer.Option(help="Length penalties to sweep.")] = "0,1",
+    tokenize: Tokenize = "13a",
+    report: Report = None,
+    encoding: Encoding = "utf-8",
+    runtime: Runtime,
+) -> None:
+    """Tell the search's errors from the model's, and sweep the beam's size and length penalty."""
+    from pys2s.evaluation import sections
+    from pys2s.evaluation.alignments import align_pairs
+    from pys2s.evaluation.analysis import Analysis
+
+    swept = _numbers(beams, int, "beam_size"), _numbers(length_penalties, float, "length_penalty")
+    paths = [source, *references]
+    with _page(report, paths, source) as page:
+        sources, *texts = read_aligned(paths, encoding)
+        if not sources:
+            raise InputError(f"{source} has no lines")
+        translator, test = runtime.open(model), sections.TestSet(sources, texts, tokenize)
+        analysis = Analysis(translator, sources, texts)
+        findings, _ = analysis.findings(length_penalty, beam_size=beam_size)
+        if output:
+            with open_output(output, paths) as stream:
+                _write_findings(stream, findings)
+        page.show(sections.verdicts(findings))
+        if trials := list(analysis.sweep(*swept, tokenize)):
+            page.show(sections.sweep(trials, page.plots))
+        if not report:
+            return
+        outputs = [finding.output for finding in findings]
+        system = {str(model or "bundled"): outputs}
+        page.sections[:0] = (
+            sections.scores(test, system),
+            sections.by_length(test, system, page.plots),
+        )
+        page.sections.append(sections.worst(test, outputs, findings))
+        if translator.model.config.decoder.score != "none":
+            lines = [i for _, i in sections.worst_lines(test, outputs)[:_MAPS_ON_A_PAGE]]
+            aligned = align_pairs(
+                translator, *([side[i] for i in lines] for side in (sources, outputs))
+            )
+            page.sections += sections.attention(list(zip(lines, aligned, strict=True)), page.plots)
+
+
+def align(
+    model: ModelFolder = None,
+    *,
+    source: Source,
+    target: Annotated[
+        Path | None, typer.Option(help="Their translations; by default, the model's own.")
+    ] = None,
+    output: OutputFile = None,
+    heat_map: Annotated[
+        Path | None, typer.Option(help="Draw one line's attention here: .png, .svg or .pdf.")
+    ] = None,
+    line: Annotated[int, typer.Option(min=1, help="The line to draw.")] = 1,
+    report: Report = None,
+    encoding: Encoding = "utf-8",
+    runtime: Runtime,
+) -> None:
+    """Write word alignments from attention, in Pharaoh format.
+
+    Without --target, each line has the translation, a tab and its alignment.
+    """
+    from pys2s.evaluation import sections
+    from pys2s.evaluation.alignments import align_pairs
+
+    kind = heat_map.suffix[1:].lower() if heat_map else "png"
+    if kind not in ("png", "svg", "pdf"):
+        raise InputError(f"{heat_map} must end in .png, .svg or .pdf")
+    paths, plots = [source, *filter(None, [target])], heat_map and sections.load_plots()
+    with _page(report, paths, source) as page, open_output(output, paths) as stream:
+        (sources, *given), translator = read_aligned(paths, encoding), runtime.open(model)
+        targets = given[0] if given else [result.text for result in translator.translate(sources)]
+        if heat_map and not all(
+            "".join(side[line - 1 : line]).strip() for side in (sources, targets)
+        ):
+            raise InputError(f"line {line} has no pair of sentences to draw")
+        for i, each in enumerate(align_pairs(translator, sources, targets)):
+            text = "" if target else " ".join(each.target) + "\t"
+            stream.write(f"{text}{pharaoh(each.pairs)}\n".encode())
+            if report and i < _LINES_ON_A_PAGE:
+                page.sections += sections.attention([(i, each)], page.plots)
+            if heat_map and i + 1 == line:
+                with open_output(heat_map, paths) as image:
+                    image.write(plots.heat_map(each.attention, each.source, each.target, kind))
+
+
+class _Page:
+    def __init__(self, plots: Any) -> None:
+        self.plots = plots
+        self.sections: list[Any] = []
+
+    def show(self, section: Any) -> None:
+        from pys2s.evaluation.report import as_text
+
+        typer.echo("\n" * bool(self.sections) + as_text([section]))
+        self.sections.append(section)
+
+
+@contextmanager
+def _page(path: Path | None, inputs: Sequence[Path], source: Path | None) -> Iterator[_Page]:
+    """Opened before the work, so that a page which cannot be written costs none."""
+    from pys2s.evaluation import report, sections
+
+    page = _Page(path and sections.load_plots())
+    with ExitStack() as stack:
+        stream = path and stack.enter_context(open_output(path, inputs))
+        try:
+            yield page
+        except SentenceError as error:
+            raise InputError(f"{source}, line {error.index + 1} {error.problem}") from error
+        if stream:
+            stream.write(report.as_page(f"pys2s: {inputs[0].name}", page.sections))
+
+
+def _numbers(text: str, kind: Any, option: str) -> list[Any]:
+    try:
+        values = [kind(part) for part in text.split(",") if part.strip()]
+    except ValueError:
+        raise InputError(f"{text!r} is not a list of numbers, such as 1,5") from None
+    for value in values:
+        DecodingOptions(**{option: value})
+    return sorted(set(values))
+
+
+def _write_findings(stream: IO[bytes], findings: list[Any]) -> None:
+    header = ("line", "verdict", "score", "reference_score", "output", "reference")
+    rows = (
+        (str(i), verdict, f"{score:.6f}", f"{rival:.6f}", output, reference)
+        for i, (verdict, output, score, reference, rival) in enumerate(findings, 1)
+    )
+    for row in itertools.chain([header], rows):
+        stream.write(("\t".join(" ".join(cell.split()) for cell in row) + "\n").encode())

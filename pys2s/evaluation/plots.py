@@ -1,0 +1,63 @@
+"""Charts and heat maps, as the bytes of an image."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pys2s.extras import needs_extra
+
+with needs_extra("plot"):
+    import matplotlib
+    from matplotlib.figure import Figure
+
+_MOST_LABELS = 80
+_LONGEST_LABEL = 24
+# Users' text is never read as TeX.
+_literal_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
+
+Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]
+
+
+@_literal_text
+def line_charts(*charts: tuple[str, str, Series], log_x: bool = False) -> bytes:
+    """Side by side. Each is the names of its axes, and its lines by name."""
+    figure = Figure((5.4 * len(charts), 3.4), layout="constrained")
+    for axes, (x_name, y_name, series) in zip(
+        figure.subplots(1, len(charts), squeeze=False)[0], charts, strict=True
+    ):
+        lines = [axes.plot(*points, marker="o")[0] for points in series.values()]
+        axes.set(xlabel=x_name, ylabel=y_name, xscale="log" if log_x else "linear")
+        if log_x:
+            ticks = sorted({x for xs, _ in series.values() for x in xs})
+            axes.set_xticks(ticks, list(map(str, ticks)))
+            axes.minorticks_off()
+        axes.grid(alpha=0.3)
+        axes.legend(lines, list(series))
+    return render(figure)
+
+
+@_literal_text
+def heat_map(
+    attention: np.ndarray, sources: Sequence[str], targets: Sequence[str], kind: str = "png"
+) -> bytes:
+    """`attention` is [targets, sources]."""
+    width, height = (1.8 + 0.24 * min(len(side), _MOST_LABELS) for side in (sources, targets))
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(attention, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    axes.xaxis.tick_top()
+    for axis, labels, angle in ((axes.xaxis, sources, 90), (axes.yaxis, targets, 0)):
+        places = range(0, len(labels), -(-len(labels) // _MOST_LABELS))
+        axis.set_ticks(places, [labels[i][:_LONGEST_LABEL] for i in places], rotation=angle)
+    return render(figure, kind)
+
+
+def render(figure: Any, kind: str = "png") -> bytes:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format=kind, dpi=100)
+    return image.getvalue()

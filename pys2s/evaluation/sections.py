@@ -1,0 +1,116 @@
+"""What `evaluate`, `analyze` and `align` show. Figures are drawn only for a page."""
+
+import collections
+import importlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pys2s.evaluation import quality
+from pys2s.evaluation.alignments import Aligned
+from pys2s.evaluation.analysis import Finding, Trial
+from pys2s.evaluation.report import Section
+
+WORST = 20
+_VERDICTS = {
+    "match": "the output is a reference",
+    "search": "search error: the model prefers a reference, but the search missed it",
+    "model": "model error: the model prefers its own output",
+}
+
+
+class TestSet(NamedTuple):
+    sources: list[str] | None
+    references: list[list[str]]
+    tokenize: str | None = None
+
+
+def load_plots() -> Any:
+    return importlib.import_module("pys2s.evaluation.plots")
+
+
+def scores(test: TestSet, systems: dict[str, list[str]]) -> Section:
+    measured = quality.measure_systems(list(systems.values()), test.references, test.tokenize)
+    rows = [["system", *(each.name for each in measured[0])]]
+    for name, measures in zip(systems, measured, strict=True):
+        rows.append([name, *(f"{each.value:.2f} ± {each.margin:.2f}" for each in measures)])
+        if measures[0].p_value is not None:
+            rows.append(["  p against the first", *(f"{each.p_value:.3f}" for each in measures)])
+    notes = [f"± is a 95% interval, from {quality.RESAMPLES:,} resamplings of the lines."]
+    notes += [f"{each.name}: {each.signature}" for each in measured[0] if each.signature]
+    return Section(f"Quality on {len(test.references[0]):,} lines", rows, notes)
+
+
+def by_length(test: TestSet, systems: dict[str, list[str]], plots: Any) -> Section:
+    assert test.sources
+    groups = quality.bleu_by_length(
+        test.sources, list(systems.values()), test.references, test.tokenize
+    )
+    rows = [["length", "lines", *systems]] + [
+        [f"{low}–{high}", f"{count:,}", *(f"{each:.2f}" for each in bleu)]
+        for low, high, count, bleu in groups
+    ]
+    middles = [(group.shortest + group.longest) / 2 for group in groups]
+    series = {name: (middles, [each.bleu[i] for each in groups]) for i, name in enumerate(systems)}
+    figures = [plots.line_charts(("source length", "BLEU", series))] if plots else []
+    return Section("BLEU by source length", rows, (), figures)
+
+
+def verdicts(findings: list[Finding]) -> Section:
+    counts = collections.Counter(finding.verdict for finding in findings)
+    rows = [
+        [meaning, f"{counts[name]:,}", f"{counts[name] / len(findings):.1%}"]  # type: ignore[index]
+        for name, meaning in _VERDICTS.items()
+    ]
+    return Section("Search or model", [["verdict", "lines", "share"], *rows])
+
+
+def sweep(trials: list[Trial], plots: Any) -> Section:
+    rows = [["beam", "length penalty", "BLEU", "search errors", "sentences/s"]] + [
+        [str(beam), f"{penalty:g}", f"{bleu:.2f}", f"{errors:.1%}", f"{rate:,.0f}"]
+        for beam, penalty, bleu, errors, rate in trials
+    ]
+    charts = []
+    for name, field in (("BLEU", "bleu"), ("sentences a second", "sentences_per_second")):
+        series: Any = collections.defaultdict(lambda: ([], []))
+        for trial in trials:
+            beams, values = series[f"length penalty {trial.length_penalty:g}"]
+            beams.append(trial.beam_size)
+            values.append(getattr(trial, field))
+        charts.append(("beam size", name, series))
+    figures = [plots.line_charts(*charts, log_x=True)] if plots else []
+    return Section("Beam size and length penalty", rows, (), figures)
+
+
+def worst_lines(test: TestSet, outputs: list[str]) -> list[tuple[float, int]]:
+    """The chrF and the index of each."""
+    chrf = quality.sentence_chrf(outputs, test.references)
+    return sorted((score, i) for i, score in enumerate(chrf) if test.references[0][i].strip())[
+        :WORST
+    ]
+
+
+def worst(test: TestSet, outputs: list[str], findings: list[Finding] | None) -> Section:
+    columns = {
+        "source": test.sources,
+        "output": outputs,
+        "reference": test.references[0],
+        "error": findings and [finding.verdict for finding in findings],
+    }
+    shown = {name: texts for name, texts in columns.items() if texts}
+    rows = [
+        [str(i + 1), f"{score:.1f}", *(texts[i] for texts in shown.values())]
+        for score, i in worst_lines(test, outputs)
+    ]
+    return Section("The worst lines", [["line", "chrF", *shown], *rows])
+
+
+def attention(lines: Sequence[tuple[int, Aligned]], plots: Any) -> list[Section]:
+    return [
+        Section(
+            f"Attention in line {i + 1}",
+            notes=[" ".join(each.source), " ".join(each.target)],
+            figures=[plots.heat_map(each.attention, each.source, each.target)],
+        )
+        for i, each in lines
+        if each.attention.size
+    ]

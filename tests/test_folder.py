@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +104,14 @@ def test_weights_that_are_not_finite_are_refused(folder, value):
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
     with pytest.raises(ModelError, match="decoder.readout.bias holds NaN or infinite"):
         Translator(folder)
+
+
+def test_a_version_1_folder_opens_whole(tmp_path):
+    """Its config is as release 0.1.0 wrote it."""
+    tokenizer = learn_tokenizer(["a bc", "bc a"], "whitespace", 100)
+    module = models.preset("luong", 6, 4, 8)
+    module.source_tokenizer = module.target_tokenizer = tokenizer
+    module.save(tmp_path)
+    shutil.copy(Path(__file__).with_name("version_1_config.json"), tmp_path / "config.json")
+    assert Model.load(tmp_path).config == module.config
+    assert Translator(tmp_path).translate("a bc") == Translator(module).translate("a bc")

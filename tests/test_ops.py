@@ -1,11 +1,12 @@
 """`torch.ops.pys2s.*` and the drop-in cells, against plain PyTorch and autograd."""
 
 import math
+import mmap
 
 import pytest
 import torch
 
-from pys2s import ops
+from pys2s import _native, ops
 
 
 def random(target, *shape):
@@ -166,3 +167,16 @@ def test_a_wrong_argument_raises(native, name, place, change):
     arguments[place] = change(arguments[place])
     with pytest.raises(ValueError):
         getattr(ops, name)(*arguments)
+
+
+def test_more_logits_than_32_bits_can_index(cpu, tmp_path):
+    """In a sparse file, only the pages that are touched take room."""
+    span = 1 << 30
+    with (tmp_path / "sparse").open("w+b") as file:
+        file.truncate(4 * (3 * span + 9))
+        memory = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.float32)
+    logits, best = memory.as_strided((4, 9), (span, 1)), torch.zeros(16, dtype=torch.int32)
+    logits.copy_(torch.eye(9)[[1, 8, 3, 5]])
+    op = _native.top_k(logits, None, None, 9, True, torch.zeros(4), 4, 1, 1, best)
+    _native.Runner(cpu.name).run([op])
+    assert best[::4].tolist() == [1, 8, 3, 5]

@@ -76,7 +76,8 @@ struct Kernels {
 
   // These take whole panels of logits.
   float (*group_maxima)(const float* logits, int size, float* maxima);
-  float (*sum_exp)(const float* logits, int size, float shift);
+  // Meanwhile, it fetches as many floats from `ahead`.
+  float (*sum_exp)(const float* logits, int size, float shift, const float* ahead);
   int (*find_at_least)(const float* logits, int size, float threshold, int* found);
   void (*weigh)(const float* logits, int size, float shift, float power, float* weights);
   // Sums the weights that reach the threshold by sample group, and counts them.

@@ -111,13 +111,14 @@ void OutputStage::run(const TopK& op, Context& context) {
 
 void OutputStage::Worker::load(const Logits& given, int first_row, int rows, const float* totals,
                                const Edits& edits) {
-  const size_t size = given.values.columns, width = ranking.source.width;
+  const size_t width = ranking.source.width;
   float* copy = at_least(logits, rows * width);
   ranking.rows.resize(rows);
   for (int r = 0; r < rows; ++r, copy += width) {
-    std::copy_n(row_of<float>(given.values, first_row + r), size, copy);
-    std::fill(copy + size, copy + width, -INFINITY);
-    ranking.rows[r] = {copy, totals[first_row + r], hidden_if_any(edits, first_row + r)};
+    Ranking::Row& row = ranking.rows[r];
+    row = {copy, totals[first_row + r], hidden_if_any(edits, first_row + r)};
+    row.given = row_of<float>(given.values, first_row + r);
+    row.ahead = row.given + given.values.stride;
   }
 }
 

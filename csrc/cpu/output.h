@@ -26,7 +26,7 @@ class OutputStage {
     Ranking ranking;
     AlignedVector<float> logits;
 
-    // Copies a sentence's logits, which are the caller's and are not padded.
+    // Gives the ranking a sentence's rows of the caller's logits.
     void load(const Logits& given, int first_row, int rows, const float* totals,
               const Edits& edits);
   };

@@ -84,6 +84,10 @@ bool Ranking::screen(int wanted, int forced) {
 
 // Sets the row's normaliser, and the total that the best allowed token of each group would get.
 bool Ranking::normalise(Row& row, float* group_totals) {
+  if (row.given) {
+    std::fill(std::copy_n(row.given, source.vocabulary, row.logits), row.logits + source.width,
+              -INFINITY);
+  }
   set_aside_.clear();
   const auto set_aside = [&](int token) {
     set_aside_.emplace_back(token, std::exchange(row.logits[token], -INFINITY));
@@ -101,7 +105,8 @@ bool Ranking::normalise(Row& row, float* group_totals) {
     row.logits[entry->first] = entry->second;
     row.shift = std::max(row.shift, entry->second);
   }
-  row.sum = source.kernels->sum_exp(row.logits, source.width, row.shift);
+  row.sum = source.kernels->sum_exp(row.logits, source.width, row.shift,
+                                    row.ahead ? row.ahead : row.logits);
   row.log_sum = std::log(row.sum);
   if (!source.normalise) row.shift = row.log_sum = 0;
   for (int g = 0; g < kGroups; ++g) {
@@ -126,7 +131,10 @@ float Ranking::floor_of(int first_beam, int beams, int wanted) {
 // exact logits into the normaliser.
 bool Ranking::collect(int beam, float lowest_total, bool refine) {
   Row& row = rows[beam];
-  if (row.total == -INFINITY) return true;
+  const float* leaders = &group_totals_[beam * kGroups];
+  const bool too_low =
+      row.error == 0 && *std::max_element(leaders, leaders + kGroups) < lowest_total;
+  if (row.total == -INFINITY || too_low) return true;
   const float normaliser = row.shift + row.log_sum;
   const float rounding =
       1e-6f * (std::abs(lowest_total) + std::abs(row.total) + std::abs(normaliser) + 1);

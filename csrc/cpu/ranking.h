@@ -27,6 +27,8 @@ class Ranking : public Solo {
     const uint32_t* hidden;  // may be null
     const float* features;   // for screening
     float error;             // of the logits, as a standard deviation; zero if they are exact
+    // A caller's own logits, which are not padded, and so are copied; and the row after them.
+    const float *given, *ahead;
     float shift, sum, log_sum;
   };
 

@@ -64,7 +64,7 @@ def gather(tree: Any, dims: Any, index: Tensor, rows: int) -> Any:
                 f"a state tensor has shape {list(tensor.shape)}, but axis {dim} should have {rows} "
                 "rows: set batch_dim"
             )
-        return tensor.index_select(dim, index.to(tensor.device))
+        return _take(tensor, dim, index)
 
     return map_tensors(take, tree, dims)
 
@@ -101,4 +101,6 @@ class Constants:
 
 
 def _take(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    return tensor.index_select(dim, index.to(tensor.device))
+    return tensor.index_select(
+        dim, index if index.is_cpu and tensor.is_cpu else index.to(tensor.device)
+    )

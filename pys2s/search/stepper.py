@@ -113,7 +113,8 @@ class Stepper:
         return self.floats(given)
 
     def floats(self, given: Tensor) -> Tensor:
-        given = given.to(self._kernels.device, torch.float32)
+        if given.dtype is not torch.float32 or given.device != self._kernels.device:
+            given = given.to(self._kernels.device, torch.float32)
         return given if given.stride(1) == 1 else given.contiguous()
 
     def results(self) -> list[Any]:

@@ -32,7 +32,7 @@ OPENNMT = {
     "tied": {"share_vocab": True, "share_embeddings": True, "share_decoder_embeddings": True},
     "safetensors": {"save_format": "safetensors"},
     "no_attention": {"global_attention": "none"},
-    "words": {"transforms": []},
+    "words": {"transforms": ["filtertoolong"]},
     "bpe": {
         "transforms": ["bpe"],
         "src_subword_model": "../codes",
@@ -43,7 +43,7 @@ JOEYNMT = {
     "bpe_luong_lstm": ("bpe", {"rnn_type": "lstm", "num_layers": 2}, {"attention": "luong"}),
     "words_last": (
         "word",
-        {"bidirectional": False},
+        {},
         {"init_hidden": "last", "input_feeding": False},
     ),
     "characters_zero": ("char", {}, {"init_hidden": "zero"}),
@@ -189,7 +189,6 @@ def joeynmt(name, variant):
         "hidden_size": 20,
         "embeddings": {"embedding_dim": 12, "scale": True},
     }
-    rnn = {key: value for key, value in encoder.items() if key != "bidirectional"}
     settings = {
         "name": name,
         "joeynmt_version": "2.3.0",
@@ -220,7 +219,7 @@ def joeynmt(name, variant):
             "early_stopping_metric": "loss",
             "scheduling": "exponential",
         },
-        "model": {"encoder": sizes | encoder, "decoder": sizes | rnn | decoder},
+        "model": {"encoder": sizes | encoder, "decoder": sizes | encoder | decoder},
     }
     Path("config.yaml").write_text(yaml.safe_dump(settings))
     run("-m", "joeynmt", "train", "config.yaml")

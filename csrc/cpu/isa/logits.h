@@ -27,10 +27,11 @@ static float group_maxima(const float* logits, int size, float* maxima) {
   return lane_max(peak);
 }
 
-static float sum_exp(const float* logits, int size, float shift) {
+static float sum_exp(const float* logits, int size, float shift, const float* ahead) {
   Vec sums[kPanelVectors] = {};
   for (int offset = 0; offset < size; offset += kPanel) {
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      if (v * sizeof(Vec) % kCacheLine == 0) __builtin_prefetch(ahead + offset + v * kLanes, 0, 2);
       sums[v] += Math::exp(load(logits + offset + v * kLanes) - shift);
     }
   }

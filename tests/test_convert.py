@@ -86,8 +86,10 @@ def test_a_tiny_model_that_the_toolkit_made(folder, tmp_path):
     convert(toolkit, folder / "run" if toolkit == "joeynmt" else folder, files).save(tmp_path / "m")
     translator = Translator(tmp_path / "m", compute_type="float32")
     sources, targets = (read_lines(folder.parent / f"test.{side}") for side in ("src", "tgt"))
-    limit = 300 if toolkit == "marian" else 12
-    results = translator.translate(sources, beam_size=1, max_decoding_length=limit)
+    least, most = (0, 300) if toolkit == "marian" else (1, 12)
+    results = translator.translate(
+        sources, beam_size=1, min_decoding_length=least, max_decoding_length=most
+    )
     for result, expected in zip(results, read_lines(folder / "greedy"), strict=True):
         # Marian's own length limit goes by the source.
         assert result.text == expected.strip() or (

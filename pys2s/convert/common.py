@@ -42,8 +42,8 @@ def load_checkpoint(path: Path, toolkit: str) -> Settings:
             return dict(torch.load(path, map_location="cpu", weights_only=True))
     except pickle.UnpicklingError as error:
         raise ModelError(
-            f"{path} is no checkpoint of {toolkit}, or holds objects other than tensors; nothing "
-            f"was run"
+            f"{path} is no checkpoint of {toolkit}, or holds objects other than tensors; "
+            "nothing was run"
         ) from error
     except Exception as error:  # torch.load raises many kinds for a damaged file
         raise ModelError(
@@ -66,9 +66,10 @@ def find_file(folder: Path, name: str, flag: str) -> Path:
 def subword_tokenizer(
     path: Path, tokens: list[str], known_pieces_only: bool = False, **settings: Any
 ) -> Tokenizer:
-    """`path` is a SentencePiece model, or subword-nmt's codes. With `known_pieces_only`, a piece
-    that
-    is not among the tokens is split."""
+    """`path` is a SentencePiece model, or subword-nmt's codes.
+
+    With `known_pieces_only`, a piece that is not among the tokens is split.
+    """
     with reading(path, DecodeError):
         data = path.read_bytes()
         # A SentencePiece model opens with its first piece, which is field 1 of a protocol buffer.

@@ -159,8 +159,8 @@ def opennmt(name, changes):
     run("-m", "onmt.bin.train", "-config", "config.yaml")
     for weights in Path().glob("model_step_60.safetensors"):
         # OpenNMT-py reads its weights only under a shard's name.
-        weights.replace("model_step_60.00.safetensors")
-    Path("scores").write_text(run("-c", RECORD_GOLD_SCORES, "-config", "decoding.yaml"))
+        shutil.copy(weights, "model_step_60.00.safetensors")
+    run("-c", RECORD_GOLD_SCORES, "-config", "decoding.yaml")
 
 
 RECORD_GOLD_SCORES = """
@@ -172,7 +172,7 @@ def record(self, *arguments):
     scores[self.ind_in_bucket] = float(self.gold_score)
 scores, Translation.__init__ = {}, record
 main()
-print(*(scores[i] for i in sorted(scores)), sep="\\n")
+print(*(scores[i] for i in sorted(scores)), sep="\\n", file=open("scores", "w"))
 """
 
 

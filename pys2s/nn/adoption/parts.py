@@ -79,8 +79,7 @@ def as_linears(parts: Any, role: str) -> list[Linear]:
 
 
 def as_rnn(part: Any, role: str) -> Rnn:
-    """From a module, a cell, a tuple of CELL_TENSORS, or a list of those with one for each
-    layer."""
+    """From a module, a cell, a tuple of CELL_TENSORS, or a list with one for each layer."""
     layers = [[_cell(each, role) for each in layer] for layer in _layers(part, role)]
     rows, size = layers[0][0][1].shape
     cell: Any = {gates * size: name for name, gates in GATES.items()}.get(rows)

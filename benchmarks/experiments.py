@@ -21,8 +21,13 @@ from pys2s.text.lines import read_aligned
 from pys2s.training.settings import Observer
 
 FOLDER = Path("build/experiments")
-SMALL = {"embedding_size": 128, "hidden_size": 128, "vocab_size": 4000, "batch_tokens": 1500}
-SMALL |= {"learning_rate": 0.01, "dropout": 0.1, "epochs": 5}
+SMALL: dict[str, Any] = {
+    "embedding_size": 128,
+    "hidden_size": 128,
+    "vocab_size": 4000,
+    "batch_tokens": 1500,
+}
+SMALL |= {"learning_rate": 0.01, "dropout": 0.1, "epochs": 5, "resume": True}
 
 Texts = list[list[str]]
 
@@ -46,7 +51,7 @@ def train_one(name: str, texts: Texts, settings: dict[str, Any]) -> None:
     for path, lines in zip(files.values(), texts, strict=True):
         path.write_text("\n".join(lines))
     began, quiet = time.monotonic(), Observer(lambda _: None)
-    pys2s.train(**files, output=output, observer=quiet, threads=1, resume=True, **settings)
+    pys2s.train(**files, output=output, observer=quiet, threads=1, **settings)
     print(f"trained {name} in {(time.monotonic() - began) / 60:.1f} minutes", flush=True)
 
 
@@ -98,7 +103,7 @@ def length(data: Path) -> None:
 def reversal(data: Path) -> None:
     """Sutskever et al. (2014): the source read forwards and backwards."""
     texts, (sources, references) = multi30k(data, "train"), multi30k(data, "test2016")
-    settings = SMALL | {"preset": "sutskever", "epochs": 8}
+    settings = SMALL | {"preset": "sutskever"}
     names = {"forwards": False, "reversed": True}
     systems = trained({n: (texts, settings | {"reverse_source": r}) for n, r in names.items()})
     outputs = [texts_of(translator, sources) for translator in systems.values()]
@@ -151,7 +156,7 @@ def spelling(_: Path) -> None:
     random.Random(0).shuffle(words)
     test, rest = words[: len(words) // 10], words[len(words) // 10 :]
     pairs = [(word, sounds) for word in rest for sounds in sorted(entries[word])]
-    settings = SMALL | {"tokenizer": "whitespace", "batch_tokens": 3000, "epochs": 5}
+    settings = SMALL | {"tokenizer": "whitespace", "batch_tokens": 3000, "epochs": 4}
     (translator,) = trained(
         {"spelling": (list(map(list, zip(*pairs, strict=True))), settings)}
     ).values()
@@ -164,8 +169,23 @@ def spelling(_: Path) -> None:
     print(markdown(rows))
 
 
+def statistical(data: Path) -> None:
+    """The phrase-based baseline."""
+    texts, (sources, references) = multi30k(data, "train"), multi30k(data, "test2016")
+    train_one("statistical", texts, {"preset": "statistical"})
+    translator = pys2s.PhraseTranslator(FOLDER / "statistical", threads=1)
+    rows = [["beam", "BLEU", "sentences/s"]]
+    for beam in (1, 5):
+        run = functools.partial(translator.translate, sources, beam_size=beam)
+        bleu = quality.corpus_bleu([result.text for result in run()], [references])
+        rows.append([str(beam), f"{bleu:.1f}", f"{len(sources) / best_seconds([run], 1)[0]:,.0f}"])
+    print(markdown(rows))
+
+
 def main() -> None:
-    experiments = {each.__name__: each for each in (length, reversal, search, spelling)}
+    experiments = {
+        each.__name__: each for each in (length, reversal, search, spelling, statistical)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("data", type=Path, nargs="?", help="Multi30k's {train,test2016}.{de,en}.gz")

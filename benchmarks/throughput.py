@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.common import best_seconds, markdown
 from pys2s import Translator
@@ -61,7 +62,7 @@ def interfaces(lines: list[str], folder: Path) -> None:
         translator = Translator(threads=threads)
         assert translator.model.source_tokenizer
         ids = translator.model.source_tokenizer.encode(lines)
-        runs = {
+        runs: dict[str, tuple[Any, list[Any]]] = {
             "`translate_batch` on ids": (functools.partial(translator.translate_batch, ids), ids),
             "`translate` on text": (functools.partial(translator.translate, lines), lines),
             "file to file": (functools.partial(command, folder / "all", "--threads", threads), ids),

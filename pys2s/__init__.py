@@ -11,25 +11,38 @@ from pys2s.translator import Translator
 
 if TYPE_CHECKING:
     from pys2s.evaluation.matching import compare
+    from pys2s.search.ctc import ctc_beam_search
     from pys2s.search.generic import beam_search, sample
+    from pys2s.statistical.translator import PhraseTranslator
+    from pys2s.tasks.captions import Captioner
+    from pys2s.tasks.speech import Transcriber
+    from pys2s.tasks.training import train_captions, train_speech
+    from pys2s.text.ngrams import NgramModel
     from pys2s.training.text import train
 
 __version__ = "0.2.0"
 __all__ = [
+    "Captioner",
     "DecodingOptions",
     "DeviceError",
     "GeneratedToken",
     "Hypothesis",
     "InputError",
     "ModelError",
+    "NgramModel",
+    "PhraseTranslator",
     "Pys2sError",
     "Tokenizer",
+    "Transcriber",
     "Translation",
     "Translator",
     "beam_search",
     "compare",
+    "ctc_beam_search",
     "sample",
     "train",
+    "train_captions",
+    "train_speech",
 ]
 
 # Most of these import torch, which translating on the CPU does without.
@@ -37,7 +50,14 @@ _LAZY = {
     "beam_search": "search.generic",
     "sample": "search.generic",
     "compare": "evaluation.matching",
+    "ctc_beam_search": "search.ctc",
+    "NgramModel": "text.ngrams",
+    "PhraseTranslator": "statistical.translator",
+    "Captioner": "tasks.captions",
+    "Transcriber": "tasks.speech",
     "train": "training.text",
+    "train_captions": "tasks.training",
+    "train_speech": "tasks.training",
 }
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pys2s import _native
-from pys2s.errors import DeviceError
+from pys2s.errors import DeviceError, InputError
+
+_MOST_THREADS = 1024
 
 
 def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
@@ -17,6 +19,12 @@ def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     )
     quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
     return count if quota == "max" else min(count, math.ceil(int(quota) / int(period)))
+
+
+def thread_count(asked: int | None) -> int:
+    if asked is not None and not (isinstance(asked, int) and 1 <= asked <= _MOST_THREADS):
+        raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {asked!r}")
+    return asked or available_cpus()
 
 
 def instruction_set() -> str:

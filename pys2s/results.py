@@ -28,6 +28,7 @@ class Hypothesis:
     truncated: bool
     attention: np.ndarray | None = field(default=None, compare=False)
     alignment: list[tuple[int, int]] | None = None
+    timestamps: list[int] | None = None  # from CTC: the frame at which each token begins
 
 
 def build_hypotheses(
@@ -88,6 +89,10 @@ class Translation:
     def of(cls, hypotheses: list[Hypothesis]) -> "Translation":
         best = hypotheses[0] if hypotheses else None
         return cls(best.text if best else "", hypotheses, list, bool(best and best.truncated))
+
+    @classmethod
+    def failed(cls, problem: str) -> "Translation":
+        return cls("", [], error=problem)
 
     def copy(self) -> "Translation":
         found, expand = self._found, self._expand

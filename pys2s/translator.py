@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from pys2s.engine.devices import open_backends
 from pys2s.engine.engine import Engine
 from pys2s.errors import InputError, SentenceError
-from pys2s.hardware import available_cpus
+from pys2s.hardware import thread_count
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
 from pys2s.options import DecodingOptions, parse_options
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     ModelLike = str | os.PathLike[str] | Seq2Seq | Model
 
 OnError = Literal["stop", "skip"]
-
-_MOST_THREADS = 1024
 
 
 class Translator:
@@ -45,10 +43,8 @@ class Translator:
         threads: int | None = None,
         lm: "ModelLike | None" = None,
     ) -> None:
-        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
-            raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}")
         self._arguments = (str(device), compute_type, threads)
-        self.threads = threads or available_cpus()
+        self.threads = thread_count(threads)
         backends = open_backends(str(device), compute_type, self.threads)
         self.models = Ensemble.open(model, lm)
         self.model = self.models.first

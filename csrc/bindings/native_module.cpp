@@ -162,6 +162,7 @@ PYBIND11_MODULE(_native, module) {
   register_search_ops(module);
   register_cpu(module);
   register_training(module);
+  register_decoders(module);
 }
 
 }  // namespace pys2s::bindings

@@ -63,12 +63,9 @@ def _worker(
         return cluster_worker(
             ray, runtime.models(model), runtime.device, runtime.compute_type, runtime.threads or 1
         )
-    translator = runtime.open(model)
-    return nullcontext(
-        Worker(
-            functools.partial(render_windows, translator), translator.models, runtime.compute_type
-        )
-    )
+    translator = runtime.open_any(model)
+    windows = functools.partial(render_windows, translator.open_text)
+    return nullcontext(Worker(windows, translator.models.digest, runtime.compute_type))
 
 
 def score(

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from pys2s.cli import bench, decode, models, seeing, train
+from pys2s.cli import bench, decode, models, seeing, tasks, train
 from pys2s.cli.flags import expand_dataclasses
 from pys2s.errors import Pys2sError
 
@@ -24,6 +24,10 @@ for command in (
     seeing.evaluate,
     seeing.analyze,
     seeing.align,
+    tasks.caption,
+    tasks.train_captions,
+    tasks.transcribe,
+    tasks.train_speech,
     models.convert,
     models.info,
     bench.bench,

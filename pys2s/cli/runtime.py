@@ -6,8 +6,11 @@ from typing import Annotated
 
 import typer
 
+from pys2s.errors import InputError
 from pys2s.model.ensemble import Ensemble
+from pys2s.model.folder import is_statistical
 from pys2s.options import option
+from pys2s.statistical.translator import PhraseTranslator
 from pys2s.translator import Translator
 
 ModelFolder = Annotated[
@@ -37,3 +40,11 @@ class Runtime:
     def open(self, model: Path | None) -> Translator:
         models = self.models(model)
         return Translator(models.members, self.device, self.compute_type, self.threads, models.lm)
+
+    def open_any(self, model: Path | None) -> Translator | PhraseTranslator:
+        """A statistical model too, which can only translate."""
+        if not model or not is_statistical(model):
+            return self.open(model)
+        if self != Runtime(threads=self.threads):
+            raise InputError("a statistical model runs alone, on the CPU, in one compute type")
+        return PhraseTranslator(model, self.threads)

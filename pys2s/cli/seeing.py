@@ -60,7 +60,7 @@ def evaluate(
     with _page(report, paths, source) as page:
         texts = dict(zip(paths, read_aligned(paths, encoding), strict=True))
         test = sections.TestSet(
-            source and texts[source], [texts[each] for each in references], tokenize
+            texts[source] if source else None, [texts[each] for each in references], tokenize
         )
         systems = {}
         for path in given:
@@ -70,7 +70,7 @@ def evaluate(
                 if path in files
                 else [
                     result.text
-                    for result in runtime.open(path).translate(
+                    for result in runtime.open_any(path).translate(
                         test.sources or [], **options.changed()
                     )
                 ]
@@ -159,10 +159,9 @@ def align(
     from pys2s.evaluation import sections
     from pys2s.evaluation.alignments import align_pairs
 
-    kind = heat_map.suffix[1:].lower() if heat_map else "png"
-    if kind not in ("png", "svg", "pdf"):
-        raise InputError(f"{heat_map} must end in .png, .svg or .pdf")
-    paths, plots = [source, *filter(None, [target])], heat_map and sections.load_plots()
+    paths = [source, *filter(None, [target])]
+    plots: Any = heat_map and sections.load_plots()
+    kind = plots and plots.kind_of(heat_map)
     with _page(report, paths, source) as page, open_output(output, paths) as stream:
         (sources, *given), translator = read_aligned(paths, encoding), runtime.open(model)
         targets = given[0] if given else [result.text for result in translator.translate(sources)]

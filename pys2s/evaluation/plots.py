@@ -3,10 +3,12 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pys2s.errors import InputError
 from pys2s.extras import needs_extra
 
 with needs_extra("plot"):
@@ -53,6 +55,29 @@ def heat_map(
         places = range(0, len(labels), -(-len(labels) // _MOST_LABELS))
         axis.set_ticks(places, [labels[i][:_LONGEST_LABEL] for i in places], rotation=angle)
     return render(figure, kind)
+
+
+@_literal_text
+def looks(picture: np.ndarray, words: Sequence[str], weights: np.ndarray, kind: str) -> bytes:
+    """The picture, then a copy for each word, lit by its `weights` [words, rows, columns]."""
+    columns, (height, width, _) = min(len(words) + 1, 6), picture.shape
+    rows = -(-(len(words) + 1) // columns)
+    figure = Figure((2 * columns, (0.3 + 2 * min(height / width, 2)) * rows), layout="constrained")
+    for i, (word, light) in enumerate([("", None), *zip(words, weights, strict=True)]):
+        axes = figure.add_subplot(rows, columns, i + 1, title=word[:_LONGEST_LABEL])
+        axes.set_axis_off()
+        axes.imshow(picture, extent=(0, width, height, 0))
+        if light is not None:
+            shade = np.zeros((*light.shape, 4))
+            shade[..., 3] = 0.85 * (1 - light / (light.max() or 1))
+            axes.imshow(shade, extent=(0, width, height, 0), interpolation="bicubic")
+    return render(figure, kind)
+
+
+def kind_of(path: Path) -> str:
+    if (kind := path.suffix[1:].lower()) not in ("png", "svg", "pdf"):
+        raise InputError(f"{path} must end in .png, .svg or .pdf")
+    return kind
 
 
 def render(figure: Any, kind: str = "png") -> bytes:

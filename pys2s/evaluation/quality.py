@@ -38,7 +38,7 @@ def measure_systems(
     """Each system's measures. A blank reference line is one that this reference lacks."""
     present = _present(references)
     # A paired test also gives the first system's intervals, so a lone one needs no other call.
-    named = [(str(i), lines) for i, lines in enumerate(systems)]
+    named: Any = [(str(i), lines) for i, lines in enumerate(systems)]
     metrics = {"BLEU": _bleu(tokenize, present), "chrF": sacrebleu.CHRF(references=present)}
     signatures, results = PairedTest(named, metrics, None, "bs", RESAMPLES)()
     matches = np.array([_matches(lines, references) for lines in systems], float)
@@ -58,6 +58,13 @@ def corpus_bleu(
     lines: list[str], references: Sequence[list[str]], tokenize: str | None = None
 ) -> float:
     return _bleu(tokenize).corpus_score(lines, _present(references)).score
+
+
+def validation_bleu(lines: list[str], references: Sequence[list[str]]) -> float:
+    """Without the n-gram orders that no line reaches. Else right answers of under four words would
+    score zero, and lose to longer wrong ones."""
+    metric = sacrebleu.BLEU(force=True, effective_order=True)
+    return metric.corpus_score(lines, _present(references)).score
 
 
 def sentence_chrf(lines: list[str], references: Sequence[list[str]]) -> list[float]:
@@ -87,7 +94,8 @@ def bleu_by_length(
         members.setdefault(bisect.bisect_left(edges, length), []).append(i)
     groups = []
     for _, chosen in sorted(members.items()):
-        own, *texts = ([each[i] for i in chosen] for each in (lengths, *systems, *references))
+        own = [lengths[i] for i in chosen]
+        texts = [[lines[i] for i in chosen] for lines in (*systems, *references)]
         scores = [
             corpus_bleu(lines, texts[len(systems) :], tokenize) for lines in texts[: len(systems)]
         ]
@@ -95,11 +103,11 @@ def bleu_by_length(
     return groups
 
 
-def _bleu(tokenize: str | None, references: list[list[str | None]] | None = None) -> sacrebleu.BLEU:
+def _bleu(tokenize: str | None, references: Any = None) -> sacrebleu.BLEU:
     return sacrebleu.BLEU(force=True, tokenize=tokenize, references=references)
 
 
-def _present(references: Sequence[list[str]]) -> list[list[str | None]]:
+def _present(references: Sequence[list[str]]) -> Any:
     """sacreBLEU takes None for a missing reference, but needs one for every line."""
     if not references or not references[0]:
         raise InputError("there are no references to measure against")

@@ -90,7 +90,7 @@ def worst_lines(test: TestSet, outputs: list[str]) -> list[tuple[float, int]]:
 
 
 def worst(test: TestSet, outputs: list[str], findings: list[Finding] | None) -> Section:
-    columns = {
+    columns: dict[str, Any] = {
         "source": test.sources,
         "output": outputs,
         "reference": test.references[0],

@@ -144,7 +144,7 @@ def cluster_worker(
         raise DeviceError(f"cannot reach Ray at {address}: {error}") from error
     try:
         recipe = _Recipe.share(models, device, compute_type, threads)
-        yield Worker(lambda *job: _windows(recipe, *job), models, compute_type)
+        yield Worker(lambda *job: _windows(recipe, *job), models.digest, compute_type)
     finally:
         ray.shutdown()
 
@@ -167,7 +167,7 @@ def _windows(
 
 
 def _translate_lines(recipe: _Recipe, *job: Any) -> list[Window]:
-    return list(render_windows(recipe.open(), *job))
+    return list(render_windows(recipe.open().open_text, *job))
 
 
 def _result(task: Any) -> list[Window]:

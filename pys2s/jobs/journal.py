@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from pys2s.errors import InputError
-from pys2s.model.ensemble import Ensemble
 
 
 @dataclasses.dataclass
@@ -64,17 +63,6 @@ class Journal:
             (name for name in names if self.options.get(name) != saved.options.get(name)),
             default=None,
         )
-
-
-def digest_models(models: Ensemble) -> str:
-    digest = hashlib.sha256()
-    for model in filter(None, (*models.members, models.lm)):
-        digest.update(repr(model.config).encode())
-        for name in sorted(model.weights):
-            digest.update(model.weights[name].tobytes())
-        for tokenizer in filter(None, (model.source_tokenizer, model.target_tokenizer)):
-            digest.update(tokenizer.fingerprint())
-    return digest.hexdigest()
 
 
 def digest_values(values: dict[str, Any]) -> dict[str, str]:

@@ -13,10 +13,9 @@ from typing import IO, Any, Literal, NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.jobs.formats import Format
-from pys2s.jobs.journal import Journal, Summary, digest_models, digest_values
+from pys2s.jobs.journal import Journal, Summary, digest_values
 from pys2s.jobs.output import beside, is_stream, open_output
 from pys2s.jobs.windows import Window, Windows
-from pys2s.model.ensemble import Ensemble
 from pys2s.options import DecodingOptions, option
 from pys2s.pipeline.stream import PAUSE
 from pys2s.text.lines import name_of, read_blocks
@@ -37,7 +36,7 @@ class Worker(NamedTuple):
     """What translates, and what its results depend on."""
 
     windows: Windows
-    models: Ensemble
+    digest: Callable[[], str]  # of the models
     compute_type: str
 
 
@@ -74,7 +73,7 @@ def translate_file(
         | {"compute_type": worker.compute_type, "max_batch_size": None}
     )
     seed = secrets.randbits(63) if options.sampling and options.seed is None else options.seed
-    journal = Journal(digest_models(worker.models) if record else "", digest_values(values), seed)
+    journal = Journal(worker.digest() if record else "", digest_values(values), seed)
     with open_output(output, [source], keep=True) as stream:
         job = _Job(source, stream, journal, record, handling, observer)
         if record:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from pys2s.jobs.formats import Format
 from pys2s.options import DecodingOptions
-from pys2s.pipeline.stream import PAUSE, translate_windows
-from pys2s.translator import Translator
+from pys2s.pipeline.stream import PAUSE, Windowed, translate_windows
 
 
 class Window(NamedTuple):
@@ -21,7 +20,7 @@ Windows = Callable[[Iterable[Any], int, DecodingOptions, Format], Iterator[Windo
 
 
 def render_windows(
-    translator: Translator,
+    open_text: Callable[[DecodingOptions], Windowed],
     lines: Iterable[Any],
     first_line: int,
     options: DecodingOptions,
@@ -35,7 +34,7 @@ def render_windows(
                 read.append(line)
             yield form.source_of(line) if form.input_format == "jsonl" else line
 
-    for results in translate_windows(translator.open_text(options), sources(), first_line):
+    for results in translate_windows(open_text(options), sources(), first_line):
         outputs = form.render([read.popleft() for _ in results], results, first_line, options)
         remarks = {
             i: (result.truncated, result.unplaced, result.error)

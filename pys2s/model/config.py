@@ -146,6 +146,44 @@ class DecoderConfig:
 
 
 @dataclass(frozen=True)
+class ImageConfig:
+    """A frozen network of transformers, which gives one vector and then `grid`² more."""
+
+    network: str
+    size: int
+    grid: int
+
+    def __post_init__(self) -> None:
+        check_fields(self, ModelError)
+        _require(32 <= self.size <= 2048, "an image's size must be from 32 to 2,048")
+        _require(0 <= self.grid <= 32, "grid must be from 0 to 32")
+
+
+@dataclass(frozen=True)
+class AudioConfig:
+    """Log-mel frames of 10 ms, taken `stride` at a time by a two-way GRU.
+
+    At a `ctc_weight` of 0 there is no CTC head, and at 1 the decoder is not used.
+    """
+
+    top_hz: int
+    hidden_size: int
+    layers: int
+    ctc_weight: float
+    mels: int = 40
+    stride: int = 4
+
+    def __post_init__(self) -> None:
+        check_fields(self, ModelError)
+        _require_positive(self, "top_hz", "hidden_size", "layers", "mels", "stride")
+        _require(0 <= self.ctc_weight <= 1, "ctc_weight must be from 0 to 1")
+
+    @property
+    def output_size(self) -> int:
+        return 2 * self.hidden_size
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     decoder: DecoderConfig
     encoder: EncoderConfig | None = None
@@ -159,6 +197,8 @@ class ModelConfig:
     banned_id: int | None = None
     single_sentences: bool = False
     language: str | None = None
+    image: ImageConfig | None = None
+    audio: AudioConfig | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, ModelError)
@@ -172,6 +212,13 @@ class ModelConfig:
         _require(0 < self.length_factor <= 100, "length_factor must be above 0 and at most 100")
         if encoder and decoder.memory_size:
             _require(encoder.output_size == decoder.memory_size, "memory_size must fit the encoder")
+        readers = sum(map(bool, (encoder, self.image, self.audio)))
+        _require(readers <= 1, "a model reads only one of text, images and audio")
+        if self.audio:
+            _require(
+                self.audio.output_size == decoder.memory_size, "memory_size must fit the audio"
+            )
+            _require(self.pad_id is not None, "CTC's blank is pad_id, which is missing")
         _require(self.start != "last" or encoder, "start 'last' needs an encoder")
         _require(self.start != "mean" or self.summary_size, "start 'mean' needs a memory")
         _require(self.start != "zeros" or self.bridge == "none", "start 'zeros' takes no bridge")

@@ -1,5 +1,6 @@
 """Models that decode together."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,16 @@ class Ensemble:
     @property
     def first(self) -> Model:
         return self.members[0]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for model in filter(None, (*self.members, self.lm)):
+            digest.update(repr(model.config).encode())
+            for name in sorted(model.weights):
+                digest.update(model.weights[name].tobytes())
+            for tokenizer in filter(None, (model.source_tokenizer, model.target_tokenizer)):
+                digest.update(tokenizer.fingerprint())
+        return digest.hexdigest()
 
 
 def _open(model: Any) -> Model:

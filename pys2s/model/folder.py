@@ -15,13 +15,14 @@ import numpy as np
 import safetensors.numpy
 
 from pys2s.errors import ModelError
-from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig
+from pys2s.model.config import AudioConfig, DecoderConfig, EncoderConfig, ImageConfig, ModelConfig
 from pys2s.model.shapes import stored_name, weight_shapes
 from pys2s.text.carrying import Carrier
 from pys2s.text.tokenizer import Tokenizer
 
 # Version 1 lacks some switches, and their defaults are what it meant.
 FORMAT_VERSION = 2
+PHRASES = "phrases.safetensors"
 BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
 
 
@@ -59,8 +60,13 @@ class Model:
         folder = Path(folder)
         if not (folder / "config.json").is_file():
             raise ModelError(f"{folder} is not a model folder: it has no config.json")
+        if is_statistical(folder):
+            raise ModelError(
+                f"{folder} is a statistical model: only translate, evaluate and "
+                "pys2s.PhraseTranslator take one"
+            )
         with reading(folder / "config.json") as path:
-            document = json.loads(path.read_bytes())
+            document = read_document(path)
             config = _parse_config(document)
             entries = [document["source_tokenizer"], document["target_tokenizer"]]
         with reading(folder / "model.safetensors") as path:
@@ -72,16 +78,8 @@ class Model:
             return cls(config, weights, source, target)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a new folder, which appears only once it is whole."""
-        folder = Path(folder).resolve()
-        check_destination(folder)
-        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
-        draft.mkdir(parents=True)
-        try:
+        with new_folder(folder) as draft:
             self._write(draft)
-            draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     def _write(self, folder: Path) -> None:
         source, target = self.source_tokenizer, self.target_tokenizer
@@ -96,6 +94,24 @@ class Model:
         (folder / "config.json").write_text(json.dumps(document, indent=2) + "\n")
         weights = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(weights))
+
+
+def is_statistical(folder: Path) -> bool:
+    return (folder / PHRASES).is_file()
+
+
+@contextmanager
+def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """Gives a draft to write in. The folder appears only once it is whole."""
+    folder = Path(folder).resolve()
+    check_destination(folder)
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def check_destination(folder: Path) -> None:
@@ -125,18 +141,26 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[Path]:
         raise ModelError(f"{path}: {error}") from error
 
 
-def _parse_config(document: dict[str, Any]) -> ModelConfig:
+def read_document(path: Path) -> dict[str, Any]:
+    document = json.loads(path.read_bytes())
     if document["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
             f"format version {document['format_version']!r} is not supported; "
             f"this pys2s reads versions 1 to {FORMAT_VERSION}, so upgrade it for a newer model"
         )
+    return document
+
+
+def _parse_config(document: dict[str, Any]) -> ModelConfig:
     others = ("format_version", "source_tokenizer", "target_tokenizer")
     fields = {name: value for name, value in document.items() if name not in others}
     fields["decoder"] = DecoderConfig(**fields["decoder"])
     if encoder := fields["encoder"]:
         ids = {name: tuple(encoder[name]) for name in ("prefix_ids", "suffix_ids")}
         fields["encoder"] = EncoderConfig(**encoder | ids)
+    for name, kind in (("image", ImageConfig), ("audio", AudioConfig)):
+        if fields.get(name):
+            fields[name] = kind(**fields[name])
     return ModelConfig(**fields)
 
 

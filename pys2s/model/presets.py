@@ -1,5 +1,6 @@
 """The classic architectures, as settings of the switches."""
 
+import dataclasses
 from typing import Any, Literal
 
 from pys2s.errors import ModelError
@@ -60,6 +61,16 @@ def preset_config(
         tied="none" if decoder.feature_size != embedding_size else "all" if encoder else "output",
         **_STARTS.get(name, {"start": "last", "bridge": "tanh"}),
     )
+
+
+def memory_config(
+    vocab_size: int, embedding_size: int, hidden_size: int, memory_size: int, attends: bool
+) -> ModelConfig:
+    """The conditional decoder, for an encoder that is not of text."""
+    config = preset_config("conditional", vocab_size, embedding_size, hidden_size)
+    score: Score = "additive" if attends else "none"
+    decoder = dataclasses.replace(config.decoder, memory_size=memory_size, score=score)
+    return dataclasses.replace(config, decoder=decoder, encoder=None, tied="output")
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -19,15 +19,14 @@ def weight_shapes(config: ModelConfig) -> Shapes:
     shapes = _decoder_shapes(config)
     if encoder := config.encoder:
         shapes["encoder.embedding.weight"] = (encoder.vocab_size, encoder.embedding_size)
-        for layer in range(encoder.layers):
-            width = encoder.hidden_size * encoder.direction_count
-            for suffix in ("", "_reverse")[: encoder.direction_count]:
-                shapes |= _cell(
-                    f"encoder.rnn.{{}}_l{layer}{suffix}",
-                    encoder.cell,
-                    width if layer else encoder.embedding_size,
-                    encoder.hidden_size,
-                )
+        sizes = (encoder.embedding_size, encoder.hidden_size, encoder.direction_count)
+        shapes |= _rnn("encoder.rnn", encoder.cell, encoder.layers, *sizes)
+    if audio := config.audio:
+        width = audio.output_size
+        shapes |= _linear("listener.window", 2 * audio.stride * audio.mels, width)
+        shapes |= _rnn("listener.rnn", "gru", audio.layers, width, audio.hidden_size, 2)
+        if audio.ctc_weight:
+            shapes |= _linear("listener.output", width, config.decoder.vocab_size)
     if config.bridge != "none":
         shapes |= _linear("bridge", config.summary_size, config.decoder.state_size)
     for name in tied_names(config):
@@ -76,6 +75,15 @@ def _decoder_shapes(config: ModelConfig) -> Shapes:
         width = sum(decoder.readout_inputs.values())
         shapes |= _linear("decoder.readout", width, decoder.readout_units)
     return shapes | _linear("decoder.output", decoder.feature_size, decoder.vocab_size)
+
+
+def _rnn(name: str, cell: str, layers: int, inputs: int, hidden: int, directions: int) -> Shapes:
+    shapes: Shapes = {}
+    for layer in range(layers):
+        for suffix in ("", "_reverse")[:directions]:
+            width = hidden * directions if layer else inputs
+            shapes |= _cell(f"{name}.{{}}_l{layer}{suffix}", cell, width, hidden)
+    return shapes
 
 
 def _linear(name: str, inputs: int, outputs: int) -> Shapes:

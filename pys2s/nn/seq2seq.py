@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig
@@ -15,6 +16,7 @@ from pys2s.nn.adoption.roles import adopt
 from pys2s.nn.decoder import Decoder
 from pys2s.nn.encoder import Encoder
 from pys2s.nn.layers import PLAIN, Layers, Memory, State
+from pys2s.nn.listener import Listener
 from pys2s.nn.normalized import linear
 from pys2s.text.tokenizer import Tokenizer
 
@@ -46,6 +48,8 @@ class Seq2Seq(nn.Module):
         self.decoder = Decoder(config.decoder, dropout)
         if config.encoder:
             self.encoder = Encoder(config.encoder, dropout)
+        if config.audio:
+            self.listener = Listener(config.audio, config.decoder.vocab_size, dropout)
         if config.bridge != "none":
             self.bridge = linear(
                 [config.summary_size], config.decoder.state_size, config.decoder.layer_norm
@@ -56,14 +60,23 @@ class Seq2Seq(nn.Module):
             if isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=0.1)
 
-    def encode(self, sources: Sequence[Sequence[int]], layers: Layers = PLAIN) -> Encoded:
-        """The memory and start state for sentences of ids; one without an encoder ignores them."""
+    def encode(self, sources: Sequence[Any], layers: Layers = PLAIN) -> Encoded:
+        """The memory and start state for sentences of ids, or for arrays [time, width] of an
+        image's or a clip's features. A language model ignores its sources."""
         weight = self.decoder.embedding.weight
+        if self.config.image or self.config.audio:
+            values = pad_sequence([torch.as_tensor(each).to(weight) for each in sources], True)
+            lengths = torch.tensor(list(map(len, sources)))
+            if self.config.audio:
+                values, lengths = self.listener(values, lengths, layers)
+            else:
+                values = layers.dropout(self.decoder.dropout, values)
+            return self.attach(values, _mask(lengths).to(weight.device), None, layers)
         if not self.config.encoder:
             zeros = weight.new_zeros(len(sources), self.config.decoder.state_size)
             return None, self.decoder.start(zeros)
         ids, lengths = pad([self.config.encoder.prepare(ids) for ids in sources])
-        mask = (torch.arange(ids.size(1)) < lengths[:, None]).to(weight.device)
+        mask = _mask(lengths).to(weight.device)
         values, final = self.encoder(ids.to(weight.device), lengths, layers)
         summary = final.flatten(1) if self.config.start == "last" else _mean(values, mask)
         state = self._start_state(summary, layers)
@@ -176,6 +189,10 @@ class Seq2Seq(nn.Module):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         self.to_model().save(folder)
+
+
+def _mask(lengths: Tensor) -> Tensor:
+    return torch.arange(int(lengths.max())) < lengths[:, None]
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -67,7 +67,11 @@ def encode_tokens(
 
 def check_lengths(lengths: list[int], limit: int) -> None:
     if (longest := max(lengths, default=0)) > limit:
-        raise SentenceError(lengths.index(longest), f"has {longest} tokens; the limit is {limit}")
+        raise SentenceError(lengths.index(longest), too_long(longest, limit))
+
+
+def too_long(tokens: int, limit: int) -> str:
+    return f"has {tokens} tokens; the limit is {limit}"
 
 
 def encode_any(

@@ -1,31 +1,37 @@
 """Streams lines through the engine, a window at a time and in order."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 from pys2s.pipeline.call import Pending
-from pys2s.pipeline.text import TextCall
 from pys2s.results import Translation
 
 # Stands among the lines where their source would block: all lines before it are then answered.
-PAUSE = object()
+PAUSE: Any = object()
 
 _WINDOW_CHARACTERS = 1 << 21
 
 
+class Windowed(Protocol):
+    """One call's options, ready for lines."""
+
+    @property
+    def window(self) -> int:
+        """How many lines are best given at a time."""
+
+    def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending: ...
+
+
 def translate_windows(
-    call: TextCall, lines: Iterable[Any], first_line: int = 0
+    call: Windowed, lines: Iterable[Any], first_line: int = 0
 ) -> Iterator[list[Translation]]:
     """Reads and tokenises each window while the one before it decodes."""
-    engine, options = call.call.engine, call.call.options
-    batch = engine.batch_size(options.beam_size, options.max_batch_size)
-    size = max(batch, engine.backend.window(batch) * len(engine.backends))
     source, ended = iter(lines), False
     pending: Pending = list
     while not ended:
         window: list[Any] = []
         try:
-            ended, paused = fill_window(window, source, size)
+            ended, paused = fill_window(window, source, call.window)
             following = call.submit(window, first_line, wait=ended or paused)
         except Exception:
             # What was read before the source failed is not lost.

@@ -8,7 +8,7 @@ from pys2s.errors import ModelError, SentenceError
 from pys2s.options import MAX_SOURCE_LENGTH
 from pys2s.pipeline import joining
 from pys2s.pipeline.call import Call, Pending, Sources
-from pys2s.pipeline.inputs import line_problem
+from pys2s.pipeline.inputs import line_problem, too_long
 from pys2s.results import GeneratedToken, Translation
 from pys2s.search.task import Guide
 from pys2s.text.carrying import Carried
@@ -41,6 +41,12 @@ class TextCall:
         asked = options.carry_unknown_text
         carries = self._tokenizer.normalized if asked is None else asked
         self._carrier = model.carrier if carries else None
+
+    @property
+    def window(self) -> int:
+        engine, options = self.call.engine, self.call.options
+        batch = engine.batch_size(options.beam_size, options.max_batch_size)
+        return max(batch, engine.backend.window(batch) * len(engine.backends))
 
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
         """`first_line` is the place of the first of these among all the call's lines."""
@@ -131,7 +137,7 @@ class TextCall:
                 for i, result in zip(lost, again(), strict=True):
                     results[i] = result
             for i, problem in problems.items():
-                results[i] = self._failed(problem)
+                results[i] = Translation.failed(problem)
             return results
 
         return collect
@@ -143,7 +149,7 @@ class TextCall:
         ids, guides, problems = self._tokenizer.encode(texts, self.call.threads), [], {}
         if max(map(len, ids), default=0) > MAX_SOURCE_LENGTH:
             problems = {
-                i: f"has {len(each)} tokens; the limit is {MAX_SOURCE_LENGTH}"
+                i: too_long(len(each), MAX_SOURCE_LENGTH)
                 for i, each in enumerate(ids)
                 if len(each) > MAX_SOURCE_LENGTH
             }
@@ -167,14 +173,9 @@ class TextCall:
                 lines.append(results[entry] if entry >= used else results[entry].copy())
                 used += entry >= used
             elif isinstance(entry, str):
-                lines.append(self._failed(entry))
+                lines.append(Translation.failed(entry))
             else:
                 parts, used = [results[place].copy() for place in entry], max(used, max(entry) + 1)
                 failed = next((part for part in parts if part.error), None)
                 lines.append(failed or joining.join(parts, [sentences[i].text for i in entry]))
         return lines
-
-    def _failed(self, problem: str) -> Translation:
-        failed = Translation.of([])
-        failed.error = problem
-        return failed

@@ -157,7 +157,7 @@ class _Search:
             for model in self._models:
                 model.follow_parents(sentences.to(self._device), self._count)
                 model.follow_sentences(lambda: sentences, self._count)
-        firsts = [ids[0] for ids in request.prompts or ()] or [request.bos] * self._count
+        firsts = [ids[0] for ids in request.prompts or ()] or [request.bos or 0] * self._count
         tokens = torch.tensor(firsts, device="cpu")[sentences].to(self._device)
         return [model(tokens) for model in self._models]
 

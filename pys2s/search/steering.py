@@ -180,7 +180,7 @@ class _Each:
             value if value is None or isinstance(value, str) else _as_list(value, name)
         )
         self.given = bool(self._value)
-        self.by_line = self.given and not isinstance(value, str) and not is_one(self._value)
+        self.by_line = self.given and not isinstance(value, str) and not is_one(self._value or ())
 
     def check_count(self, sentences: int) -> None:
         if self.by_line and len(self._value) != sentences:

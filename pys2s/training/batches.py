@@ -11,6 +11,11 @@ class Example(NamedTuple):
     source: Any  # what `Seq2Seq.encode` takes for one sentence
     target: list[int]  # with EOS
 
+    @property
+    def size(self) -> int:
+        """Target tokens, unless the source is so much longer that it makes most of the work."""
+        return max(len(self.target), len(self.source) // 8)
+
 
 def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> list[list[Example]]:
     """Padding costs no products, so lengths need only be near. Mixing them helps the model."""
@@ -20,13 +25,11 @@ def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> li
     batches: list[list[Example]] = [[]]
     filled = 0
     for example in ordered:
-        # Where sources are far longer than targets, they are what fills the memory.
-        size = max(len(example.target), len(example.source) // 8)
-        if batches[-1] and filled + size > tokens:
+        if batches[-1] and filled + example.size > tokens:
             batches.append([])
             filled = 0
         batches[-1].append(example)
-        filled += size
+        filled += example.size
     rng.shuffle(batches)
     return batches
 

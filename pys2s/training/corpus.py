@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.text.lines import read_aligned, read_lines
@@ -19,7 +19,23 @@ class Pair(NamedTuple):
     line: int = 0
 
 
-def read_corpus(
+def read_splits(
+    files: list[Any], has_sources: bool, encoding: str, say: Callable[[str], None]
+) -> tuple[list[Pair], list[Pair]]:
+    """`files` are the source and target for training, then for validation; or None."""
+    source, target, valid_source, valid_target = files
+    if bool(source) != has_sources or bool(valid_source) != (has_sources and bool(valid_target)):
+        raise InputError(
+            "a language model (--preset lm) takes no source files; any other model needs a "
+            "source for each target file"
+        )
+    pairs = _read(source, target, encoding, say)
+    if valid_target:
+        return pairs, _read(valid_source, valid_target, encoding, say)
+    return hold_out(pairs, say)
+
+
+def _read(
     source: Path | None, target: Path, encoding: str, say: Callable[[str], None]
 ) -> list[Pair]:
     if source:
@@ -45,7 +61,7 @@ def keep(
     return [pair for pair, is_usable in zip(pairs, usable, strict=True) if is_usable]
 
 
-def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+def hold_out(pairs: list[Pair], say: Callable[[str], None]) -> tuple[list[Pair], list[Pair]]:
     """Training and validation pairs. The repeats of a source stay together."""
     keys = list(dict.fromkeys(pair.source or pair.target for pair in pairs))
     if len(keys) < 2:
@@ -54,4 +70,5 @@ def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
     sides: tuple[list[Pair], list[Pair]] = ([], [])
     for pair in pairs:
         sides[(pair.source or pair.target) in held].append(pair)
+    say(f"{len(sides[1]):,} pairs are held out for validation")
     return sides

@@ -3,7 +3,8 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
 
 from pys2s.nn.seq2seq import Seq2Seq, pad
 from pys2s.training.batches import Example, packing
@@ -15,21 +16,30 @@ _LEAST_ROWS = 256
 def batch_loss(
     module: Seq2Seq, batch: list[Example], layers: FusedLayers, smoothing: float
 ) -> Tensor:
-    """Label-smoothed cross entropy, summed over the target tokens."""
+    """Label-smoothed cross entropy, summed over the target tokens; for speech, mixed with CTC."""
     batch = sorted(batch, key=lambda example: -len(example.target))
     padded, lengths = pad([example.target for example in batch])
     sentences, times, sizes = packing(lengths)
     targets = padded[sentences, times].to(module.decoder.output.weight.device)
     encoded = module.encode([example.source for example in batch], layers)
-    features = module.features(encoded, targets, sizes, layers)
-    return output_loss(module.decoder.output, features, targets, layers, smoothing)
+    share = module.config.audio.ctc_weight if module.config.audio else 0
+    loss = share * _ctc_loss(module, encoded[0], padded, lengths - 1, layers) if share else 0
+    if share < 1:
+        features, output = module.features(encoded, targets, sizes, layers), module.decoder.output
+        arguments = (layers, targets, smoothing, torch.is_grad_enabled())
+        loss += (1 - share) * _OutputLoss.apply(features, output.weight, output.bias, *arguments)
+    return torch.as_tensor(loss)
 
 
-def output_loss(
-    output: nn.Linear, features: Tensor, targets: Tensor, layers: FusedLayers, smoothing: float
+def _ctc_loss(
+    module: Seq2Seq, memory: Any, targets: Tensor, lengths: Tensor, layers: FusedLayers
 ) -> Tensor:
-    arguments = (layers, targets, smoothing, torch.is_grad_enabled())
-    return _OutputLoss.apply(features, output.weight, output.bias, *arguments)
+    real = ~memory.padding[:, 0]
+    log_probs = module.listener.log_probs(memory.values, real, layers).transpose(0, 1)
+    blank, frames = module.config.pad_id or 0, real.sum(1).cpu()
+    return functional.ctc_loss(
+        log_probs, targets.to(real.device), frames, lengths, blank, "sum", True
+    )
 
 
 class _OutputLoss(torch.autograd.Function):

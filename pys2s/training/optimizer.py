@@ -60,7 +60,7 @@ class Optimizer:
         """Torch's own Muon multiplies in bfloat16, which most CPUs only emulate."""
         factor, team, wide = self._factor, self._team, matrix.size(1) > matrix.size(0)
         x = (matrix.T.contiguous() if wide else matrix) / (matrix.norm() + 1e-12)
-        spare, gram, mixer = torch.empty_like(x), *x.new_empty(2, x.size(1), x.size(1))
+        spare, (gram, mixer) = torch.empty_like(x), x.new_empty(2, x.size(1), x.size(1))
         linear, cubic, quintic = _QUINTIC
         for _ in range(_STEPS):
             factor.pack(x, True, None, team)

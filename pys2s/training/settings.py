@@ -28,6 +28,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "label_smoothing": (0, 0.9),
     "copy_rate": (0, 1),
     "lowercase_rate": (0, 1),
+    "ctc_weight": (0, 1),
     "threads": (1, 1024),
     "seed": (0, 2**32),
 }
@@ -66,7 +67,7 @@ class Learning:
     resume: bool = option(False, "Go on with an unfinished run for this output.")
 
     def __post_init__(self) -> None:
-        for name in ("initial_model", "vocabulary_from"):
+        for name in ("initial_model", "vocabulary_from", "cache"):
             if isinstance(value := getattr(self, name, None), str):
                 object.__setattr__(self, name, Path(value))
         check_fields(self, InputError)
@@ -77,7 +78,7 @@ class Learning:
 class TrainingSettings(Learning):
     """For text."""
 
-    preset: Preset = option("conditional", "The architecture.")
+    preset: Literal[Preset, "statistical"] = option("conditional", "The architecture.")
     score: Score | None = option(None, "The attention score, in place of the preset's.")
     layers: int | None = option(None, "Encoder layers, in place of the preset's.")
     reverse_source: bool | None = option(
@@ -97,3 +98,28 @@ class TrainingSettings(Learning):
     lowercase_rate: float = option(
         0.0, "How often a source is shown in lower case. Such a model also reads capitals."
     )
+
+
+@dataclass(frozen=True)
+class CaptionSettings(Learning):
+    network: str = option(
+        "facebook/dinov2-small", "An image network of transformers, or its folder."
+    )
+    image_size: int = option(224, "Pictures are scaled to this many pixels each way.")
+    grid: int = option(5, "Attend over this many regions each way; 0 is one vector alone.")
+    vocab_size: int = option(3000, "Most tokens in the vocabulary.")
+    cache: Path | None = option(None, "Where features are kept; by default, ~/.cache/pys2s.")
+
+
+@dataclass(frozen=True)
+class SpeechSettings(Learning):
+    embedding_size: int = option(128, "Width of the embeddings.")
+    hidden_size: int = option(128, "Width of the recurrent states.")
+    batch_tokens: int = option(800, "A batch's size, in steps of 80 ms.")
+    dropout: float | None = option(0.2, "Dropout probability.")
+    layers: int = option(3, "Encoder layers.")
+    ctc_weight: float = option(0.7, "CTC's share of the loss: 1 is CTC alone, 0 attention alone.")
+    tokenizer: Literal["sentencepiece", "whitespace", "characters"] | None = option(
+        None, "By default, words if there are at most --vocab-size, and else characters."
+    )
+    vocab_size: int = option(500, "Most tokens in the vocabulary.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pys2s.errors import InputError
-from pys2s.evaluation.quality import corpus_bleu
+from pys2s.evaluation.quality import validation_bleu
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.presets import preset_config
@@ -27,6 +27,7 @@ from pys2s.training.copying import CopyAugmenter
 from pys2s.training.corpus import Pair
 from pys2s.training.loop import Course
 from pys2s.training.settings import Observer, TrainingSettings
+from pys2s.training.statistical import train_phrases
 from pys2s.training.vocabulary import learn_tokenizer
 from pys2s.translator import Translator
 
@@ -52,29 +53,19 @@ def train(
     """Trains on aligned files, and saves the best model. `settings` are `TrainingSettings`."""
     chosen = from_keywords(TrainingSettings, settings)
     files = [each and Path(each) for each in (source, target, valid_source, valid_target)]
+    if chosen.preset == "statistical":
+        train_phrases(files, Path(output), chosen, (observer or Observer()).say)
+        return
     task = functools.partial(_TextTask, files, chosen)
     trainer.run(task, Path(output), chosen, observer or Observer())
 
 
 class _TextTask:
     def __init__(self, files: list[Any], settings: TrainingSettings, observer: Observer) -> None:
-        source, target, valid_source, valid_target = self._files = files
-        self._settings, self._say = settings, observer.say
+        self._files, self._settings, self._say = files, settings, observer.say
         self._initial = Model.load(settings.initial_model) if settings.initial_model else None
         reads = bool(self._initial.config.encoder) if self._initial else settings.preset != "lm"
-        if bool(source) != reads or bool(valid_source) != (reads and bool(valid_target)):
-            raise InputError(
-                "a language model (--preset lm) takes no source files; any other model needs a "
-                "source for each target file"
-            )
-        self._pairs = corpus.read_corpus(source, target, settings.encoding, self._say)
-        if valid_target:
-            self._valid = corpus.read_corpus(
-                valid_source, valid_target, settings.encoding, self._say
-            )
-        else:
-            self._pairs, self._valid = corpus.hold_out(self._pairs)
-            self._say(f"{len(self._valid):,} pairs are held out for validation")
+        self._pairs, self._valid = corpus.read_splits(files, reads, settings.encoding, self._say)
 
     def initial_model(self) -> Model:
         settings, model = self._settings, self._initial or self._new_model()
@@ -123,6 +114,7 @@ class _TextTask:
             lines = [normalize(side) for pair in self._pairs for side in pair[:2] if side]
             source = target = learn_tokenizer(lines, settings.tokenizer, settings.vocab_size)
         sizes = (len(target.tokens), settings.embedding_size, settings.hidden_size)
+        assert settings.preset != "statistical"
         config = preset_config(
             settings.preset, *sizes, settings.score, settings.layers, settings.reverse_source
         )
@@ -189,4 +181,4 @@ def _greedy_bleu(pairs: list[Pair], model: Model, threads: int) -> float:
     translator = Translator(model, threads=threads)
     results = translator.translate([pair.source for pair in pairs], beam_size=1)
     references = [normalize(pair.target) for pair in pairs]
-    return corpus_bleu([result.text for result in results], [references])
+    return validation_bleu([result.text for result in results], [references])

@@ -41,8 +41,11 @@ def run(
     with (
         join_processes(settings.device) as processes,
         closing(Checkpoints(output)) as checkpoints,
-        _own_torch_settings(settings.seed, processes.device),
+        torch.random.fork_rng([processes.device] * (settings.device == "cuda")),
+        torch.enable_grad(),
+        torch_threads(1),  # more would spin beside ours
     ):
+        torch.manual_seed(settings.seed)
         observer = Observer(lambda _: None) if processes.rank else observer
         saved = processes.first(lambda: checkpoints.open(settings.resume))
         task = open_task(observer)
@@ -79,13 +82,13 @@ def run(
 
 
 def _identify(course: Course, settings: Learning) -> tuple[dict[str, str], int]:
-    """What a resumed run must share with the one before it; and an epoch's target tokens."""
+    """What a resumed run must share with the one before it; and an epoch's size."""
     examples, digest = course.epoch(random.Random(0)), hashlib.sha256()
     for source, target in (*examples, *course.valid):
         digest.update(repr((source if isinstance(source, list) else len(source), target)).encode())
     values: dict[str, Any] = vars(settings) | {"the data": digest.hexdigest()}
     identity = {name: repr(value) for name, value in values.items() if name not in _FREE_SETTINGS}
-    return identity, sum(len(example.target) for example in examples)
+    return identity, sum(example.size for example in examples)
 
 
 def _completed(settings: Learning, tokens: int, threads: int) -> Learning:
@@ -101,13 +104,10 @@ def _completed(settings: Learning, tokens: int, threads: int) -> Learning:
 
 
 @contextmanager
-def _own_torch_settings(seed: int, device: torch.device) -> Iterator[None]:
-    """Torch gets one thread: more would spin beside ours."""
-    threads = torch.get_num_threads()
-    with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad():
-        torch.manual_seed(seed)
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+def torch_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or available_cpus())
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,161 @@
+// The n-gram model, and the CTC and phrase-based searches that use it.
+#include <pybind11/stl.h>
+
+#include <atomic>
+#include <cmath>
+
+#include "bindings/bound_op.h"
+#include "decoders/ctc.h"
+#include "decoders/phrase_search.h"
+
+namespace pys2s::bindings {
+namespace {
+
+using namespace decoders;
+
+void read_lines(Ngrams& lm, const std::vector<std::string_view>& lines, size_t first_number) {
+  for (size_t i = 0; i < lines.size(); ++i) {
+    try {
+      lm.read_line(lines[i]);
+    } catch (const std::invalid_argument& error) {
+      throw py::value_error("line " + std::to_string(first_number + i) + " " + error.what());
+    }
+  }
+}
+
+const Ngrams& whole(const Ngrams& lm) {
+  require(lm.finished(), "the language model", "is not finished");
+  return lm;
+}
+
+double score_words(const Ngrams& lm, const std::vector<std::string>& words) {
+  int state = whole(lm).start();
+  double sum = 0;
+  for (const std::string& word : words) sum += lm.score(state, lm.word(word));
+  return sum + lm.score_end(state);
+}
+
+bool spells_any(const Ngrams& lm, const std::string& letters) {
+  return std::any_of(lm.words().begin(), lm.words().end(), [&](const auto& entry) {
+    return entry.first[0] != '<' && entry.first.find_first_not_of(letters) == std::string::npos;
+  });
+}
+
+// Calls work(item) for each, with a `make_work` for each thread, which may not throw.
+template <class MakeWork>
+void in_parallel(int count, int threads, const MakeWork& make_work) {
+  const py::gil_scoped_release release;
+  cpu::Team team(std::clamp(threads, 1, std::max(count, 1)) - 1);
+  std::atomic<int> next{0};
+  team.split(team.size(), [&](int) {
+    auto work = make_work();
+    for (int item; (item = next++) < count;) work(item);
+  });
+}
+
+// A clip with a value that is NaN or above zero gets None.
+py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted,
+                    const Speller* speller, int threads) {
+  require(beam_size > 0 && wanted > 0, "the beam size", "is out of range");
+  std::vector<View> views;
+  for (const py::handle clip : clips) {
+    const View& view = views.emplace_back(clip, "log_probs");
+    require(view.device == kHost && view.matrix.type == Type::float32 && view.rows < 1 << 24,
+            "log_probs", "must be float32 on the host");
+    require(0 <= blank && blank < view.matrix.columns &&
+                (!speller || speller->labels() == view.matrix.columns),
+            "log_probs", "does not fit the blank or the labels");
+  }
+  std::vector<std::vector<Transcript>> found(views.size());
+  std::vector<char> valid(views.size());
+  in_parallel(views.size(), threads, [&] {
+    return [&, search = CtcSearch(blank, beam_size, speller)](int i) mutable {
+      valid[i] = search.run(views[i].matrix, views[i].rows, wanted, found[i]);
+    };
+  });
+  py::list results;
+  for (size_t i = 0; i < views.size(); ++i) {
+    py::list best;
+    for (const auto& [ids, frames, log_probs, score, log_prob] : found[i])
+      best.append(py::make_tuple(ids, frames, log_probs, score, log_prob));
+    results.append(valid[i] ? py::object(best) : py::none());
+  }
+  return results;
+}
+
+void check_ids(const std::vector<int>& ids, const PhraseSearch& search) {
+  for (const int id : ids) require(0 <= id && id < search.vocabulary(), "an id", "is out of range");
+}
+
+// Rows of ids are filled up with -1.
+std::unique_ptr<PhraseSearch> make_phrase_search(const Ngrams& lm,
+                                                 const std::vector<std::string>& tokens,
+                                                 py::handle sources, py::handle targets,
+                                                 py::handle features) {
+  std::vector<int> words, sides[2];
+  for (const std::string& token : tokens) words.push_back(whole(lm).word(token));
+  auto search = std::make_unique<PhraseSearch>(lm, std::move(words));
+  const View values(features, "features"), views[] = {{sources, "sources"}, {targets, "targets"}};
+  require(values.device == kHost && values.matrix.type == Type::float32 &&
+              values.matrix.columns == PhraseSearch::kFeatures,
+          "features", "has the wrong type or shape");
+  for (const View& view : views) {
+    require(view.device == kHost && view.matrix.type == Type::int32 && view.rows == values.rows &&
+                view.matrix.columns <= PhraseSearch::kLongestPhrase,
+            "the phrases", "have the wrong type or shape");
+  }
+  for (int row = 0; row < values.rows; ++row) {
+    for (int side = 0; side < 2; ++side) {
+      const int* ids = row_of<int>(views[side].matrix, row);
+      sides[side].assign(ids, std::find(ids, ids + views[side].matrix.columns, -1));
+      require(!sides[side].empty(), "a phrase", "is empty");
+      check_ids(sides[side], *search);
+    }
+    const float* own = row_of<float>(values.matrix, row);
+    for (int i = 0; i < PhraseSearch::kFeatures; ++i)
+      require(std::abs(own[i]) < 1e4f, "a feature", "is out of range");
+    search->add(sides[0], sides[1], own);
+  }
+  return search;
+}
+
+auto translate_phrases(const PhraseSearch& search, const std::vector<std::vector<int>>& sources,
+                       const std::array<float, 8>& w, int beam_size, int threads) {
+  require(beam_size > 0, "the beam size", "is out of range");
+  for (const float weight : w) require(std::abs(weight) < 1e3f, "a weight", "is out of range");
+  for (const std::vector<int>& ids : sources) check_ids(ids, search);
+  const PhraseSearch::Weights weights{{w[0], w[1], w[2], w[3]}, w[4], w[5], w[6], w[7]};
+  std::vector<std::pair<std::vector<int>, float>> results(sources.size());
+  in_parallel(sources.size(), threads, [&] {
+    return [&](int i) {
+      auto [ids, score] = search.translate(sources[i], weights, beam_size);
+      results[i] = {std::move(ids), score};
+    };
+  });
+  return results;
+}
+
+}  // namespace
+
+void register_decoders(py::module_& module) {
+  py::class_<Ngrams>(module, "Ngrams")
+      .def(py::init<>())
+      .def("read_lines", &read_lines)
+      .def("finish", &Ngrams::finish)
+      .def("score", &score_words)
+      .def("spells_any", &spells_any);
+  py::class_<Speller>(module, "Speller")
+      .def(py::init([](std::vector<std::string> labels, const Ngrams* lm,
+                       const std::vector<std::string>& hot, float lm_weight, float word_bonus,
+                       float hot_weight) {
+             return Speller(std::move(labels), lm ? &whole(*lm) : nullptr, hot,
+                            {lm_weight, word_bonus, hot_weight});
+           }),
+           py::keep_alive<1, 3>());
+  module.def("search_ctc", &search_ctc);
+  py::class_<PhraseSearch>(module, "PhraseSearch")
+      .def(py::init(&make_phrase_search), py::keep_alive<1, 2>())
+      .def("translate", &translate_phrases);
+}
+
+}  // namespace pys2s::bindings

@@ -1,0 +1,197 @@
+// Masses are plain probabilities, rescaled at every frame, so adding paths takes no logarithm.
+#include "decoders/ctc.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+namespace pys2s::decoders {
+namespace {
+
+// Rounding may leave a log-probability a little above zero.
+constexpr float kLargestLogProb = 1e-2f;
+
+}  // namespace
+
+bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
+                    std::vector<Transcript>& found) {
+  const Speller::State start = speller_ ? speller_->start() : Speller::State{};
+  const double headroom = speller_ ? std::exp(double{speller_->most(start)}) : 1;
+  prefixes_ = {{kNone, kNone, kNone, kNone, 0, start, 0, headroom, 1}};
+  beam_ = {{0, {1, kNone}, {0, kNone}}};
+  stamps_.clear();
+  weights_.resize(log_probs.columns);
+  weighed_at_.assign(log_probs.columns, kNone);
+  double log_scale = 0;
+  for (int frame = 0; frame < frames && !beam_.empty(); ++frame) {
+    const float* row = row_of<float>(log_probs, frame);
+    float peak = -3e38f;
+    bool valid = true;
+    for (int i = 0; i < log_probs.columns; ++i) {
+      peak = std::max(peak, row[i]);
+      valid &= row[i] <= kLargestLogProb;
+    }
+    if (!valid) return false;
+    extend(row, log_probs.columns, peak, stay(row, peak, frame));
+    prune(frame);
+
+    double best = 0;
+    for (const Entry& entry : beam_) best = std::max(best, entry.mass());
+    log_scale += peak;
+    if (1e-20 < best && best < 1e20) continue;
+    log_scale += std::log(best);
+    for (Entry& entry : beam_) entry.blank.mass /= best, entry.label.mass /= best;
+  }
+
+  std::vector<std::pair<double, int>> ranks;
+  for (size_t slot = 0; slot < beam_.size(); ++slot) {
+    const float last = speller_ ? speller_->finish(prefixes_[beam_[slot].prefix].state) : 0;
+    ranks.emplace_back(-(std::log(beam_[slot].mass()) + log_scale + last), slot);
+  }
+  std::sort(ranks.begin(), ranks.end());
+  ranks.resize(std::min<size_t>(wanted, ranks.size()));
+  for (const auto& [cost, slot] : ranks) {
+    found.push_back(trace(beam_[slot], log_probs, log_scale));
+    found.back().score = -cost;
+  }
+  return true;
+}
+
+// The paths that a label can follow as a new one: the same label again needs a blank between.
+CtcSearch::Paths CtcSearch::before(const Entry& entry, int label) const {
+  return prefixes_[entry.prefix].label == label ? entry.blank : entry.both();
+}
+
+// Fills next_ with the beam's own prefixes a frame later. Returns the mass that a new one must
+// pass.
+double CtcSearch::stay(const float* row, float peak, int frame) {
+  const auto weight = [&](int label) {
+    if (weighed_at_[label] != frame) weights_[label] = std::exp(double{row[label]} - peak);
+    weighed_at_[label] = frame;
+    return weights_[label];
+  };
+  const double blank = weight(blank_);
+  double floor = beam_.size() < beam_size_ ? 0 : INFINITY;
+  next_.clear();
+  for (const Entry& entry : beam_) {
+    const Prefix& prefix = prefixes_[entry.prefix];
+    Entry next{entry.prefix, entry.both(), entry.label};
+    next.blank.mass *= blank;
+    if (prefix.label != kNone) {
+      if (const int slot = prefixes_[prefix.parent].slot; slot != kNone) {
+        const Paths arriving = before(beam_[slot], prefix.label);
+        if (arriving.mass * prefix.factor > next.label.mass) {
+          next.label.stamp = stamps_.size();
+          stamps_.push_back({frame, arriving.stamp});
+        }
+        next.label.mass += arriving.mass * prefix.factor;
+      }
+      next.label.mass *= weight(prefix.label);
+    }
+    floor = std::min(floor, next.mass());
+    next_.push_back(next);
+  }
+  return floor;
+}
+
+// Lists the new prefixes whose mass is above the floor, which rises as they are found.
+void CtcSearch::extend(const float* row, int size, float peak, double floor) {
+  extensions_.clear();
+  masses_.clear();
+  double reach = 0;
+  for (const Entry& entry : beam_)
+    reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].headroom);
+  const float least = peak + std::log(floor / reach) - 1e-3f;
+  const auto try_label = [&](int label) {
+    const double weight = std::exp(double{row[label]} - peak);
+    for (const Entry& entry : beam_) {
+      const Prefix& prefix = prefixes_[entry.prefix];
+      if (entry.mass() * weight * prefix.headroom <= floor) continue;
+      int known = prefix.first_child;
+      while (known != kNone && prefixes_[known].label != label) known = prefixes_[known].sibling;
+      if (known != kNone && prefixes_[known].slot != kNone) continue;
+      auto [mass, stamp] = before(entry, label);
+      Speller::State state = prefix.state;
+      mass *= !speller_        ? weight
+              : known != kNone ? weight * prefixes_[known].factor
+                               : weight * std::exp(double{speller_->advance(state, label)});
+      if (mass <= floor) continue;
+      extensions_.push_back({mass, entry.prefix, label, stamp});
+      floor = admit(mass);
+    }
+  };
+  // The likeliest label goes first, since it raises the floor the most.
+  const int likeliest = std::find(row, row + size, peak) - row;
+  if (likeliest != blank_ && likeliest < size) try_label(likeliest);
+  for (int label = 0; label < size; ++label) {
+    if (row[label] > least && label != blank_ && label != likeliest) try_label(label);
+  }
+}
+
+// Keeps the beam's worth of largest masses in a heap, and returns the floor that they set.
+double CtcSearch::admit(double mass) {
+  if (masses_.empty()) {
+    for (const Entry& entry : next_) masses_.push_back(entry.mass());
+    std::make_heap(masses_.begin(), masses_.end(), std::greater<>());
+  }
+  masses_.push_back(mass);
+  std::push_heap(masses_.begin(), masses_.end(), std::greater<>());
+  if (masses_.size() > beam_size_) {
+    std::pop_heap(masses_.begin(), masses_.end(), std::greater<>());
+    masses_.pop_back();
+  }
+  return masses_.size() < beam_size_ ? 0 : masses_[0];
+}
+
+void CtcSearch::prune(int frame) {
+  const double floor = masses_.size() < beam_size_ ? 0 : masses_[0];
+  // Of the masses that equal the floor, only so many have room.
+  int ties = floor > 0 ? std::count(masses_.begin(), masses_.end(), floor) : 0;
+  const auto stays = [&](double mass) { return mass > floor || (mass == floor && ties-- > 0); };
+  beam_.clear();
+  for (const Entry& entry : next_) {
+    prefixes_[entry.prefix].slot = kNone;
+    if (stays(entry.mass())) beam_.push_back(entry);
+  }
+  for (const auto& [mass, parent, label, stamp] : extensions_) {
+    if (!stays(mass)) continue;
+    beam_.push_back({child(parent, label), {0, kNone}, {mass, static_cast<int>(stamps_.size())}});
+    stamps_.push_back({frame, stamp});
+  }
+  for (size_t slot = 0; slot < beam_.size(); ++slot) prefixes_[beam_[slot].prefix].slot = slot;
+}
+
+int CtcSearch::child(int parent, int label) {
+  for (int known = prefixes_[parent].first_child; known != kNone;
+       known = prefixes_[known].sibling) {
+    if (prefixes_[known].label == label) return known;
+  }
+  Prefix prefix = prefixes_[parent];
+  prefix = {parent, label, kNone, prefix.first_child, kNone, prefix.state, prefix.earned, 1, 1};
+  if (speller_) {
+    const float earned = speller_->advance(prefix.state, label);
+    prefix.earned += earned;
+    prefix.headroom = std::exp(double{speller_->most(prefix.state)});
+    prefix.factor = std::exp(double{earned});
+  }
+  prefixes_.push_back(prefix);
+  return prefixes_[parent].first_child = prefixes_.size() - 1;
+}
+
+Transcript CtcSearch::trace(const Entry& entry, const Matrix& log_probs, double log_scale) const {
+  Transcript found{};
+  found.log_prob = std::log(entry.mass()) + log_scale - prefixes_[entry.prefix].earned;
+  int stamp = entry.both().stamp;
+  for (int at = entry.prefix; at != 0; at = prefixes_[at].parent, stamp = stamps_[stamp].earlier) {
+    found.ids.push_back(prefixes_[at].label);
+    found.frames.push_back(stamps_[stamp].frame);
+    found.frame_log_probs.push_back(
+        row_of<float>(log_probs, found.frames.back())[found.ids.back()]);
+  }
+  std::reverse(found.ids.begin(), found.ids.end());
+  std::reverse(found.frames.begin(), found.frames.end());
+  std::reverse(found.frame_log_probs.begin(), found.frame_log_probs.end());
+  return found;
+}
+
+}  // namespace pys2s::decoders

@@ -1,0 +1,167 @@
+"""Prefix beam search over any CTC model's output. See docs/ctc.md."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pys2s import _native
+from pys2s.errors import InputError, SentenceError
+from pys2s.hardware import available_cpus
+from pys2s.model.fields import check_fields
+from pys2s.options import check_ranges
+from pys2s.results import Hypothesis
+from pys2s.text.ngrams import NgramModel
+
+MAX_CTC_BEAM = 1 << 16
+# A thread must have this many frames times beams before starting it pays.
+_WORK_PER_THREAD = 50_000
+
+
+@dataclass(frozen=True)
+class _Settings:
+    blank_id: int
+    beam_size: int
+    num_hypotheses: int
+    lm_weight: float
+    word_bonus: float
+    hot_word_weight: float
+    threads: int | None
+
+    def __post_init__(self) -> None:
+        check_fields(self, InputError)
+        ranges: dict[str, tuple[float, float]] = {
+            "beam_size": (1, MAX_CTC_BEAM),
+            "num_hypotheses": (1, self.beam_size),
+            "lm_weight": (0, 5),
+            "word_bonus": (-30, 30),
+            "hot_word_weight": (0, 30),
+            "threads": (1, 1024),
+        }
+        check_ranges(self, ranges)
+
+
+_settings = functools.lru_cache(maxsize=16, typed=True)(_Settings)
+
+
+def ctc_beam_search(
+    log_probs: Any,
+    lengths: Any = None,
+    blank_id: int = 0,
+    beam_size: int = 16,
+    num_hypotheses: int = 1,
+    *,
+    labels: Sequence[str] | None = None,
+    lm: NgramModel | str | os.PathLike[str] | None = None,
+    lm_weight: float = 0.5,
+    word_bonus: float | None = None,
+    hot_words: Sequence[str] = (),
+    hot_word_weight: float = 10.0,
+    threads: int | None = None,
+) -> list[list[Hypothesis]]:
+    """Each clip's best hypotheses. `log_probs` is [batch, time, labels], or a list of clips.
+
+    In `labels`, `|` is a space, and a leading space or `▁` begins a word.
+    """
+    word_bonus = float(lm is not None) if word_bonus is None else word_bonus
+    weights = (lm_weight, word_bonus, hot_word_weight)
+    _settings(blank_id, beam_size, num_hypotheses, *weights, threads)
+    if not (clips := _clips(log_probs, lengths)):
+        return []
+    size = clips[0].shape[1]
+    if not -size <= blank_id < size:
+        raise InputError(f"blank_id must be one of the {size} labels, not {blank_id}")
+    blank = blank_id % size
+    if labels is None and (lm is not None or len(hot_words) or word_bonus):
+        raise InputError("lm, hot_words and word_bonus need the labels")
+    if labels is not None and len(labels) != size:
+        raise InputError(f"log_probs has {size} labels, but {len(labels)} are named")
+    texts = None if labels is None else _texts(tuple(labels), blank)
+    speller = None
+    if texts and (lm is not None or len(hot_words) or word_bonus):
+        hot = (hot_words,) if isinstance(hot_words, str) else tuple(hot_words)
+        model = (
+            lm
+            if lm is None or isinstance(lm, NgramModel)
+            else _read(lm, Path(lm).stat().st_mtime_ns)
+        )
+        speller = _speller(texts, model, hot, *weights)
+    # A clip without frames has one transcript, as one of a single certain blank does.
+    silence = np.where(np.arange(size) == blank, 0, -np.inf).astype(np.float32)[None]
+    clips = [clip if len(clip) else silence for clip in clips]
+    useful = sum(map(len, clips)) * beam_size // _WORK_PER_THREAD
+    threads = min(threads or available_cpus(), useful) if useful > 1 else 1
+    results = _native.search_ctc(clips, blank, beam_size, num_hypotheses, speller, threads)
+    if None in results:
+        raise SentenceError(results.index(None), "has NaN or a value above 0: pass log_softmax's")
+    return [[_hypothesis(labels, texts, *each) for each in found] for found in results]
+
+
+def _hypothesis(
+    labels: Any, texts: Any, ids: list[int], frames: list[int], log_probs: list[float], *sums: float
+) -> Hypothesis:
+    text = " ".join("".join([texts[id] for id in ids]).split()) if texts else ""
+    tokens = [labels[id] for id in ids] if texts else []
+    return Hypothesis(text, tokens, ids, log_probs, sums[0], sums[1], False, timestamps=frames)
+
+
+def _clips(log_probs: Any, lengths: Any) -> list[np.ndarray]:
+    clips = list(
+        map(_array, log_probs) if isinstance(log_probs, list | tuple) else _array(log_probs)
+    )
+    if any(clip.ndim != 2 or clip.shape[1] != clips[0].shape[1] for clip in clips):
+        raise InputError("log_probs must be [batch, time, labels], or a list of [time, labels]")
+    if lengths is None:
+        return clips
+    lengths = lengths.tolist() if hasattr(lengths, "tolist") else lengths
+    if np.shape(lengths) != (len(clips),) or not all(
+        isinstance(length, int | np.integer) and 0 <= length <= len(clip)
+        for length, clip in zip(lengths, clips, strict=True)
+    ):
+        raise InputError(
+            f"lengths must count the frames of each of {len(clips)} clips; the batch comes first"
+        )
+    return [clip[:length] for clip, length in zip(clips, lengths, strict=True)]
+
+
+def _array(values: Any) -> np.ndarray:
+    values = values.detach().float().cpu() if hasattr(values, "detach") else values
+    try:
+        return np.ascontiguousarray(values, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"log_probs must hold numbers: {error}") from error
+
+
+@functools.lru_cache(maxsize=4)
+def _texts(labels: tuple[str, ...], blank: int) -> tuple[str, ...]:
+    if not all(isinstance(label, str) for label in labels):
+        raise InputError("labels must be strings")
+    texts = [" " if label == "|" else label.replace("▁", " ") for label in labels]
+    texts = [
+        "" if i == blank or text in ("<s>", "</s>", "<pad>") else text
+        for i, text in enumerate(texts)
+    ]
+    if odd := [text for text in texts if " " in text[1:]]:
+        raise InputError(f"a label may have a space only at its start, unlike {odd[0]!r}")
+    return tuple(texts)
+
+
+@functools.lru_cache(maxsize=1)
+def _read(path: str | os.PathLike[str], version: int) -> NgramModel:
+    return NgramModel(path)
+
+
+@functools.lru_cache(maxsize=2)
+def _speller(
+    texts: tuple[str, ...], lm: NgramModel | None, hot_words: tuple[str, ...], *weights: float
+) -> _native.Speller:
+    words, letters = " ".join(hot_words).split(), set("".join(texts))
+    if odd := [word for word in words if not letters.issuperset(word)]:
+        raise InputError(f"the labels cannot spell the hot word {odd[0]!r}: check its case")
+    if lm and not lm.native.spells_any("".join(letters)):
+        raise InputError("the labels spell none of the language model's words: check their case")
+    return _native.Speller(texts, lm and lm.native, words, *weights)

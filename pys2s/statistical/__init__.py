@@ -1,0 +1,1 @@
+"""Phrase-based statistical translation: the baseline that neural models replaced."""

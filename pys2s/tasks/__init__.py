@@ -1,0 +1,1 @@
+"""The same decoder under other encoders: captions and speech."""

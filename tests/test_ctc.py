@@ -1,0 +1,183 @@
+"""CTC's prefix search against enumeration and a plain search; and the n-gram model."""
+
+import collections
+import gzip
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from pys2s import InputError, ModelError, NgramModel, ctc_beam_search
+from pys2s.text.ngrams import estimate_arpa
+
+LABELS = ["_", "a", "b", "|"]
+TEXT = [line.split() for line in ("a b", "ab a", "ab ab b", "ba", "a ab", "a b a", "")]
+ARPA = """made by a test
+\\data\\
+ngram 1=4
+ngram 2=1
+ngram 3=2
+
+\\1-grams:
+-99\t<s>\t-0.5
+-1\t</s>
+-0.5\ta\t-0.25
+-2e-1\tb -0.125
+
+\\2-grams:
+-0.3\t<s> a\t-0.1
+
+\\3-grams:
+-0.7\t<s> a b
+-0.9\ta b a
+
+\\end\\
+"""
+
+
+def emissions(seed, frames, size=4, spread=1.5):
+    generator = torch.Generator().manual_seed(seed)
+    return (spread * torch.randn(frames, size, generator=generator)).log_softmax(1).numpy()
+
+
+def enumerated(log_probs, blank=0):
+    masses = collections.defaultdict(float)
+    for path in itertools.product(range(log_probs.shape[1]), repeat=len(log_probs)):
+        ids = tuple(label for label, _ in itertools.groupby(path) if label != blank)
+        masses[ids] += math.exp(sum(map(float, log_probs[range(len(path)), path])))
+    return {ids: math.log(mass) for ids, mass in masses.items()}
+
+
+def plain_search(log_probs, beam_size):
+    beam = {(): (1.0, 0.0)}
+    for row in np.exp(log_probs.astype(float)):
+        grown = collections.defaultdict(lambda: [0.0, 0.0])
+        for ids, (blank, last) in beam.items():
+            grown[ids][0] += (blank + last) * row[0]
+            for label in range(1, len(row)):
+                repeats = ids[-1:] == (label,)
+                grown[ids][1] += last * row[label] * repeats
+                grown[(*ids, label)][1] += (blank + last * (not repeats)) * row[label]
+        beam = dict(sorted(grown.items(), key=lambda item: -sum(item[1]))[:beam_size])
+    return {ids: math.log(sum(masses)) for ids, masses in beam.items()}
+
+
+def test_paths_add_up_and_a_repeat_needs_a_blank():
+    two, three = (ctc_beam_search(np.log([[[0.6, 0.4]] * n]), num_hypotheses=9)[0] for n in (2, 3))
+    assert [(h.ids, round(math.exp(h.score), 6)) for h in two] == [([1], 0.64), ([], 0.36)]
+    assert (three[-1].ids, math.exp(three[-1].score)) == ([1, 1], pytest.approx(0.4 * 0.6 * 0.4))
+
+
+@pytest.mark.parametrize(("seed", "blank"), [(0, 0), (1, 3), (2, 1)])
+def test_a_wide_beam_equals_enumeration(seed, blank):
+    log_probs = emissions(seed, 6)
+    (found,) = ctc_beam_search([log_probs], None, blank, 2000, 2000)
+    assert {tuple(h.ids): h.log_prob for h in found} == pytest.approx(enumerated(log_probs, blank))
+    assert [h.score for h in found] == sorted((h.log_prob for h in found), reverse=True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_beam_with_a_language_model_and_hot_words_equals_enumeration(seed):
+    log_probs, lm = emissions(seed, 6), NgramModel(estimate_arpa(TEXT, 3))
+    expected, known = {}, {"a", "b", "ab", "ba", "bab"}
+    for ids, log_prob in enumerated(log_probs).items():
+        words = "".join(LABELS[i] for i in ids).replace("|", " ").split()
+        fluency = lm.score(words) - 10 * sum(word not in known for word in words)
+        expected[ids] = log_prob + 0.7 * fluency + 1.5 * len(words) + 3 * words.count("bab")
+    options = {"labels": LABELS, "lm": lm, "lm_weight": 0.7, "word_bonus": 1.5}
+    options |= {"hot_words": ["bab"], "hot_word_weight": 3}
+    (found,) = ctc_beam_search([log_probs], None, 0, 2000, 2000, **options)
+    assert {tuple(h.ids): h.score for h in found} == pytest.approx(expected, abs=1e-4)
+    assert found[0].log_prob == pytest.approx(enumerated(log_probs)[tuple(found[0].ids)], abs=1e-4)
+    assert ctc_beam_search([log_probs], beam_size=40, **options)[0][0].ids == found[0].ids
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_narrow_beam_loses_nothing_that_a_plain_search_keeps(seed):
+    rng = random.Random(seed)
+    log_probs = emissions(seed, 40, rng.choice((2, 5, 30)), rng.choice((0.5, 3, 8)))
+    beam = rng.choice((1, 2, 7, 16))
+    (found,) = ctc_beam_search([log_probs], None, 0, beam, beam)
+    assert {tuple(h.ids): h.score for h in found} == pytest.approx(plain_search(log_probs, beam))
+    assert all(h.timestamps == sorted(set(h.timestamps)) for h in found)
+
+
+def test_text_and_timestamps():
+    log_probs = (9 * torch.eye(4)[[0, 1, 1, 0, 1, 3, 3, 2, 0]]).log_softmax(1)[None]
+    best = ctc_beam_search(log_probs.half(), labels=LABELS)[0][0]
+    assert (best.text, best.tokens, best.timestamps) == ("aa b", list("aa|b"), [1, 4, 5, 7])
+    assert ctc_beam_search(log_probs, labels=["", "▁a", "▁b", "c"])[0][0].text == "a ac b"
+
+
+def test_lengths_threads_and_long_clips():
+    batch, lengths = (
+        np.stack([emissions(seed, 3000, 9) for seed in range(5)]),
+        [3000, 0, 1, 77, 2999],
+    )
+    found = ctc_beam_search(batch, torch.tensor(lengths), threads=2)
+    assert found == [ctc_beam_search([c[:n]])[0] for c, n in zip(batch, lengths, strict=True)]
+    assert (found[1][0].ids, found[1][0].score) == ([], 0) and -9000 < found[0][0].score < -800
+
+
+def test_ties_and_impossible_frames():
+    (found,) = ctc_beam_search(np.full((1, 5, 6), -math.log(6)), beam_size=4, num_hypotheses=4)
+    assert len({tuple(h.ids) for h in found}) == 4
+    assert ctc_beam_search(np.full((1, 2, 3), -np.inf)) == [[]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"log_probs": np.full((2, 3, 4), 0.25)}, "sentence 1 has NaN or a value above 0"),
+        ({"log_probs": np.full((2, 3, 4), np.nan)}, "NaN"),
+        ({"log_probs": np.zeros((3, 4))}, r"\[batch, time, labels\]"),
+        ({"lengths": [4, 1]}, "the batch comes first"),
+        ({"blank_id": 4}, "one of the 4 labels"),
+        ({"num_hypotheses": 17}, "from 1 to 16"),
+        ({"labels": LABELS[:3]}, "but 3 are named"),
+        ({"hot_words": ["a"]}, "need the labels"),
+        ({"labels": LABELS, "hot_words": "AB"}, "cannot spell the hot word 'AB'"),
+        ({"labels": list("_AB|"), "lm": NgramModel(ARPA.split("\n"))}, "check their case"),
+    ],
+)
+def test_a_mistake_is_named(change, message):
+    with pytest.raises(InputError, match=message):
+        ctc_beam_search(**{"log_probs": np.full((2, 3, 4), -1.4)} | change)
+
+
+def test_an_arpa_file_backs_off_though_it_lacks_a_context(tmp_path):
+    (tmp_path / "lm.gz").write_bytes(gzip.compress(f"\ufeff{ARPA}".replace("\n", "\r\n").encode()))
+    lm = NgramModel(tmp_path / "lm.gz")
+    sums = {"a b a": 0.3 + 0.7 + 0.9 + 1.25, "b a b": 0.7 + 0.625 + 0.45 + 1.125, "c": 10.5 + 1}
+    for text, minus_log10 in sums.items():
+        assert lm.score(text.split()) == pytest.approx(-minus_log10 * math.log(10), abs=1e-5)
+
+
+@pytest.mark.parametrize("order", [1, 2, 4])
+def test_an_estimated_model_is_a_distribution(order):
+    """The sentences of up to six words hold nearly all the probability, and no more than all."""
+    lm, words = NgramModel(estimate_arpa(TEXT, order)), ["a", "b", "ab", "ba", "?"]
+    sentences = (each for n in range(7) for each in itertools.product(words, repeat=n))
+    assert 0.92 < sum(math.exp(lm.score(each)) for each in sentences) < 1
+
+
+def test_a_damaged_arpa_file_is_refused_or_works():
+    with pytest.raises(ModelError, match="line 10 has no logarithm"):
+        NgramModel(ARPA.replace("-0.5\ta", "-0,5\ta").split("\n"))
+    refused = 0
+    for seed in range(500):
+        rng = random.Random(seed)
+        place = rng.randrange(len(ARPA))
+        text = (
+            ARPA[:place]
+            + rng.choice(["", " ", "\n", "9", "x", "\\"])
+            + ARPA[place + rng.choice((0, 1, 20)) :]
+        )
+        try:
+            assert math.isfinite(NgramModel(text.split("\n")).score(["a", "b", "a", "x"]))
+        except ModelError:
+            refused += 1
+    assert 200 < refused < 500

@@ -61,6 +61,7 @@ class DecodingOptions:
     glossary: Any = option(
         None, "A file of source terms, each with a tab and its translation.", flag=Path | None
     )
+    phrase_length_penalty: float = option(0.0, "The length penalty where a phrase is required.")
     lm_weight: float | None = option(None, "Weight of the language model; 0.1 by default.")
     sampling_temperature: float | None = option(None, "Sample, at this temperature.")
     sampling_topk: int | None = option(None, "Sample from this many likeliest tokens; 0 is all.")
@@ -80,6 +81,7 @@ class DecodingOptions:
             "beam_size": (1, MAX_BEAM_SIZE),
             "num_hypotheses": (1, MAX_SAMPLES if self.sampling else self.beam_size),
             "length_penalty": (-MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY),
+            "phrase_length_penalty": (-MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY),
             "max_decoding_length": (1, MAX_DECODING_LENGTH),
             "max_batch_size": (1, math.inf),
             "min_decoding_length": (0, self.max_decoding_length or MAX_DECODING_LENGTH),

@@ -165,13 +165,11 @@ class Translator:
     def _request(self, options: dict[str, Any]) -> tuple[Hashable, Any]:
         """What a single line's batch must have in common with it, and how to open that batch."""
         settings = parse_options(**options)
-        # A waiting caller keeps its lists alive, so their identity stands for them.
-        key: Hashable = tuple(
-            (name, value if isinstance(value, int | float | str | None) else id(value))
-            for name, value in options.items()
+        # These go by a line's number, which is 0 for every caller.
+        alone = settings.sampling or settings.target_prefix is not None or settings.required_phrases
+        key = (
+            object() if alone else repr([getattr(settings, name) for name in options] + [*options])
         )
-        if settings.sampling or settings.target_prefix is not None or settings.required_phrases:
-            key = object()  # these go by a line's number, which is 0 for every caller
         return key, functools.partial(self._open_single, settings)
 
     def _open_single(self, options: DecodingOptions) -> TextCall:

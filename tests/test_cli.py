@@ -119,6 +119,9 @@ def test_info_and_bench():
         ("translate -i nowhere -o two", b"", "nowhere: No such file"),
         ("translate -i .", b"", "Is a directory"),
         ("translate -i two -o two", b"", "would overwrite the input"),
+        ("translate -i one --glossary terms -o terms", b"", "would overwrite the input"),
+        ("translate --output-format jsonl --output-field text", b"", "would replace the source"),
+        ("translate", gzip.compress(b"Oui", mtime=0), "is gzipped"),
         ("translate -o nowhere/out", b"", "nowhere does not exist"),
         ("translate -i two -o /dev/full", b"", "No space left"),
         ("translate -o two", "Oui\nété\n".encode("latin-1"), "line 2 is not utf-8 text: name"),
@@ -141,6 +144,7 @@ def test_info_and_bench():
 def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, arguments, given, message):
     (tmp_path / "one").write_text("a\n")
     (tmp_path / "two").write_text("a\nb\n")
+    (tmp_path / "terms").write_text("a\tb\n")
     result = pys2s(*arguments.split(), given=given, cwd=tmp_path)
     (line,) = result.stderr.decode().splitlines()
     assert result.returncode != 0 and message in line

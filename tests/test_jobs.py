@@ -175,3 +175,10 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
             shown += os.read(ours, 4096)
     os.close(ours)
     assert b"100%" in shown and b"200 lines, " in shown
+
+
+def test_standard_output_by_name_is_appended_to(tmp_path):
+    (tmp_path / "log").write_text("kept\n")
+    with (tmp_path / "log").open("a") as log:
+        subprocess.run([*COMMAND, "translate", "-o", "/dev/stdout"], input=b"Oui.", stdout=log)
+    assert (tmp_path / "log").read_text().splitlines() == ["kept", *translated(["Oui."])]

@@ -144,6 +144,7 @@ def test_a_wide_beam_finds_every_output_with_the_required_phrases(decode):
         num_hypotheses=256,
         max_decoding_length=4,
         required_phrases=phrases,
+        phrase_length_penalty=1,
     )
     outputs = [
         ids
@@ -281,9 +282,28 @@ def test_options_in_text():
     assert {("chat", "cat"), ("voiture.", "car.")} <= pairs and best.attention is None
 
 
+def test_a_term_takes_the_place_of_the_usual_word_and_stays_whole(target):
+    glossary = {"voiture": "van", "livre": "novel", "東京": "Tokyo", "Tom": "Thomas"}
+    lines = ["J'ai perdu ma voiture.", "Il lit un livre.", "J'aime 東京."]
+    texts = [r.text for r in target.translator(None).translate(lines, glossary=glossary)]
+    assert [text.split()[-1] for text in texts] == ["van.", "novel.", "Tokyo."]
+    assert not {"car", "book"} & set(" ".join(texts).replace(".", " ").split())
+
+
+def test_steering_one_line_leaves_the_others_and_carried_text_alone():
+    translator, line = Translator(), "Il pleut. Je dors. Où est la gare ?"
+    lines, prefixes = [line, "J'aime 東京 beaucoup."], [None, "I like 東京"]
+    split, steered = translator.translate(lines, target_prefix=prefixes)
+    assert split == translator.translate(line) and steered.text.count("東京") == 1
+    assert "Tom" in translator.translate(lines[1], required_phrases=["Tom"]).text
+    results = translator.translate_iterable(["Ma voiture.", line], "skip", glossary={"voiture": ""})
+    assert [bool(result.error) for result in results] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"required_phrases": ["my dog"], "suppress_sequences": ["dog"]}, "is suppressed"),
         ({"target_prefix": ["a", "b"]}, "2 entries, but there are 1"),
         ({"target_prefix": "a b c d", "max_decoding_length": 2}, "more than its length limit"),
         ({"target_prefix": [3]}, "cannot stand there"),

@@ -94,3 +94,19 @@ def test_two_devices_share_a_job(cuda, batches):
     assert [r.hypotheses[0].ids for r in results] == [r.hypotheses[0].ids for r in expected]
     with pytest.raises(InputError, match="different GPUs"):
         Translator(module, "cuda:0,cuda:0")
+
+
+def test_a_request_keeps_the_glossary_that_it_was_sent_with():
+    translator, glossary, words = Translator(threads=1), {}, ["van", "truck", "bus"]
+
+    async def ask():
+        tasks = []
+        for word in words:
+            glossary["voiture"] = word
+            tasks.append(
+                asyncio.create_task(translator.translate_async("Ma voiture.", glossary=glossary))
+            )
+            await asyncio.sleep(0)
+        return await asyncio.gather(*tasks)
+
+    assert all(word in result.text for word, result in zip(words, asyncio.run(ask()), strict=True))

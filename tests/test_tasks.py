@@ -70,8 +70,9 @@ def test_captions(tmp_path, monkeypatch, kind, grid):
         )
         assert Image.open(tmp_path / "d.png").width == 800
     monkeypatch.setattr(ImageNetwork, "features", None)  # they are all in the cache
+    same = {name: settings[name] for name in ("data", "cache", "threads")}
     pys2s.train_captions(
-        output=tmp_path / "again", epochs=1, initial_model=tmp_path / "model", **settings
+        output=tmp_path / "again", epochs=1, initial_model=tmp_path / "model", **same
     )
 
 

@@ -14,6 +14,7 @@ from pys2s.model.folder import Model
 from pys2s.training.copying import CopyAugmenter
 from pys2s.training.schedule import Progress
 from pys2s.training.settings import Observer
+from pys2s.training.vocabulary import learn_tokenizer
 from tests import models
 from tests.conftest import ON_GPU
 from tests.test_cli import COMMAND, pys2s
@@ -148,6 +149,7 @@ def test_left_out_pairs_are_reported_and_untidy_files_train_alike(tmp_path):
         ({"target": "other.up"}, "3 lines, but .* 4"),
         ({"source": None}, "needs a source"),
         ({"valid_target": "train.up"}, "needs a source"),
+        ({"initial_model": "m"}, "embedding_size cannot be set"),
         ({"epoch": 1}, "no option epoch"),
         ({"dropout": 1.0}, "dropout must be from"),
     ],
@@ -185,3 +187,9 @@ def test_names_and_numbers_change_on_both_sides_alike():
     for source, target in pairs:
         assert not source.startswith("Tom ")
         assert source.replace(" a ", " has ").replace(" chats", " cats") == target
+
+
+def test_a_learned_tokenizer_writes_text_as_it_was_typed():
+    lines = ["你好，世界！", "Wait… 3 m² and ½ cup."]
+    tokenizer = learn_tokenizer(lines, "sentencepiece", 400)
+    assert tokenizer.decode(tokenizer.encode([f"\ufeff{line}\x01" for line in lines])) == lines

@@ -83,8 +83,9 @@ BoundProgram make_program(const std::string& isa, const Batch& batch, const py::
 
 Settings make_settings(float length_penalty, int min_length, const std::string& stopping,
                        float repetition_penalty, float coverage_penalty, int no_repeat_ngram_size,
-                       float temperature, float top_p, int top_k) {
+                       float temperature, float top_p, int top_k, float phrase_length_penalty) {
   return {length_penalty,
+          phrase_length_penalty,
           min_length,
           choose<Stopping>(stopping, {"usual", "early", "never"}),
           repetition_penalty,
@@ -106,7 +107,8 @@ void register_batch(py::module_& module) {
   py::class_<Settings>(module, "Settings")
       .def(py::init(&make_settings), "length_penalty"_a = 1, "min_length"_a = 1,
            "stopping"_a = "usual", "repetition_penalty"_a = 1, "coverage_penalty"_a = 0,
-           "no_repeat_ngram_size"_a = 0, "temperature"_a = 1, "top_p"_a = 1, "top_k"_a = 0);
+           "no_repeat_ngram_size"_a = 0, "temperature"_a = 1, "top_p"_a = 1, "top_k"_a = 0,
+           "phrase_length_penalty"_a = 0);
   py::class_<Batch>(module, "Batch")
       .def(py::init<const Capacity&, const Rules&, const py::function&>())
       .def_property_readonly("beam_size", [](const Batch& batch) { return batch.rules.beam_size; })
@@ -115,7 +117,7 @@ void register_batch(py::module_& module) {
                              [](const Batch& batch) { return batch.capacity.source_tokens; })
       .def("load", &Batch::load, "sources"_a, "limits"_a, "guides"_a = py::list(),
            "suppressed"_a = py::tuple(),
-           "settings"_a = make_settings(1, 1, "usual", 1, 0, 0, 1, 1, 0))
+           "settings"_a = make_settings(1, 1, "usual", 1, 0, 0, 1, 1, 0, 0))
       .def("results", &Batch::results)
       .def("beams", &Batch::beams)
       .def("attention_offsets", &Batch::attention_offsets);

@@ -11,11 +11,13 @@ BoundOp start(py::handle batch) {
   return bind.finish(Start{bind.batch(batch).search(0)});
 }
 
-BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention) {
+BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention, Array glued) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
   require(batch.rules.edits, "the batch", "takes no edits");
   Edit op{batch.search(parity)};
+  if (!glued.is_none())
+    op.glued = bind.words<uint32_t>(glued, "glued", op.search.edits.hidden_words);
   if (batch.rules.coverage && attention.is_none()) {
     require(batch.capacity.attention > 0, "the batch", "has no room for attention");
     op.weights = bind.floats(weights, "weights", batch.capacity.attention);
@@ -121,7 +123,8 @@ void register_search_ops(py::module_& module) {
   const py::none none;
   module.attr("LOGIT_TILE") = Logits::kTile;
   module.def("start", &start, "batch"_a);
-  module.def("edit", &edit, "batch"_a, "parity"_a, "weights"_a = none, "attention"_a = none);
+  module.def("edit", &edit, "batch"_a, "parity"_a, "weights"_a = none, "attention"_a = none,
+             "glued"_a = none);
   module.def("blend", &blend, "count"_a, "kind"_a, "out"_a, "base"_a, "logits"_a, "bias"_a,
              "weight"_a);
   module.def("select", &select_tokens, "batch"_a, "parity"_a, "logits"_a, "bias"_a = none,

@@ -138,11 +138,13 @@ struct Turn {
 
 PYS2S_INLINE Turn turn_of(const Search& search, int s) {
   const Settings& settings = search.inputs.header->settings;
+  const Sentence sentence = search.inputs.sentences[s];
+  const bool has_phrases = sentence.phrase_end > sentence.phrase_offset;
   return {s,
           search.current.counts->step,
-          search.inputs.sentences[s],
+          sentence,
           search.progress[s],
-          settings.length_penalty,
+          has_phrases ? settings.phrase_length_penalty : settings.length_penalty,
           settings.stopping};
 }
 

@@ -41,17 +41,19 @@ PYS2S_INLINE void ban_sequences(const Search& search, const Tokens& past, RowEdi
 }
 
 // Offers the next token of each phrase that the row lacks. Returns whether it lacks any.
-PYS2S_INLINE bool offer_phrases(const Search& search, const Sentence& sentence, const Tokens& past,
+PYS2S_INLINE bool offer_phrases(const Edit& op, const Sentence& sentence, const Tokens& past,
                                 RowEditor& row) {
+  const Search& search = op.search;
   const Tokens produced{past.ids + sentence.prompt, past.size - sentence.prompt};
   const float penalty = search.inputs.header->settings.repetition_penalty;
-  bool lacks = false;
+  bool lacks = false, just_met = false;
   uint64_t bit = 1;
   for (int at = sentence.phrase_offset; at < sentence.phrase_end; bit <<= 1) {
     const int size = search.inputs.phrases[at], *ids = search.inputs.phrases + at + 1;
     at += size + 1;
     if (contains(produced, ids, size)) {
       row.edits.met |= bit;
+      just_met |= !contains({produced.ids, produced.size - 1}, ids, size);
       continue;
     }
     int begun = size - 1;
@@ -59,6 +61,9 @@ PYS2S_INLINE bool offer_phrases(const Search& search, const Sentence& sentence, 
     offer(row, ids[begun], contains(past, ids + begun, 1) ? penalty : 1, true);
     lacks = true;
   }
+  // A phrase must not become the start of a longer word.
+  for (int i = 0; just_met && op.glued && i < search.edits.hidden_words; ++i)
+    row.hidden[i] |= op.glued[i];
   return lacks;
 }
 
@@ -108,7 +113,7 @@ PYS2S_DEVICE void edit_row(const Edit& op, int r) {
   const Tokens past{ids, step};
   for (int i = 0; i < kMostBanned; ++i) hide(row, search.banned[i]);
   ban_sequences(search, past, row);
-  if (offer_phrases(search, sentence, past, row) || step - sentence.prompt < settings.min_length) {
+  if (offer_phrases(op, sentence, past, row) || step - sentence.prompt < settings.min_length) {
     for (int i = 0; i < kMostEos; ++i) hide(row, search.eos[i]);
   }
   for (int i = 0; settings.repetition_penalty != 1 && i < step; ++i)

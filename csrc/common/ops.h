@@ -119,6 +119,7 @@ struct Edit {
   Search search;
   Matrix attention;
   const float* weights;
+  const uint32_t* glued;  // a bit for each token that continues a word; may be null
 };
 
 // Adds one model's log_softmax(logits + bias) to an ensemble, or fuses it with one.

@@ -18,6 +18,7 @@ enum class Stopping : int { usual, early, never };
 
 struct Settings {
   float length_penalty;
+  float phrase_length_penalty;  // in its place, for a sentence with required phrases
   int min_length;
   Stopping stopping;
   float repetition_penalty, coverage_penalty;

@@ -55,5 +55,5 @@ class JobProgress(Observer):
             description=f"{summary.lines:,} lines, {summary.lines / summary.seconds:,.0f}/s"
         )
 
-    def skipped(self, message: str) -> None:
-        say(f"skipped: {message}")
+    def say(self, message: str) -> None:
+        say(message)

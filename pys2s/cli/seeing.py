@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
@@ -64,17 +65,16 @@ def evaluate(
         )
         systems = {}
         for path in given:
-            name = str(path or "bundled") + " again" * (str(path) in systems)
-            systems[name] = (
-                texts[path]
-                if path in files
-                else [
-                    result.text
-                    for result in runtime.open_any(path).translate(
-                        test.sources or [], **options.changed()
-                    )
-                ]
-            )
+            name = str(path or "bundled")
+            name += " again" * (name in systems)
+            if path in files:
+                systems[name] = texts[path]
+            else:
+                results = runtime.open_any(path).translate(test.sources or [], **options.changed())
+                systems[name] = [result.text for result in results]
+            # The second system stands alone, so that it shows what these add.
+            runtime = replace(runtime, ensemble=None, lm=None)
+            options = replace(options, lm_weight=None)
         page.show(sections.scores(test, systems))
         if test.sources:
             page.show(sections.by_length(test, systems, page.plots))

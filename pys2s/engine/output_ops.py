@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from pys2s import _native
 from pys2s.engine.backend import Buffer, Step
 from pys2s.engine.decoder_ops import DecoderOps
@@ -15,10 +17,21 @@ def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[St
     stages = _blended(members, lm) if lm or len(members) > 1 else _alone(plan, first.features)
     if plan.mode.rules.edits:
         weights = first.context.weights if plan.mode.rules.coverage else None
+        glued = plan.shared("glued", lambda: _glued(plan)) if plan.mode.rules.phrases else None
         for parity, rows in enumerate(plan.rows):
-            edit = _native.edit(plan.batch, parity, weights)
+            edit = _native.edit(plan.batch, parity, weights, glued=glued)
             stages[parity].insert(0, plan.backend.kernel(rows.count, edit))
     return stages
+
+
+def _glued(plan: Plan) -> Buffer | None:
+    if not (tokenizer := plan.model.target_tokenizer):
+        return None
+    flags = np.pad(tokenizer.continues_word(), (0, -len(tokenizer.tokens) % _native.LOGIT_TILE))
+    bits = np.packbits(flags, bitorder="little").view(np.int32)
+    words = plan.backend.words(len(bits), False)
+    plan.backend.write(words, bits)
+    return words
 
 
 def _alone(plan: Plan, features: Buffer) -> list[list[Step]]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+from pys2s.errors import InputError
 from pys2s.evaluation.quality import corpus_bleu
 from pys2s.text.tokenizer import normalize
 from pys2s.translator import Translator
@@ -38,6 +39,10 @@ class Analysis:
     def __init__(
         self, translator: Translator, sources: list[str], references: Sequence[list[str]]
     ) -> None:
+        if translator.models.lm:
+            raise InputError(
+                "references are scored without a language model, so analyze takes none"
+            )
         self._translator, self._sources, self._references = translator, sources, references
         # A blank source has one translation, which some models cannot score.
         self._scored = [

@@ -12,6 +12,8 @@ from pys2s.errors import InputError
 from pys2s.text.tokenizer import normalize
 
 RESAMPLES = 1000
+# sacreBLEU holds all its draws at once, at 80 bytes each, so a large set gets fewer resamples.
+_MOST_DRAWS, _LEAST_RESAMPLES = 10_000_000, 100
 _GROUPS = 6
 
 
@@ -40,15 +42,17 @@ def measure_systems(
     # A paired test also gives the first system's intervals, so a lone one needs no other call.
     named: Any = [(str(i), lines) for i, lines in enumerate(systems)]
     metrics = {"BLEU": _bleu(tokenize, present), "chrF": sacrebleu.CHRF(references=present)}
-    signatures, results = PairedTest(named, metrics, None, "bs", RESAMPLES)()
+    resamples = min(RESAMPLES, max(_LEAST_RESAMPLES, _MOST_DRAWS // len(systems[0])))
+    results: Any
+    signatures, results = PairedTest(named, metrics, None, "bs", resamples)()
     matches = np.array([_matches(lines, references) for lines in systems], float)
     measured = []
-    for i, lines in enumerate(systems):
+    for i in range(len(systems)):
         measures = []
         for name, signature in signatures.items():
             found: Any = results[name][i]
-            # For equal outputs, sacreBLEU's strict comparison would give the smallest p.
-            p_value = 1.0 if i and lines == systems[0] else found.p_value
+            # For equal scores, sacreBLEU's strict comparison would give the smallest p.
+            p_value = 1.0 if i and found.score == results[name][0].score else found.p_value
             measures.append(Measure(name, found.score, float(found.ci), p_value, str(signature)))
         measured.append([*measures, _exact_match(matches[i], matches[0] if i else None)])
     return measured

@@ -23,6 +23,9 @@ class TestSet(NamedTuple):
     references: list[list[str]]
     tokenize: str | None = None
 
+    def first_references(self) -> list[str]:
+        return [next(filter(str.strip, texts), "") for texts in zip(*self.references, strict=True)]
+
 
 def load_plots() -> Any:
     return importlib.import_module("pys2s.evaluation.plots")
@@ -35,7 +38,7 @@ def scores(test: TestSet, systems: dict[str, list[str]]) -> Section:
         rows.append([name, *(f"{each.value:.2f} ± {each.margin:.2f}" for each in measures)])
         if measures[0].p_value is not None:
             rows.append(["  p against the first", *(f"{each.p_value:.3f}" for each in measures)])
-    notes = [f"± is a 95% interval, from {quality.RESAMPLES:,} resamplings of the lines."]
+    notes = ["± is a 95% interval, from resampling the lines."]
     notes += [f"{each.name}: {each.signature}" for each in measured[0] if each.signature]
     return Section(f"Quality on {len(test.references[0]):,} lines", rows, notes)
 
@@ -83,17 +86,15 @@ def sweep(trials: list[Trial], plots: Any) -> Section:
 
 def worst_lines(test: TestSet, outputs: list[str]) -> list[tuple[float, int]]:
     """The chrF and the index of each."""
-    chrf = quality.sentence_chrf(outputs, test.references)
-    return sorted((score, i) for i, score in enumerate(chrf) if test.references[0][i].strip())[
-        :WORST
-    ]
+    chrf, firsts = quality.sentence_chrf(outputs, test.references), test.first_references()
+    return sorted((score, i) for i, score in enumerate(chrf) if firsts[i])[:WORST]
 
 
 def worst(test: TestSet, outputs: list[str], findings: list[Finding] | None) -> Section:
     columns: dict[str, Any] = {
         "source": test.sources,
         "output": outputs,
-        "reference": test.references[0],
+        "reference": test.first_references(),
         "error": findings and [finding.verdict for finding in findings],
     }
     shown = {name: texts for name, texts in columns.items() if texts}

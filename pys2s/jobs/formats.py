@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from pys2s.errors import InputError
 from pys2s.options import DecodingOptions, option
 from pys2s.results import Hypothesis, Translation
 from pys2s.search.alignment import pharaoh
@@ -29,6 +30,8 @@ class Format:
         """With nothing left open."""
         reads = self.input_format or ("jsonl" if self.field else _kind(source) or "text")
         writes = self.output_format or _kind(output) or reads
+        if writes == "jsonl" and self.output_field == (self.field or "text"):
+            raise InputError(f"--output-field {self.output_field} would replace the source")
         return replace(self, input_format=reads, output_format=writes, field=self.field or "text")
 
     def source_of(self, line: Any) -> Any:
@@ -101,4 +104,10 @@ def _describe(found: Hypothesis, scored: bool, options: DecodingOptions) -> dict
 
 def _kind(path: Path | None) -> Kind | None:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix if path else ""
-    return "jsonl" if suffix in (".jsonl", ".ndjson") else "text" if suffix == ".txt" else None
+    return (
+        "jsonl"
+        if suffix in (".jsonl", ".ndjson", ".json")
+        else "text"
+        if suffix == ".txt"
+        else None
+    )

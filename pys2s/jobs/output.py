@@ -16,7 +16,10 @@ _SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
 
 def is_stream(path: Path | None) -> bool:
     """Standard output, a pipe or a device, which is written as it is."""
-    return path is None or (path.exists() and not path.is_file())
+    if path is None or (path.exists() and not path.is_file()):
+        return True
+    # These stand for a file that is already open, perhaps to be appended to.
+    return str(path.absolute().parent) in ("/dev", "/dev/fd", "/proc/self/fd")
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -39,7 +42,7 @@ def open_output(
         return
     if is_stream(path):
         opener: Any = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "wb") as stream:
+        with opener(path, "ab") as stream:
             yield stream
         return
     final, draft = path.resolve(), beside(path, ".partial")

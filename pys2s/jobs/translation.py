@@ -49,7 +49,7 @@ class Observer:
     def wrote(self, summary: Summary) -> None:
         pass
 
-    def skipped(self, message: str) -> None:
+    def say(self, message: str) -> None:
         pass
 
 
@@ -74,7 +74,8 @@ def translate_file(
     )
     seed = secrets.randbits(63) if options.sampling and options.seed is None else options.seed
     journal = Journal(worker.digest() if record else "", digest_values(values), seed)
-    with open_output(output, [source], keep=True) as stream:
+    inputs = [source, getattr(options.glossary, "path", source)]
+    with open_output(output, inputs, keep=True) as stream:
         job = _Job(source, stream, journal, record, handling, observer)
         if record:
             job.take_over(record)
@@ -119,6 +120,8 @@ class _Job:
             )
         else:
             record.unlink(missing_ok=True)
+            if self._handling.resume and (size or record.with_suffix("").exists()):
+                self._observer.say("there is no unfinished job to resume: starting from line 1")
         self._stream.truncate(self.journal.output_bytes)
         self._stream.seek(0, os.SEEK_END)
 
@@ -133,7 +136,7 @@ class _Job:
                     failure, outputs = InputError(message), outputs[:i]
                     break
                 if error:
-                    self._observer.skipped(message)
+                    self._observer.say(f"skipped: {message}")
                 summary.skipped += bool(error)
                 summary.truncated += truncated
                 summary.unplaced += unplaced

@@ -118,6 +118,8 @@ def check_destination(folder: Path) -> None:
     """Refuses a place where saving would fail or replace something."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ModelError(f"{folder} already exists: remove it or choose another name")
+    if os.path.ismount(folder):
+        raise ModelError(f"{folder} is a mount point: name a new folder inside it")
     parent = next(path for path in folder.resolve().parents if path.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise ModelError(f"cannot write {folder}: {parent} is not a writable folder")

@@ -1,5 +1,6 @@
 """Translates lines of text: splits them, shares the work of repeats, and joins them again."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -32,12 +33,8 @@ class TextCall:
             )
         self._tokenizer = model.source_tokenizer
         asked = options.split_sentences
-        # A prefix or a phrase belongs to the whole line, and n-best lists cannot be joined.
-        self._splits = (
-            (model.config.single_sentences if asked is None else asked)
-            and options.num_hypotheses == 1
-            and not call.steering.steers_lines
-        )
+        splits = model.config.single_sentences if asked is None else asked
+        self._splits = splits and options.num_hypotheses == 1  # n-best lists cannot be joined
         asked = options.carry_unknown_text
         carries = self._tokenizer.normalized if asked is None else asked
         self._carrier = model.carrier if carries else None
@@ -53,15 +50,13 @@ class TextCall:
         places: dict[Any, int] = {}
         sentences: list[Sentence] = []
         layout: list[Any] = []  # for each line: a problem, a sentence's place, or several
-        shares, language = not self.call.steering.varies_by_line, self.call.model.config.language
+        shares = not self.call.steering.varies_by_line
         for number, line in enumerate(lines, first_line):
             if problem := line_problem(line):
                 layout.append(problem)
                 continue
             found = []
-            for part, text in enumerate(
-                split_sentences(line, language) if self._splits else (line,)
-            ):
+            for part, text in enumerate(self._parts(line, number)):
                 place = places.setdefault(text, len(sentences)) if shares else len(sentences)
                 if place == len(sentences):
                     sentences.append(Sentence(text, number, part))
@@ -73,9 +68,28 @@ class TextCall:
     def generate(self, line: str) -> Iterator[GeneratedToken]:
         if problem := line_problem(line):
             raise SentenceError(0, problem)
-        parts = split_sentences(line, self.call.model.config.language) if self._splits else [line]
+        parts = self._parts(line, 0)
         for part, text in enumerate(parts):
             yield from self._generate(Sentence(text, 0, part), part + 1 == len(parts))
+
+    def _parts(self, line: str, number: int) -> list[str]:
+        """A prefix or a phrase belongs to the whole line, which then stays whole."""
+        steering = self.call.steering
+        if not self._splits or (steering.guided and steering.steers(number)):
+            return [line]
+        return split_sentences(line, self.call.model.config.language)
+
+    def _take(self, sentence: str, with_names: bool = True) -> Carried | None:
+        """What is carried goes under no name that the options mention, and obeys the glossary."""
+        if not self._carrier or self._carrier.reads(sentence):
+            return None
+        carried = self._carrier.take(sentence, self._mentioned if with_names else None)
+        glossary = self.call.steering.glossary
+        return carried.renamed(glossary.whole) if carried and glossary else carried
+
+    @functools.cached_property
+    def _mentioned(self) -> str:
+        return repr(self.call.options.changed()).casefold()
 
     def _generate(self, sentence: Sentence, last: bool) -> Iterator[GeneratedToken]:
         tokenizer, shown = self.call.model.target_tokenizer, ""
@@ -86,7 +100,7 @@ class TextCall:
             raise SentenceError(0, problems[0])
         steps: Any = self.call.generate(sources) if sources.ids[0] else ()
         whole = None
-        if self._carrier and self._carrier.take(sentence.text):
+        if self._take(sentence.text):
             # Its text is known only once the names have come through.
             whole = self._submit_sentences([sentence], wait=True)()[0]
             best = whole.hypotheses[0]
@@ -115,7 +129,7 @@ class TextCall:
         texts = [sentence.text for sentence in sentences]
         carried: dict[int, Carried] = {}
         if self._carrier:
-            taken = map(self._carrier.take, texts, itertools.repeat(with_names))
+            taken = map(self._take, texts, itertools.repeat(with_names))
             carried = {i: each for i, each in enumerate(taken) if each}
         for i, each in carried.items():
             texts[i] = each.source

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def ctc_beam_search(
     lm: NgramModel | str | os.PathLike[str] | None = None,
     lm_weight: float = 0.5,
     word_bonus: float | None = None,
-    hot_words: Sequence[str] = (),
+    hot_words: Sequence[str] | None = None,
     hot_word_weight: float = 10.0,
     threads: int | None = None,
 ) -> list[list[Hypothesis]]:
@@ -76,14 +76,16 @@ def ctc_beam_search(
     if not -size <= blank_id < size:
         raise InputError(f"blank_id must be one of the {size} labels, not {blank_id}")
     blank = blank_id % size
-    if labels is None and (lm is not None or len(hot_words) or word_bonus):
+    hot = (hot_words,) if isinstance(hot_words, str) else tuple(hot_words or ())
+    if isinstance(labels, Mapping):
+        raise InputError("labels must be a list, in the order of their ids")
+    if labels is None and (lm is not None or hot or word_bonus):
         raise InputError("lm, hot_words and word_bonus need the labels")
     if labels is not None and len(labels) != size:
         raise InputError(f"log_probs has {size} labels, but {len(labels)} are named")
     texts = None if labels is None else _texts(tuple(labels), blank)
     speller = None
-    if texts and (lm is not None or len(hot_words) or word_bonus):
-        hot = (hot_words,) if isinstance(hot_words, str) else tuple(hot_words)
+    if texts and (lm is not None or hot or word_bonus):
         model = (
             lm
             if lm is None or isinstance(lm, NgramModel)

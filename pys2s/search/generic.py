@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -68,6 +68,10 @@ def beam_search(
     """
     if (bos_id is None) == (prompt is None):
         raise InputError("pass either bos_id or a prompt")
+    if bos_id is not None and not _is_id(_plain(bos_id), 1 << 31):
+        raise InputError("bos_id must be one id; for one a sentence, pass a prompt")
+    if lm is not None and not (isinstance(lm, tuple | list) and len(lm) >= 2):
+        raise InputError("lm must be (step, state)")
     if stopping not in ("usual", "early", "never"):
         raise InputError(f"stopping must be usual, early or never, not {stopping!r}")
     models = [CallerModel(step, state, batch_dim, reorder, constants, constants_dim)]
@@ -87,7 +91,7 @@ def beam_search(
     settings = parse_options(**options, max_decoding_length=max(limits))
     _check(settings, lm, sources)
     eos = _plain(() if eos_id is None else eos_id)
-    eos = tuple(dict.fromkeys(eos if isinstance(eos, list | tuple) else [eos]))
+    eos = tuple(dict.fromkeys(eos if isinstance(eos, Collection) else [eos]))
     request = _Request(
         settings,
         limits,
@@ -263,6 +267,8 @@ def _check(options: DecodingOptions, lm: Any, sources: Any) -> None:
         raise InputError("lm_weight needs lm=(step, state)")
     if sources is None and (options.replace_unknowns or options.glossary):
         raise InputError("replace_unknowns and a glossary need source_ids")
+    if any(isinstance(term, str) for term in options.glossary or ()):
+        raise InputError("here, a glossary's terms are tuples of ids")
 
 
 def _plain(value: Any) -> Any:

@@ -52,10 +52,11 @@ class Steering:
             _default(options.sampling_temperature, 1),
             _default(options.sampling_topp, 1),
             options.sampling_topk or 0,
+            options.phrase_length_penalty,
         )
         self._text_ids = functools.lru_cache(maxsize=4096)(self._encode)
         self._suppressed = self._phrases(options.suppress_sequences, "suppress_sequences")
-        self._glossary = Glossary(options.glossary) if options.glossary is not None else None
+        self.glossary = Glossary(options.glossary) if options.glossary is not None else None
         self._prefixes = _Each("target_prefix", options.target_prefix, _is_one_prefix)
         self._required = _Each("required_phrases", options.required_phrases, _is_one_list)
         self._seed = _default(options.seed, secrets.randbits(64) if options.sampling else 0)
@@ -63,7 +64,6 @@ class Steering:
         # How many native sentences each of the caller's becomes.
         self.copies = options.num_hypotheses if options.sampling else 1
         self.guided = bool(self._prefixes.given or self._rules.phrases or options.sampling)
-        self.steers_lines = self._prefixes.given or self._required.given
         # Whether two equal lines may get different results.
         self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
 
@@ -71,20 +71,30 @@ class Steering:
         self._prefixes.check_count(sentences)
         self._required.check_count(sentences)
 
+    def steers(self, line: int) -> bool:
+        """Whether the line has a prefix or required phrases of its own."""
+        return self._prefixes.has(line) or self._required.has(line)
+
     def guide(self, line: int, source: Any, part: int = 0) -> Guide:
         """`source` is the text or ids that the glossary looks in; `part` is its place in a line."""
         prefix = self._prefixes.at(line)
         forced = () if prefix is None else self._ids(prefix, "target_prefix")
         phrases = self._phrases(self._required.at(line), "required_phrases")
-        if self._glossary:
+        if self.glossary:
             if source is None:
                 raise InputError("a glossary needs the sources")
-            phrases += self._phrases(self._glossary.translations(source), "glossary")
+            for translation in self.glossary.translations(source):
+                try:
+                    phrases += self._phrases([translation], "the glossary")
+                except InputError as error:
+                    raise SentenceError(line, f"has a term that cannot be used: {error}") from None
         phrases = list(dict.fromkeys(phrases))
         if len(phrases) > MAX_PHRASES:
             raise SentenceError(
                 line, f"requires {len(phrases)} phrases; the limit is {MAX_PHRASES}"
             )
+        if any(_holds(phrase, banned) for phrase in phrases for banned in self._suppressed):
+            raise SentenceError(line, "requires a phrase that is suppressed")
         barred = {*self._rules.eos, *self._rules.banned}
         if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
             raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
@@ -137,7 +147,7 @@ class Steering:
             or len(self._suppressed) > 0
             or (len(eos) > 1 and self._min_length > 0)
         )
-        patience = max(1, round(beam * options.patience))
+        patience = max(kept, round(beam * options.patience))
         return Rules(eos, banned, beam, kept, patience, edits, phrases, coverage, options.sampling)
 
     def _phrases(self, phrases: Any, name: str) -> list[Phrase]:
@@ -188,6 +198,11 @@ class _Each:
                 f"{self._name} has {len(self._value)} entries, but there are {sentences} sentences"
             )
 
+    def has(self, line: int) -> bool:
+        if not self.by_line or line >= len(self._value):
+            return self.given
+        return self._value[line] is not None and len(self._value[line]) > 0
+
     def at(self, line: int) -> Any:
         if self.by_line and line >= len(self._value):
             raise SentenceError(line, f"has no entry in {self._name}")
@@ -216,6 +231,10 @@ def _as_list(value: Any, name: str) -> Sequence[Any]:
     if not isinstance(items, list | tuple):
         raise InputError(f"{name} has {value!r} where text or a list belongs")
     return items
+
+
+def _holds(phrase: Phrase, part: Phrase) -> bool:
+    return any(phrase[i : i + len(part)] == part for i in range(len(phrase)))
 
 
 def _tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:

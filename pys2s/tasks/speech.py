@@ -31,6 +31,8 @@ class Transcriber:
         model = self.translator.model
         if not model.config.audio or not model.target_tokenizer:
             raise ModelError("this model does not transcribe speech: see train-speech")
+        if self.translator.models.members[1:] or self.translator.models.lm:
+            raise InputError("speech takes no ensemble or lm model; CTC takes an ARPA file")
         self._audio, self._tokenizer = model.config.audio, model.target_tokenizer
         self._module = Seq2Seq.from_model(model).to(device.split(",")[0])
         # What one of a hypothesis's `timestamps` counts.

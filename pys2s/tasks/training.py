@@ -178,7 +178,7 @@ class _SpeechTask:
             )
         if not config:
             raise InputError(f"{settings.initial_model} does not transcribe speech")
-        self._audio = config
+        self._audio, self._say = config, observer.say
         self._features = {file: audio.log_mels(audio.read_clip(file), config) for file in files}
         self._pairs, self._valid = (
             corpus.keep(
@@ -206,14 +206,20 @@ class _SpeechTask:
         return Seq2Seq(config, None, tokenizer).to_model()
 
     def course(self, module: Seq2Seq) -> Course:
-        examples, valid = (
-            _examples(each, self._features, module) for each in (self._pairs, self._valid)
-        )
+        examples, valid = (self._learnable(each, module) for each in (self._pairs, self._valid))
 
         def epoch(rng: random.Random) -> list[Example]:
             return [Example(self._disturb(frames, rng), ids) for frames, ids in examples]
 
         return Course(module, epoch, valid, ("word_accuracy", self._accuracy))
+
+    def _learnable(self, pairs: list[Pair], module: Seq2Seq) -> list[Example]:
+        """CTC needs a step for each token."""
+        examples = _examples(pairs, self._features, module)
+        stride = self._audio.stride if self._audio.ctc_weight else 0
+        usable = [stride * (len(ids) - 2) < len(frames) for frames, ids in examples]
+        corpus.keep(pairs, usable, "clips with more tokens than steps", self._say)
+        return list(itertools.compress(examples, usable))
 
     def _accuracy(self, model: Model, threads: int) -> float:
         from pys2s.tasks.speech import Transcriber

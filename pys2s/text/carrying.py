@@ -5,8 +5,8 @@ Symbols at either end of a sentence are set aside. Anything else goes through un
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 _NAMES = ("Tom", "Marco", "Lena", "Boris", "Nina", "Oscar", "Vera", "Hugo", "Ida", "Kim")
 # Each character is read as: k, known and part of a word; p, known punctuation; a space; e, an
@@ -26,12 +26,25 @@ class Carried(NamedTuple):
         return any(len(re.findall(rf"\b{name}\b", text)) != 1 for name in self.names)
 
     def restore(self, text: str) -> str:
-        waiting = dict(self.names)
+        waiting, written = dict(self.names), text
         if waiting:
             pattern = rf"\b(?:{'|'.join(waiting)})\b"
             text = re.sub(pattern, lambda name: waiting.pop(name[0], self.names[name[0]]), text)
-        parts = (self.before, text, *waiting.values(), *self.left_out, self.after)
-        return " ".join(filter(None, parts))
+        # A prefix or a required phrase may have put some there already.
+        before, *after = (
+            "" if part in written else part
+            for part in (self.before, *waiting.values(), *self.left_out, self.after)
+        )
+        return " ".join(filter(None, (before, text, *after)))
+
+    def renamed(self, translate: Callable[[str], Any]) -> "Carried":
+        def new(text: str) -> str:
+            return found if isinstance(found := translate(text), str) else text
+
+        names = {name: new(text) for name, text in self.names.items()}
+        return Carried(
+            self.source, new(self.before), new(self.after), names, list(map(new, self.left_out))
+        )
 
 
 class Carrier:
@@ -41,10 +54,12 @@ class Carrier:
         self._names = [name for name in _NAMES if set(name) <= self._alphabet & written]
         self._readable = set(self._alphabet)
 
-    def take(self, sentence: str, with_names: bool = True) -> Carried | None:
-        """None if the model can read it all."""
-        if self._readable.issuperset(sentence):
-            return None
+    def reads(self, sentence: str) -> bool:
+        """A quick check, which knows only the characters that were met before."""
+        return self._readable.issuperset(sentence)
+
+    def take(self, sentence: str, avoided: str | None) -> Carried | None:
+        """None if the model can read it all. Uses no name that is in `avoided`; or none at all."""
         sentence = unicodedata.normalize("NFC", sentence)
         kinds = "".join(map(self._kind, sentence))
         if not (spans := _unreadable_spans(kinds, sentence)):
@@ -56,7 +71,10 @@ class Carrier:
         if not any("k" in kinds[gap] for gap in between):
             return Carried("", " ".join(sentence.split()), "", {}, [])
 
-        free = [name for name in self._names * with_names if name not in sentence]
+        names_allowed = (
+            () if avoided is None else (n for n in self._names if n.lower() not in avoided)
+        )
+        free = [name for name in names_allowed if name not in sentence]
         edges, names, left_out, source = ["", ""], {}, [], sentence[between[0]]
         for i, (start, end) in enumerate(spans):
             text, stand_in = sentence[start:end], " "
@@ -80,7 +98,9 @@ class Carrier:
             kind = " "
         elif category[0] == "P":
             kind = "p"
-        elif self._alphabet.issuperset(unicodedata.normalize("NFKC", character)):
+        elif character in self._alphabet or self._alphabet.issuperset(
+            unicodedata.normalize("NFKC", character)
+        ):
             kind = "k" if category[0] in "LNM" else "p"
         elif character == _KEYCAP or category in ("So", "Sk", "Cn", "Co"):
             return "e"

@@ -8,16 +8,21 @@ from typing import Any
 
 from pys2s.errors import InputError
 from pys2s.text.lines import read_lines
-from pys2s.text.tokenizer import normalize
+from pys2s.text.tokenizer import LETTER, normalize
 
-# Thai, kana and Han are written without spaces, so each of their characters counts as a word.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+_WORD = re.compile(rf"{LETTER}+|\S")
 
 
-def read_glossary(path: Path) -> dict[str, str]:
+class GlossaryFile(dict[str, str]):
+    path: Path
+
+
+def read_glossary(path: Path) -> GlossaryFile:
     """Each line is a term, a tab and its translation."""
-    glossary: dict[str, str] = {}
+    if not path.exists():
+        raise InputError(f"the glossary {path} does not exist")
+    glossary = GlossaryFile()
+    glossary.path = path
     for number, line in enumerate(read_lines(path), 1):
         cells = [cell.strip() for cell in line.strip().split("\t")]
         if cells == [""]:
@@ -35,8 +40,12 @@ class Glossary:
     def __init__(self, entries: Mapping[Any, Any]) -> None:
         if not isinstance(entries, Mapping):
             raise InputError("glossary must map source terms to their translations, or be a file")
-        self._entries = entries
+        self._entries = dict(entries)
         self._terms, self._longest = _index(tuple(entries))
+
+    def whole(self, text: str) -> Any:
+        """The translation of a text that is one term, or None."""
+        return self.translations(text)[0] if _words(text) in self._terms else None
 
     def translations(self, source: str | Sequence[Hashable]) -> list[Any]:
         """Of the terms in a source. The longest term wins where they overlap."""

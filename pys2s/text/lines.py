@@ -118,6 +118,8 @@ def _read_text(
 
 def _check_opening(line: str, path: Path | None) -> None:
     """Faults of the whole file, which its first line shows."""
+    if line.startswith("\x1f" + _UNDECODED):
+        raise InputError(f"{name_of(path)} is gzipped: unpack it, or end its name in .gz")
     # Without a BOM, Latin text in UTF-16 is valid UTF-8 with a NUL beside every letter.
     if line.startswith(_UNDECODED * 2 + line[2:3] + "\0") or line.count("\0") > max(
         1, 0.4 * len(line)

@@ -17,6 +17,11 @@ TokenizerKind = Literal["sentencepiece", "whitespace", "characters", "bpe"]
 
 # Below this many lines, starting SentencePiece's threads costs more than they save.
 _THREADED_LINES = 256
+# Thai, kana and Han are written without spaces, so each of their characters counts as a word.
+LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+_INVISIBLE = str.maketrans(
+    dict.fromkeys([*range(9), *range(14, 28), 127]) | dict.fromkeys([0x200B, 0xFEFF], " ")
+)
 _TWO_CAPITALS = re.compile("[A-ZÀ-ÞΑ-ΩА-Я]{2}")
 
 
@@ -24,7 +29,8 @@ def normalize(text: str) -> str:
     """Folds the ways of typing one sentence: spaces, composed accents and apostrophes."""
     text = unicodedata.normalize("NFC", text).replace("’", "'")
     # The only printable white space is the plain space.
-    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
+    is_tidy = text.isprintable() and "  " not in text
+    return text.strip() if is_tidy else " ".join(text.translate(_INVISIBLE).split())
 
 
 class Tokenizer:
@@ -131,6 +137,11 @@ class Tokenizer:
                 )
             numbers.append(word if letters and token not in special else -1)
         return numbers
+
+    def continues_word(self) -> list[bool]:
+        """For each token, whether it would join the letters before it into a longer word."""
+        joins = self.kind in ("sentencepiece", "characters")
+        return [joins and bool(re.match(LETTER, token)) for token in self.tokens]
 
     def words_of(self, line: str) -> list[int]:
         """For each of a line's tokens, its word's place in `line.split()`; or -1."""

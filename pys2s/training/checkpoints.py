@@ -1,9 +1,11 @@
 """`MODEL.training`: what a killed run goes on from, and the best model so far."""
 
+import contextlib
 import csv
 import fcntl
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -33,9 +35,6 @@ class Checkpoints:
             self._unlock()
             raise InputError(f"another run is training {self._output}") from None
         if not self._checkpoint.exists():
-            if any(not _is_ours(path) for path in self.folder.iterdir()):
-                self._unlock()
-                raise InputError(f"{self.folder} is in the way: remove it or choose another name")
             return None
         if not resume:
             raise InputError(f"{self.folder} has an unfinished run: pass --resume, or delete it")
@@ -44,14 +43,21 @@ class Checkpoints:
         return Model.load(self.folder / "initial"), state
 
     def close(self) -> None:
-        """A run that saved nothing leaves nothing."""
+        """Unless there is a run to resume, only what others put there stays."""
         if self._lock >= 0 and not self._checkpoint.exists():
-            shutil.rmtree(self.folder, ignore_errors=True)
+            for path in filter(_is_ours, list(self.folder.iterdir())):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
         self._unlock()
 
     def keep(self, name: str, model: Model) -> None:
         shutil.rmtree(self.folder / name, ignore_errors=True)
         model.save(self.folder / name)
+        # The older best is deleted next, so this one must outlast a power cut.
+        for path in (self.folder / name).iterdir():
+            with path.open("rb") as stream:
+                os.fsync(stream.fileno())
 
     def save(self, state: dict[str, Any], log: list[dict[str, Any]], best: str | None) -> None:
         draft = self._checkpoint.with_suffix(".new")
@@ -61,7 +67,7 @@ class Checkpoints:
             os.fsync(stream.fileno())
         draft.replace(self._checkpoint)
         for older in self.folder.glob("step-*"):
-            if older.name != best:
+            if older.name != best and _is_ours(older):
                 shutil.rmtree(older)
         _write_log(self.folder / "log.csv", log)
 
@@ -78,7 +84,9 @@ class Checkpoints:
 
 
 def _is_ours(path: Path) -> bool:
-    return path.name.lstrip(".").startswith(("initial", "step-", "checkpoint."))
+    return bool(
+        re.fullmatch(r"\.?(initial|step-\d+)(\.[0-9a-f]{32})?|checkpoint\.\w+|log\.csv", path.name)
+    )
 
 
 def _write_log(path: Path, rows: list[dict[str, Any]]) -> None:

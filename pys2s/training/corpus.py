@@ -61,6 +61,21 @@ def keep(
     return [pair for pair, is_usable in zip(pairs, usable, strict=True) if is_usable]
 
 
+def keep_short(
+    pairs: list[Pair],
+    lengths: list[tuple[int, int]],
+    limit: int,
+    name: Path,
+    say: Callable[[str], None],
+) -> list[Pair]:
+    """`lengths` count the tokens of each side."""
+    usable = [
+        bool(pair.source) <= source <= limit and 0 < target <= limit
+        for pair, (source, target) in zip(pairs, lengths, strict=True)
+    ]
+    return keep(pairs, usable, f"{name}: with more than {limit} tokens, or none", say)
+
+
 def hold_out(pairs: list[Pair], say: Callable[[str], None]) -> tuple[list[Pair], list[Pair]]:
     """Training and validation pairs. The repeats of a source stay together."""
     keys = list(dict.fromkeys(pair.source or pair.target for pair in pairs))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pys2s.errors import InputError
+from pys2s.errors import DeviceError, InputError
 from pys2s.model.folder import Model
 from pys2s.nn.seq2seq import Seq2Seq
 from pys2s.training.batches import Example, make_batches
@@ -24,6 +24,8 @@ from pys2s.training.settings import Learning, Observer
 
 _CHECKPOINT_SECONDS = 60
 _LARGEST_GRADIENT = 1.0
+# Under a time limit, validation takes at most about this much of the time.
+_VALIDATION_SHARE = 0.1
 
 
 class Course(NamedTuple):
@@ -67,12 +69,18 @@ class Loop:
         settings, progress = self._settings, self.progress
         limits = (settings.epochs or math.inf, (settings.max_minutes or math.inf) * 60)
         self._began, saved_at = time.monotonic() - progress.seconds, progress.seconds
+        if settings.initial_model and not progress.step:
+            # The result is then never worse than the start.
+            self._validate(0, 0, observer)
         while not progress.done:
             rng = random.Random(f"{settings.seed} {progress.epoch}")
             batches = make_batches(self._course.epoch(rng), settings.batch_tokens, rng)
             for batch in batches[progress.batch :]:
-                self._learn(batch)
-                rate = settings.learning_rate * progress.advance(len(batches), *limits)
+                try:
+                    self._learn(batch)
+                except torch.OutOfMemoryError as error:
+                    raise DeviceError("out of memory: lower --batch-tokens") from error
+                rate = (settings.learning_rate or 0) * progress.advance(len(batches), *limits)
                 self._optimizer.step(rate)
                 observer.update(progress.share / progress.end, f"epoch {progress.epoch + 1}")
                 if due := progress.validation_is_due:
@@ -110,7 +118,9 @@ class Loop:
     def _validate(self, epoch: float, rate: float, observer: Observer) -> None:
         progress, course = self.progress, self._course
         model = self._module.to_model(torch.float16)
-        loss, measure = self._processes.first(lambda: self._assess(model))
+        loss, measure, seconds = self._processes.first(lambda: self._assess(model))
+        if self._settings.max_minutes:
+            progress.rests_until = progress.seconds + seconds / _VALIDATION_SHARE
         if progress.judge(measure, loss, self._settings.patience):
             name = progress.best_name = f"step-{progress.step}"
             self._processes.first(lambda: self._checkpoints.keep(name, model))
@@ -119,23 +129,33 @@ class Loop:
             "epoch": round(epoch, 2),
             "minutes": round(progress.seconds / 60, 2),
             "learning_rate": float(f"{rate:.3g}"),
-            "tokens_per_second": round(progress.tokens / (progress.seconds - progress.logged_at)),
-            "training_loss": round(progress.loss / progress.tokens, 4),
+            "tokens_per_second": round(
+                progress.tokens / ((progress.seconds - progress.logged_at) or 1)
+            ),
+            "training_loss": round(progress.loss / progress.tokens, 4) if progress.tokens else None,
             "validation_loss": round(loss, 4),
         } | ({course.measure[0]: round(measure, 2)} if course.measure else {})
         progress.log.append(row)
         progress.loss, progress.tokens, progress.logged_at = 0.0, 0, progress.seconds
-        observer.say(", ".join(f"{name.replace('_', ' ')} {value}" for name, value in row.items()))
+        observer.say(
+            ", ".join(
+                f"{name.replace('_', ' ')} {value}"
+                for name, value in row.items()
+                if value is not None
+            )
+        )
 
     @torch.no_grad()
-    def _assess(self, model: Model) -> tuple[float, float]:
-        """The loss a token, and the task's own measure."""
+    def _assess(self, model: Model) -> tuple[float, float, float]:
+        """The loss a token, the task's own measure, and the seconds that they took."""
+        began = time.monotonic()
         valid, loss, measure = self._course.valid, 0.0, self._course.measure
         for batch in make_batches(valid, 2 * self._settings.batch_tokens, random.Random(0)):
             self._layers.begin(0)
             loss += float(batch_loss(self._module.eval(), batch, self._layers, 0.0))
         tokens = sum(len(example.target) for example in valid)
-        return loss / tokens, measure[1](model, self._threads) if measure else 0.0
+        measured = measure[1](model, self._threads) if measure else 0.0
+        return loss / tokens, measured, time.monotonic() - began
 
     def _save(self) -> None:
         progress = self.progress

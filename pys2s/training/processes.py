@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -51,7 +52,10 @@ def join_processes(kind: str) -> Iterator[Processes]:
         torch.cuda.set_device(device)
     owns_group = size > 1 and not distributed.is_initialized()
     if owns_group:
-        distributed.init_process_group("nccl" if kind == "cuda" else "gloo")
+        # The others wait while the first learns a vocabulary.
+        distributed.init_process_group(
+            "nccl" if kind == "cuda" else "gloo", timeout=timedelta(hours=3)
+        )
     try:
         rank = distributed.get_rank() if size > 1 else 0
         yield Processes(rank, size, int(os.environ.get("LOCAL_WORLD_SIZE", "1")), device)

@@ -23,6 +23,7 @@ class Progress:
     seconds: float = 0.0  # since the run began, reading its data included
     setup_seconds: float = 0.0
     validations: int = 0
+    rests_until: float = 0.0  # no validation but the last comes before these seconds
     stale: int = 0  # validations since the measure or the loss last improved
     best: tuple[float, float] = (-math.inf, -math.inf)  # the measure, and minus the loss
     lowest_loss: float = math.inf
@@ -39,7 +40,8 @@ class Progress:
 
     @property
     def validation_is_due(self) -> bool:
-        return self.done or self.share * _VALIDATIONS >= self.validations + 1
+        is_time = self.share * _VALIDATIONS >= self.validations + 1
+        return self.done or (is_time and self.seconds >= self.rests_until)
 
     def advance(self, batches: int, epochs: float, limit_seconds: float) -> float:
         """Moves past one batch, and returns the share of the peak rate to learn it at."""

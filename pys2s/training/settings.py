@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -34,6 +34,10 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 
 
+_ARCHITECTURE = {"embedding_size", "hidden_size", "layers", "score", "reverse_source", "ctc_weight"}
+_ARCHITECTURE |= {"tokenizer", "vocab_size", "vocabulary_from", "network", "image_size", "grid"}
+
+
 class Observer(NamedTuple):
     say: Callable[[str], None] = lambda line: print(line, file=sys.stderr, flush=True)
     # Hears the share of the run that is done, and a few words.
@@ -53,7 +57,7 @@ class Learning:
     max_minutes: float | None = option(None, "Time limit; the schedule is fitted to it.")
     patience: int = option(5, "Wind down after this many validations without a gain; 0 is never.")
     batch_tokens: int = option(3000, "Target tokens in a batch, over all processes.")
-    learning_rate: float = option(6e-3, "Peak learning rate.")
+    learning_rate: float | None = option(None, "Peak learning rate: 0.006, or 0.001 to fine-tune.")
     weight_decay: float = option(0.1, "Decoupled weight decay.")
     dropout: float | None = option(None, "Dropout probability; by default, more for less data.")
     label_smoothing: float = option(0.1, "The share of each target that is spread over all tokens.")
@@ -72,6 +76,11 @@ class Learning:
                 object.__setattr__(self, name, Path(value))
         check_fields(self, InputError)
         check_ranges(self, {name: span for name, span in _RANGES.items() if hasattr(self, name)})
+        if self.initial_model and (fixed := self.changed() & _ARCHITECTURE):
+            raise InputError(f"{min(fixed)} cannot be set: it comes from the initial model")
+
+    def changed(self) -> set[str]:
+        return {each.name for each in fields(self) if getattr(self, each.name) != each.default}
 
 
 @dataclass(frozen=True)

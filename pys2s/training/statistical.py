@@ -1,6 +1,5 @@
 """Trains the statistical baseline: alignment, phrases, a language model, then their weights."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -30,20 +29,16 @@ _TUNING_STEPS = (0.15, 0.07)
 def train_phrases(
     files: list[Any], output: Path, settings: TrainingSettings, say: Callable[[str], None]
 ) -> None:
-    for field in dataclasses.fields(settings):
-        if field.name not in _SETTINGS and getattr(settings, field.name) != field.default:
-            raise InputError(f"the statistical preset does not take {field.name}")
+    if others := settings.changed() - _SETTINGS:
+        raise InputError(f"the statistical preset does not take {min(others)}")
     check_destination(output)
     pairs, valid = corpus.read_splits(files, True, settings.encoding, say)
     lines = [normalize(side) for pair in pairs for side in pair[:2]]
-    tokenizer, limit = (
-        learn_tokenizer(lines, settings.tokenizer, settings.vocab_size),
-        settings.max_length,
-    )
-    ids = tokenizer.encode(lines)
-    usable = [all(0 < len(each) <= limit for each in ids[i : i + 2]) for i in range(0, len(ids), 2)]
-    corpus.keep(pairs, usable, f"{files[1]}: with more than {limit} tokens, or none", say)
-    sources, targets = (list(itertools.compress(ids[side::2], usable)) for side in (0, 1))
+    tokenizer = learn_tokenizer(lines, settings.tokenizer, settings.vocab_size)
+    counts = list(map(len, tokenizer.encode(lines)))
+    lengths = list(zip(counts[::2], counts[1::2], strict=True))
+    pairs = corpus.keep_short(pairs, lengths, settings.max_length, files[1], say)
+    sources, targets = (tokenizer.encode(side) for side in list(zip(*pairs, strict=True))[:2])
     if sum(len(s) * len(t) for s, t in zip(sources, targets, strict=True)) > _MOST_CELLS:
         raise InputError(
             f"the statistical preset aligns at most {_MOST_CELLS:,} pairs of tokens, or about "

@@ -64,6 +64,10 @@ class _TextTask:
     def __init__(self, files: list[Any], settings: TrainingSettings, observer: Observer) -> None:
         self._files, self._settings, self._say = files, settings, observer.say
         self._initial = Model.load(settings.initial_model) if settings.initial_model else None
+        if self._initial and (self._initial.config.image or self._initial.config.audio):
+            raise InputError(
+                f"{settings.initial_model} reads no text: use train-captions or train-speech"
+            )
         reads = bool(self._initial.config.encoder) if self._initial else settings.preset != "lm"
         self._pairs, self._valid = corpus.read_splits(files, reads, settings.encoding, self._say)
 
@@ -139,14 +143,8 @@ class _TextTask:
         ]
 
     def _short_enough(self, pairs: list[Pair], name: Path) -> list[Pair]:
-        limit, needs_source = self._settings.max_length, bool(self._module.config.encoder)
-        usable = [
-            needs_source <= len(source) <= limit and len(target) <= limit + 1
-            for source, target in self._encode(pairs)
-        ]
-        return corpus.keep(
-            pairs, usable, f"{name}: with more than {limit} tokens, or none", self._say
-        )
+        lengths = [(len(source), len(target) - 1) for source, target in self._encode(pairs)]
+        return corpus.keep_short(pairs, lengths, self._settings.max_length, name, self._say)
 
 
 def _sharing_ids(config: ModelConfig, other: ModelConfig, joint: bool) -> ModelConfig:

@@ -92,11 +92,15 @@ def _identify(course: Course, settings: Learning) -> tuple[dict[str, str], int]:
 
 
 def _completed(settings: Learning, tokens: int, threads: int) -> Learning:
-    """Less data gets more epochs and more dropout."""
-    epochs = math.ceil(_USUAL_UPDATES * settings.batch_tokens / tokens)
+    """Less data gets more epochs and more dropout, but a trained model is handled gently."""
+    is_new = not settings.initial_model
+    epochs = math.ceil(is_new * _USUAL_UPDATES * settings.batch_tokens / tokens)
     usual: dict[str, Any] = {
         "threads": threads,
-        "dropout": round(min(0.35, max(0.05, 0.35 * (400_000 / tokens) ** 0.6)), 2),
+        "learning_rate": 6e-3 if is_new else 1e-3,
+        "dropout": round(
+            min(0.35 if is_new else 0.15, max(0.05, 0.35 * (400_000 / tokens) ** 0.6)), 2
+        ),
         "epochs": None if settings.max_minutes else min(max(_USUAL_EPOCHS, epochs), _MOST_EPOCHS),
     }
     left_open = {name: value for name, value in usual.items() if getattr(settings, name) is None}

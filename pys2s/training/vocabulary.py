@@ -34,6 +34,8 @@ def _learn_pieces(lines: list[str], size: int) -> bytes:
             split_digits=True,
             byte_fallback=True,
             character_coverage=0.9999,
+            # NFKC would keep a model from ever writing "…" or full-width punctuation.
+            normalization_rule_name="identity",
             unk_id=0,
             pad_id=1,
             bos_id=2,

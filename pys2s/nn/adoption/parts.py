@@ -84,8 +84,11 @@ def as_rnn(part: Any, role: str) -> Rnn:
     rows, size = layers[0][0][1].shape
     cell: Any = {gates * size: name for name, gates in GATES.items()}.get(rows)
     shapes = {(len(layer), *each[1].shape) for layer in layers for each in layer}
-    if not cell or len(shapes) > 1:
-        raise ModelError(f"{role} must be GRU or LSTM layers of one size, in PyTorch's layout")
+    stacked = all(each[0].size(1) == size * len(layer) for layer in layers[1:] for each in layer)
+    if not cell or len(shapes) > 1 or not stacked:
+        raise ModelError(
+            f"{role} must be a stack of GRU or LSTM layers of one size, in PyTorch's layout"
+        )
     return Rnn(cell, layers)
 
 

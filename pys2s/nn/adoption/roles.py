@@ -16,7 +16,7 @@ from pys2s.nn.adoption.search import Adoption, Build, Check
 def adopt(
     build: Build,
     *,
-    rnn: Any,
+    rnn: Any = None,
     output: Any,
     bos_id: int,
     eos_id: int,
@@ -32,7 +32,12 @@ def adopt(
     source_suffix_ids: Sequence[int] = (),
     reverse_source: bool = False,
     check: Check | None = None,
+    **unknown: Any,
 ) -> Any:
+    if unknown:
+        raise ModelError(f"there is no role {min(unknown)}; the decoder's cells are rnn")
+    if not all(isinstance(ids, Sequence) for ids in (source_prefix_ids, source_suffix_ids)):
+        raise ModelError("source_prefix_ids and source_suffix_ids are lists of ids")
     last, decoder = as_linear(output, "output"), as_rnn(rnn, "rnn")
     if decoder.directions > 1:
         raise ModelError("rnn is the decoder, which cannot be bidirectional")

@@ -73,10 +73,9 @@ class Adoption:
             logits = module(self._encode(module, each), each.targets)
             if not (error := float(_errors(logits, each.logits))) <= _TOLERANCE:
                 raise ModelError(
-                    f"no wiring of these parts gives the logits of check: the closest is off by "
-                    f"{error:.1e} of "
-                    f"their spread. Check the roles, bos_id and eval(), and compute in float32; "
-                    f"{_ELSEWHERE}"
+                    "no wiring of these parts gives the logits of check: the closest is off by "
+                    f"{error:.1e} of their spread. Check the roles, bos_id and eval(), and compute "
+                    f"in float32; {_ELSEWHERE}"
                 )
         return module
 
@@ -84,8 +83,9 @@ class Adoption:
         return wirings(parts or self._parts, self._memory_size)
 
     def _tables(self, table: Tensor, of_source: bool = False) -> list[Tensor]:
-        """An embedding as it is, after a ReLU (the target's alone), and scaled."""
-        return [table, table if of_source else table.relu(), table * table.size(1) ** 0.5]
+        """An embedding as it is, the target's after a ReLU, both scaled, or the target's alone."""
+        scaled = table * table.size(1) ** 0.5
+        return [table, table, scaled, table] if of_source else [table, table.relu(), scaled, scaled]
 
     def _probe(self, check: Check, device: torch.device, length: int) -> Probe:
         generator, bos = torch.Generator().manual_seed(length), self._base["bos_id"]
@@ -108,9 +108,12 @@ class Adoption:
         size = len(self._parts.output.weight)
         targets = ordinary(size, length)
         inputs = torch.cat([torch.tensor([[bos]]), targets[:, :-1]], 1)
-        logits = torch.as_tensor(
-            check(None if given is None else given.to(device), inputs.to(device))
-        )
+        returned = check(None if given is None else given.to(device), inputs.to(device))
+        if not hasattr(returned, "shape"):
+            raise ModelError(
+                f"check must return one tensor of logits, not a {type(returned).__name__}"
+            )
+        logits = torch.as_tensor(returned)
         if logits.numel() != length * size or logits.size(-1) != size:
             raise ModelError(
                 f"check must return logits of shape [1, {length}, {size}], not {list(logits.shape)}"

@@ -88,7 +88,7 @@ def main() -> None:
     arguments = parser.parse_args()
     batches, threads = sorted_batches(*read_aligned(arguments.files)), arguments.threads
     torch.set_flush_denormal(True)
-    config = preset_config(SETTINGS.preset, SETTINGS.vocab_size)
+    config = preset_config("conditional", SETTINGS.vocab_size)
     new = functools.partial(copy.deepcopy, Seq2Seq(config, dropout=0.3))
     exact, mixed = CpuArithmetic(False, threads), CpuArithmetic(True, threads)
     steps = {"PyTorch, float32, AdamW": pytorch_step(new(), threads, False)}

@@ -38,6 +38,11 @@ class TextCall:
         asked = options.carry_unknown_text
         carries = self._tokenizer.normalized if asked is None else asked
         self._carrier = model.carrier if carries else None
+        # A model that still saw a term would translate it too, beside the required phrase. One
+        # whose sides share their tokens can read the phrase in its place.
+        target = model.target_tokenizer
+        reads_target = call.steering.glossary and target and target.tokens == self._tokenizer.tokens
+        self._terms = call.steering.glossary if reads_target else None
 
     @property
     def window(self) -> int:
@@ -80,12 +85,12 @@ class TextCall:
         return split_sentences(line, self.call.model.config.language)
 
     def _take(self, sentence: str, with_names: bool = True) -> Carried | None:
-        """What is carried goes under no name that the options mention, and obeys the glossary."""
-        if not self._carrier or self._carrier.reads(sentence):
-            return None
-        carried = self._carrier.take(sentence, self._mentioned if with_names else None)
-        glossary = self.call.steering.glossary
-        return carried.renamed(glossary.whole) if carried and glossary else carried
+        """What the model is to read, unless that is the sentence as it stands."""
+        text, carried = self._terms.substituted(sentence) if self._terms else sentence, None
+        if self._carrier and not self._carrier.reads(text):
+            # What is carried goes under no name that the options mention.
+            carried = self._carrier.take(text, self._mentioned if with_names else None)
+        return carried or (None if text == sentence else Carried(text, "", "", {}, []))
 
     @functools.cached_property
     def _mentioned(self) -> str:
@@ -128,7 +133,7 @@ class TextCall:
     ) -> Pending:
         texts = [sentence.text for sentence in sentences]
         carried: dict[int, Carried] = {}
-        if self._carrier:
+        if self._carrier or self._terms:
             taken = map(self._take, texts, itertools.repeat(with_names))
             carried = {i: each for i, each in enumerate(taken) if each}
         for i, each in carried.items():
@@ -167,9 +172,9 @@ class TextCall:
                 for i, each in enumerate(ids)
                 if len(each) > MAX_SOURCE_LENGTH
             }
-        for i, (_, line, part) in enumerate(sentences if self.call.steering.guided else ()):
+        for i, (text, line, part) in enumerate(sentences if self.call.steering.guided else ()):
             try:
-                guides.append(self.call.steering.guide(line, texts[i], part))
+                guides.append(self.call.steering.guide(line, text, part))
             except SentenceError as error:
                 guides.append(Guide())
                 problems[i] = error.problem

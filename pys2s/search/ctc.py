@@ -89,7 +89,7 @@ def ctc_beam_search(
         model = (
             lm
             if lm is None or isinstance(lm, NgramModel)
-            else _read(lm, Path(lm).stat().st_mtime_ns)
+            else _read(Path(lm), Path(lm).stat().st_mtime_ns)
         )
         speller = _speller(texts, model, hot, *weights)
     # A clip without frames has one transcript, as one of a single certain blank does.
@@ -153,7 +153,7 @@ def _texts(labels: tuple[str, ...], blank: int) -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=1)
-def _read(path: str | os.PathLike[str], version: int) -> NgramModel:
+def _read(path: Path, version: int) -> NgramModel:
     return NgramModel(path)
 
 
@@ -166,4 +166,4 @@ def _speller(
         raise InputError(f"the labels cannot spell the hot word {odd[0]!r}: check its case")
     if lm and not lm.native.spells_any("".join(letters)):
         raise InputError("the labels spell none of the language model's words: check their case")
-    return _native.Speller(texts, lm and lm.native, words, *weights)
+    return _native.Speller(texts, lm.native if lm else None, words, *weights)

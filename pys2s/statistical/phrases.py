@@ -47,9 +47,9 @@ def extract(sources: Sentences, targets: Sentences, alignments: list[Links]) -> 
     for source, options in seen.items():
         total = sum(count for count, _, _ in options.values())
         best = sorted(options.items(), key=lambda option: option[1], reverse=True)
-        for target, (count, *scores) in best[:_MOST_TRANSLATIONS]:
+        for target, (count, *by_words) in best[:_MOST_TRANSLATIONS]:
             shares = ((count - _DISCOUNT) / whole for whole in (total, target_counts[target]))
-            rows.append((_filled(source), _filled(target), (*map(math.log, shares), *scores)))
+            rows.append((_filled(source), _filled(target), (*map(math.log, shares), *by_words)))
     kinds = (np.int32, np.int32, np.float32)
     return PhraseTable(*(np.array([row[i] for row in rows], kind) for i, kind in enumerate(kinds)))
 

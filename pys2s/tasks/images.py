@@ -29,8 +29,8 @@ def read_image(photo: Any) -> Any:
     """From a file or a PIL image: upright, in RGB, and on white where it is transparent."""
     if not isinstance(photo, Image.Image):
         try:
-            with Image.open(photo) as image:
-                return read_image(image)
+            with Image.open(photo) as opened:
+                return read_image(opened)
         except FileNotFoundError:
             raise
         except (

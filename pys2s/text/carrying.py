@@ -5,8 +5,8 @@ Symbols at either end of a sentence are set aside. Anything else goes through un
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 _NAMES = ("Tom", "Marco", "Lena", "Boris", "Nina", "Oscar", "Vera", "Hugo", "Ida", "Kim")
 # Each character is read as: k, known and part of a word; p, known punctuation; a space; e, an
@@ -36,15 +36,6 @@ class Carried(NamedTuple):
             for part in (self.before, *waiting.values(), *self.left_out, self.after)
         )
         return " ".join(filter(None, (before, text, *after)))
-
-    def renamed(self, translate: Callable[[str], Any]) -> "Carried":
-        def new(text: str) -> str:
-            return found if isinstance(found := translate(text), str) else text
-
-        names = {name: new(text) for name, text in self.names.items()}
-        return Carried(
-            self.source, new(self.before), new(self.after), names, list(map(new, self.left_out))
-        )
 
 
 class Carrier:

@@ -43,23 +43,34 @@ class Glossary:
         self._entries = dict(entries)
         self._terms, self._longest = _index(tuple(entries))
 
-    def whole(self, text: str) -> Any:
-        """The translation of a text that is one term, or None."""
-        return self.translations(text)[0] if _words(text) in self._terms else None
-
     def translations(self, source: str | Sequence[Hashable]) -> list[Any]:
-        """Of the terms in a source. The longest term wins where they overlap."""
+        """Of the terms in a source."""
+        return [translation for _, _, translation in self._find(source)]
+
+    def substituted(self, source: str) -> str:
+        """With each term's translation in its place."""
+        if not (found := self._find(source)):
+            return source
+        text = normalize(source)
+        words = list(_WORD.finditer(text))
+        for first, last, translation in reversed(found):
+            if isinstance(translation, str):
+                text = text[: words[first].start()] + translation + text[words[last].end() :]
+        return text
+
+    def _find(self, source: str | Sequence[Hashable]) -> list[tuple[int, int, Any]]:
+        """Each term's first and last word, and its translation. The longest of rivals wins."""
         words, found, first = _words(source), [], 0
         exact = _words(source, str) if isinstance(source, str) else words
         while first < len(words):
-            size = self._longest.get(words[first], 0)
+            size = min(self._longest.get(words[first], 0), len(words) - first)
             while size and words[first : first + size] not in self._terms:
                 size -= 1
             if size:
                 # Among terms that differ only in case, the one as typed is meant.
                 terms = self._terms[words[first : first + size]]
                 term = terms.get(exact[first : first + size], next(iter(terms.values())))
-                found.append(self._entries[term])
+                found.append((first, first + size - 1, self._entries[term]))
             first += size or 1
         return found
 

@@ -103,7 +103,7 @@ def length(data: Path) -> None:
 def reversal(data: Path) -> None:
     """Sutskever et al. (2014): the source read forwards and backwards."""
     texts, (sources, references) = multi30k(data, "train"), multi30k(data, "test2016")
-    settings = SMALL | {"preset": "sutskever"}
+    settings = SMALL | {"preset": "sutskever", "epochs": 8}
     names = {"forwards": False, "reversed": True}
     systems = trained({n: (texts, settings | {"reverse_source": r}) for n, r in names.items()})
     outputs = [texts_of(translator, sources) for translator in systems.values()]

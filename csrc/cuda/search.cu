@@ -11,7 +11,7 @@ constexpr int kEditThreads = 64;
 constexpr int kArrangeThreads = 512;
 
 // A warp fetches each sentence straight from the host's pinned memory.
-__global__ void __launch_bounds__(kWarps* kWarp) start_kernel(const Start op, int bound) {
+__global__ void __launch_bounds__(kWarps* kWarp, 4) start_kernel(const Start op, int bound) {
   await_previous_kernel();
   const int s = blockIdx.x * kWarps + threadIdx.x / kWarp;
   if (s < bound) start_sentence(op.search, s, threadIdx.x % kWarp, kWarp);

@@ -61,12 +61,9 @@ def main() -> None:
         read_lines(arguments.data / f"{arguments.split}.{side}.gz") for side in ("fr", "en")
     )
     metric = sacrebleu.BLEU()
-    print(
-        metric.corpus_score(
-            [result.text for result in translator.translate(sources)], [references]
-        ),
-        metric.get_signature(),
-    )
+    for name, case in (("as written", str), ("lower case", str.lower), ("capitals", str.upper)):
+        texts = [result.text for result in translator.translate(list(map(case, sources)))]
+        print(name, metric.corpus_score(texts, [references]), metric.get_signature())
 
     training = (
         line for side in ("fr", "en") for line in read_lines(arguments.data / f"train.{side}.gz")

@@ -65,7 +65,7 @@ def test_saving_never_replaces_a_model(folder):
     assert Model.load(folder).config.encoder
 
 
-@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "joint.spm"])
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "source.spm"])
 @pytest.mark.parametrize("kept", [None, 0, 0.5])
 def test_a_missing_or_truncated_file_is_named(folder, name, kept):
     data = (folder / name).read_bytes()

@@ -38,6 +38,9 @@ for command in (
 def main() -> None:
     # As other filters do, end quietly when the reader of our output has gone.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Loading an image network would report its unused classifier, under a progress bar.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if sys.stdout is None or sys.stdin is None:
         _fail("standard input or output is closed", 1)
     try:

@@ -54,7 +54,6 @@ class ImageNetwork:
 
     def __init__(self, config: ImageConfig, device: str = "cpu") -> None:
         self._config, self._device = config, device
-        transformers.logging.disable_progress_bar()
         try:
             scaling, _ = ImageProcessingMixin.get_image_processor_dict(config.network)
             network = transformers.AutoModel.from_pretrained(

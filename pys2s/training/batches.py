@@ -22,6 +22,9 @@ def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> li
     ordered = sorted(
         examples, key=lambda each: (len(each.source) + len(each.target)) * rng.uniform(1, 1.7)
     )
+    # Where sources tell nothing of length, each batch of one length would sway the model to it.
+    if len({len(example.source) for example in examples}) == 1:
+        rng.shuffle(ordered)
     batches: list[list[Example]] = [[]]
     filled = 0
     for example in ordered:

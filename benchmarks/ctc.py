@@ -24,6 +24,8 @@ from pys2s.text.ngrams import estimate_arpa
 NAME = "facebook/wav2vec2-base-960h"
 CACHE = Path("build/emissions.npz")
 BEAM = 16
+# The least probability of a label that is tried.
+CUTS = (0.001, 0.03)
 
 Decoders = Iterator[tuple[str, Callable[[], list[str]]]]
 
@@ -46,7 +48,7 @@ def peers(clips: list[np.ndarray], labels: list[str]) -> Decoders:
 
     fast = importlib.import_module("fast_ctc_decode").beam_search
     letters, probabilities = [label[0] for label in labels], list(map(np.exp, clips))
-    for cut in (0.001, 0.03):
+    for cut in CUTS:
         yield (
             f"fast-ctc-decode, cut at {cut}",
             lambda cut=cut: [
@@ -76,13 +78,17 @@ def flashlight(search: Any, clips: list[np.ndarray], labels: list[str]) -> list[
 
 def ours(clips: list[np.ndarray], labels: list[str], texts: list[str]) -> Decoders:
     def run(**options: Any) -> list[str]:
-        found = pys2s.ctc_beam_search(clips, labels=labels, threads=1, **options)
+        found = pys2s.ctc_beam_search(clips, None, 0, BEAM, labels=labels, threads=1, **options)
         return [best[0].text for best in found]
 
-    yield "pys2s", functools.partial(run, beam_size=BEAM)
-    yield "pys2s, beam 4", functools.partial(run, beam_size=4)
+    for cut in (0, *CUTS):
+        yield f"pys2s, cut at {cut}", functools.partial(run, min_probability=cut)
     lm = pys2s.NgramModel(estimate_arpa(map(str.split, texts), 2))
-    yield "pys2s, with bigrams", functools.partial(run, beam_size=BEAM, lm=lm)
+    for cut in (0, CUTS[0]):
+        yield (
+            f"pys2s, with bigrams, cut at {cut}",
+            functools.partial(run, min_probability=cut, lm=lm),
+        )
 
 
 def main() -> None:

@@ -118,7 +118,14 @@ class PhraseSearch:
     ) -> list[tuple[list[int], float]]: ...
 
 def search_ctc(
-    clips: list[Any], blank: int, beam: int, wanted: int, speller: Speller | None, threads: int, /
+    clips: list[Any],
+    blank: int,
+    beam: int,
+    wanted: int,
+    cut: float,
+    speller: Speller | None,
+    threads: int,
+    /,
 ) -> list[Any]: ...
 def has_fast_int16(isa: str, /) -> bool: ...
 def cross_entropy(

@@ -105,6 +105,16 @@ def test_a_narrow_beam_loses_nothing_that_a_plain_search_keeps(seed):
     assert all(h.timestamps == sorted(set(h.timestamps)) for h in found)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cut_is_as_if_the_unlikely_labels_were_impossible(seed):
+    log_probs = (torch.from_numpy(emissions(seed, 60)) + torch.eye(4)[0] * seed).log_softmax(1)
+    kept = log_probs.where(log_probs >= math.log(0.05), -torch.inf)
+    (found,) = ctc_beam_search([log_probs], num_hypotheses=16, min_probability=0.05)
+    expected = ctc_beam_search([kept], num_hypotheses=16)[0]
+    assert [(h.ids, h.timestamps) for h in found] == [(h.ids, h.timestamps) for h in expected]
+    assert [h.score for h in found] == pytest.approx([h.score for h in expected])
+
+
 def test_text_and_timestamps():
     log_probs = (9 * torch.eye(4)[[0, 1, 1, 0, 1, 3, 3, 2, 0]]).log_softmax(1)[None]
     best = ctc_beam_search(log_probs.half(), labels=LABELS)[0][0]

@@ -54,7 +54,7 @@ void in_parallel(int count, int threads, const MakeWork& make_work) {
 }
 
 // A clip with a value that is NaN or above zero gets None.
-py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted,
+py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted, float cut,
                     const Speller* speller, int threads) {
   require(beam_size > 0 && wanted > 0, "the beam size", "is out of range");
   std::vector<View> views;
@@ -69,7 +69,7 @@ py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted,
   std::vector<std::vector<Transcript>> found(views.size());
   std::vector<char> valid(views.size());
   in_parallel(views.size(), threads, [&] {
-    return [&, search = CtcSearch(blank, beam_size, speller)](int i) mutable {
+    return [&, search = CtcSearch(blank, beam_size, std::log(cut), speller)](int i) mutable {
       valid[i] = search.run(views[i].matrix, views[i].rows, wanted, found[i]);
     };
   });

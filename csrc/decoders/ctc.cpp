@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 namespace pys2s::decoders {
 namespace {
@@ -23,15 +24,22 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
   weights_.resize(log_probs.columns);
   weighed_at_.assign(log_probs.columns, kNone);
   double log_scale = 0;
+  bool was_blank = false;
   for (int frame = 0; frame < frames && !beam_.empty(); ++frame) {
     const float* row = row_of<float>(log_probs, frame);
-    float peak = -3e38f;
-    bool valid = true;
+    int valid = 0, taken = 0;
     for (int i = 0; i < log_probs.columns; ++i) {
-      peak = std::max(peak, row[i]);
-      valid &= row[i] <= kLargestLogProb;
+      valid += row[i] <= kLargestLogProb;
+      taken += row[i] >= log_cut_;
     }
-    if (!valid) return false;
+    if (valid < log_probs.columns) return false;
+    // A second frame of nothing but blank changes no prefix's share.
+    if (const bool blank = taken == 1 && row[blank_] >= log_cut_;
+        std::exchange(was_blank, blank) && blank) {
+      log_scale += row[blank_];
+      continue;
+    }
+    const float peak = std::max(-3e38f, *std::max_element(row, row + log_probs.columns));
     extend(row, log_probs.columns, peak, stay(row, peak, frame));
     prune(frame);
 
@@ -66,6 +74,8 @@ CtcSearch::Paths CtcSearch::before(const Entry& entry, int label) const {
 // pass.
 double CtcSearch::stay(const float* row, float peak, int frame) {
   const auto weight = [&](int label) {
+    if (row[label] == peak) return 1.0;
+    if (row[label] < log_cut_) return 0.0;
     if (weighed_at_[label] != frame) weights_[label] = std::exp(double{row[label]} - peak);
     weighed_at_[label] = frame;
     return weights_[label];
@@ -101,9 +111,10 @@ void CtcSearch::extend(const float* row, int size, float peak, double floor) {
   double reach = 0;
   for (const Entry& entry : beam_)
     reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].headroom);
-  const float least = peak + std::log(floor / reach) - 1e-3f;
+  const float least =
+      std::max<float>(log_cut_, floor ? peak + std::log(floor / reach) - 1e-3f : -INFINITY);
   const auto try_label = [&](int label) {
-    const double weight = std::exp(double{row[label]} - peak);
+    const double weight = row[label] == peak ? 1 : std::exp(double{row[label]} - peak);
     for (const Entry& entry : beam_) {
       const Prefix& prefix = prefixes_[entry.prefix];
       if (entry.mass() * weight * prefix.headroom <= floor) continue;
@@ -124,7 +135,7 @@ void CtcSearch::extend(const float* row, int size, float peak, double floor) {
   const int likeliest = std::find(row, row + size, peak) - row;
   if (likeliest != blank_ && likeliest < size) try_label(likeliest);
   for (int label = 0; label < size; ++label) {
-    if (row[label] > least && label != blank_ && label != likeliest) try_label(label);
+    if (row[label] >= least && label != blank_ && label != likeliest) try_label(label);
   }
 }
 

@@ -11,13 +11,13 @@ struct Transcript {
   double score, log_prob;
 };
 
-// Prefix beam search. It skips only extensions that could not enter the beam, so it loses nothing
-// to a threshold. One search serves one thread.
+// Prefix beam search. Beyond `log_cut`, below which a label is not taken unless it is its frame's
+// best, it skips only extensions that could not enter the beam. One search serves one thread.
 class CtcSearch {
  public:
   // `speller` may be null.
-  CtcSearch(int blank, int beam_size, const Speller* speller)
-      : blank_(blank), beam_size_(beam_size), speller_(speller) {}
+  CtcSearch(int blank, int beam_size, float log_cut, const Speller* speller)
+      : blank_(blank), beam_size_(beam_size), log_cut_(log_cut), speller_(speller) {}
 
   // The best first. Returns false if a value is NaN or above zero.
   bool run(const Matrix& log_probs, int frames, int wanted, std::vector<Transcript>& found);
@@ -67,6 +67,7 @@ class CtcSearch {
 
   const int blank_;
   const size_t beam_size_;
+  const float log_cut_;
   const Speller* const speller_;
   std::vector<Prefix> prefixes_;
   std::vector<Stamp> stamps_;

@@ -27,6 +27,7 @@ class _Settings:
     blank_id: int
     beam_size: int
     num_hypotheses: int
+    min_probability: float
     lm_weight: float
     word_bonus: float
     hot_word_weight: float
@@ -37,6 +38,7 @@ class _Settings:
         ranges: dict[str, tuple[float, float]] = {
             "beam_size": (1, MAX_CTC_BEAM),
             "num_hypotheses": (1, self.beam_size),
+            "min_probability": (0, 1),
             "lm_weight": (0, 5),
             "word_bonus": (-30, 30),
             "hot_word_weight": (0, 30),
@@ -55,6 +57,7 @@ def ctc_beam_search(
     beam_size: int = 16,
     num_hypotheses: int = 1,
     *,
+    min_probability: float = 0.0,
     labels: Sequence[str] | None = None,
     lm: NgramModel | str | os.PathLike[str] | None = None,
     lm_weight: float = 0.5,
@@ -69,7 +72,7 @@ def ctc_beam_search(
     """
     word_bonus = float(lm is not None) if word_bonus is None else word_bonus
     weights = (lm_weight, word_bonus, hot_word_weight)
-    _settings(blank_id, beam_size, num_hypotheses, *weights, threads)
+    _settings(blank_id, beam_size, num_hypotheses, min_probability, *weights, threads)
     if not (clips := _clips(log_probs, lengths)):
         return []
     size = clips[0].shape[1]
@@ -97,7 +100,9 @@ def ctc_beam_search(
     clips = [clip if len(clip) else silence for clip in clips]
     useful = sum(map(len, clips)) * beam_size // _WORK_PER_THREAD
     threads = min(threads or available_cpus(), useful) if useful > 1 else 1
-    results = _native.search_ctc(clips, blank, beam_size, num_hypotheses, speller, threads)
+    results = _native.search_ctc(
+        clips, blank, beam_size, num_hypotheses, min_probability, speller, threads
+    )
     if None in results:
         raise SentenceError(results.index(None), "has NaN or a value above 0: pass log_softmax's")
     return [[_hypothesis(labels, texts, *each) for each in found] for found in results]

@@ -22,8 +22,9 @@ _STEP_HZ = 31.25
 _LOWEST_HZ = 50
 # In natural logs of power. A band is floored this far below the clip's loudest.
 _RANGE = 14
-# Speech rises at least this far above the quietest moment; steady noise does not.
-_LEAST_SWING = 1.2
+# Speech rises at least this far above the quietest moment; steady noise does not, nor does one
+# tightly cut word.
+_LEAST_SWING, _LONGEST_STEADY_FRAMES = 1.2, 60
 _QUIETEST_PEAK = 1e-4
 
 
@@ -72,7 +73,8 @@ def log_mels(clip: Clip, config: AudioConfig) -> np.ndarray:
     )
     logs = np.log(powers + powers.max() * np.exp(-_RANGE) + 1e-20).astype(np.float32)
     loudness = np.convolve(logs.mean(1), np.ones(3) / 3, "valid")
-    return (logs - logs.mean(0))[: len(logs) * bool(np.ptp(loudness) >= _LEAST_SWING)] / 3
+    is_noise = len(logs) > _LONGEST_STEADY_FRAMES and np.ptp(loudness) < _LEAST_SWING
+    return logs[:0] if is_noise else (logs - logs.mean(0)) / 3
 
 
 def disturb(frames: np.ndarray, rng: random.Random) -> np.ndarray:

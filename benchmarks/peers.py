@@ -86,7 +86,7 @@ def ours() -> Iterator[Decoder]:
     for kind in ("float32", "default", "int8"):
         command = f"{sys.executable} -m pys2s translate imported -i in -o out --threads 1"
         command += f" --compute-type {kind}"
-        yield f"pys2s {kind}", (0, 0, 0), command.format
+        yield f"pys2s {kind}", (0, 0), command.format
 
 
 def seconds(command: str, lines: list[str]) -> float:
@@ -115,7 +115,11 @@ def main() -> None:
             os.chdir(f"{folder}/run")
             seconds(f"{sys.executable} -m pys2s convert {toolkit.__name__} . -o imported", [])
             for name, sizes, command in decoders:
-                loading = min(seconds(command(sizes[0]), lines[:1]) for _ in range(2))
+                try:
+                    loading = min(seconds(command(sizes[0]), lines[:1]) for _ in range(2))
+                except subprocess.CalledProcessError as error:
+                    print(f"{name} does not run: {error.stderr.decode()[-400:]}", file=sys.stderr)
+                    continue
                 best, size = min((seconds(command(size), lines), size) for size in sizes)
                 rate = len(lines) / (best - loading)
                 base = base or rate

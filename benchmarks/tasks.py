@@ -17,10 +17,11 @@ from pys2s.evaluation.quality import corpus_bleu
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
 from pys2s.tasks.audio import read_clip
+from pys2s.tasks.captions import OPTIONS
 from pys2s.tasks.training import read_list, references_by_file
 from pys2s.training.corpus import Pair
 
-TIMED_PHOTOS, LIMIT = 256, 60
+TIMED_PHOTOS, LIMIT = 256, OPTIONS["max_decoding_length"]
 
 
 def bare(lines: list[str]) -> list[str]:
@@ -43,7 +44,7 @@ def captions(model: Model, pairs: list[Pair]) -> None:
     print(markdown([["tokenisation", "BLEU-4"], *scores]))
 
     some = features[:TIMED_PHOTOS].astype(np.float32)
-    baseline = TorchDecoder(Seq2Seq.from_model(model), pys2s.DecodingOptions())
+    baseline = TorchDecoder(Seq2Seq.from_model(model), pys2s.DecodingOptions(**OPTIONS))
     outputs: list[str] = []
 
     @torch.inference_mode()

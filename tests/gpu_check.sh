@@ -25,7 +25,8 @@ sanitize() {
     --kernel-name kns=pys2s "$python" -m pytest -m gpu tests/test_kernels.py -k "$2" > "reports/$1.log" 2>&1
 }
 declare -A jobs
-limited "$python" -m pytest -m gpu > reports/tests.log 2>&1 &
+# These need extras, and have no test for a GPU.
+limited "$python" -m pytest -m gpu --ignore=tests/test_{ray,tasks,examples}.py > reports/tests.log 2>&1 &
 jobs[tests]=$!
 sanitize memcheck cuda &
 jobs[memcheck]=$!

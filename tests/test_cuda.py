@@ -89,7 +89,7 @@ def test_the_number_of_graphs_is_bounded(cuda, monkeypatch):
     assert [ids_of(translator.translate_batch([s]))[0] for s in sources] == ids_of(
         Translator(module).translate_batch(sources)
     )
-    assert len(translator._engine._process.idle[0]._program._openings) <= 2
+    assert len(translator._engine._process.idle[0][0]._program._openings) <= 2
 
 
 def test_threads_share_a_translator(cuda):

@@ -90,7 +90,7 @@ def test_any_model_is_fine_tuned_and_shares_its_vocabulary(tmp_path, request, to
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
-    settings = corpus(tmp_path, "train", 500) | WORDS | {"epochs": 6, "dropout": 0.2}
+    settings = corpus(tmp_path, "train", 500) | WORDS | {"epochs": 10, "dropout": 0.2}
     settings |= {"lowercase_rate": 0.1, "copy_rate": 0.5}
     train(output=tmp_path / "whole", **settings)
     work, command = tmp_path / "model.training", ["train", *flags(**settings), "-o", "model"]

@@ -39,8 +39,9 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
       log_scale += row[blank_];
       continue;
     }
-    const float peak = std::max(-3e38f, *std::max_element(row, row + log_probs.columns));
-    extend(row, log_probs.columns, peak, stay(row, peak, frame));
+    const int likeliest = best_label(row, log_probs.columns, taken);
+    const float peak = std::max(-3e38f, row[likeliest]);
+    extend(row, taken > 1 ? log_probs.columns : 0, likeliest, stay(row, peak, frame));
     prune(frame);
 
     double best = 0;
@@ -63,6 +64,14 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
     found.back().score = -cost;
   }
   return true;
+}
+
+int CtcSearch::best_label(const float* row, int size, int taken) const {
+  if (taken != 1) return std::max_element(row, row + size) - row;
+  // Most frames have one label above the cut. A sum finds it without a branch.
+  int label = 0;
+  for (int i = 0; i < size; ++i) label += row[i] >= log_cut_ ? i : 0;
+  return label;
 }
 
 // The paths that a label can follow as a new one: the same label again needs a blank between.
@@ -105,14 +114,11 @@ double CtcSearch::stay(const float* row, float peak, int frame) {
 }
 
 // Lists the new prefixes whose mass is above the floor, which rises as they are found.
-void CtcSearch::extend(const float* row, int size, float peak, double floor) {
+// The likeliest label is always tried, and the others among the first `size`.
+void CtcSearch::extend(const float* row, int size, int likeliest, double floor) {
+  const float peak = row[likeliest];
   extensions_.clear();
   masses_.clear();
-  double reach = 0;
-  for (const Entry& entry : beam_)
-    reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].headroom);
-  const float least =
-      std::max<float>(log_cut_, floor ? peak + std::log(floor / reach) - 1e-3f : -INFINITY);
   const auto try_label = [&](int label) {
     const double weight = row[label] == peak ? 1 : std::exp(double{row[label]} - peak);
     for (const Entry& entry : beam_) {
@@ -132,8 +138,13 @@ void CtcSearch::extend(const float* row, int size, float peak, double floor) {
     }
   };
   // The likeliest label goes first, since it raises the floor the most.
-  const int likeliest = std::find(row, row + size, peak) - row;
-  if (likeliest != blank_ && likeliest < size) try_label(likeliest);
+  if (peak == -INFINITY) return;
+  if (likeliest != blank_) try_label(likeliest);
+  if (size == 0) return;
+  double reach = 0;
+  for (const Entry& entry : beam_)
+    reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].headroom);
+  const float least = std::max<float>(log_cut_, peak + std::log(floor / reach) - 1e-3f);
   for (int label = 0; label < size; ++label) {
     if (row[label] >= least && label != blank_ && label != likeliest) try_label(label);
   }

@@ -57,9 +57,10 @@ class CtcSearch {
     int parent, label, stamp;
   };
 
+  int best_label(const float* row, int size, int taken) const;
   Paths before(const Entry& entry, int label) const;
   double stay(const float* row, float peak, int frame);
-  void extend(const float* row, int size, float peak, double floor);
+  void extend(const float* row, int size, int likeliest, double floor);
   double admit(double mass);
   void prune(int frame);
   int child(int parent, int label);

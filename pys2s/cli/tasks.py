@@ -11,6 +11,7 @@ from pys2s.cli.progress import training_progress
 from pys2s.cli.runtime import NewModel, OutputFile, Runtime
 from pys2s.errors import InputError
 from pys2s.jobs.output import open_output
+from pys2s.model.fields import given
 from pys2s.options import DecodingOptions
 from pys2s.training.settings import CaptionSettings, SpeechSettings
 
@@ -35,11 +36,11 @@ def caption(
         Path | None, typer.Option(help="Draw where each word of one photo's caption looked.")
     ] = None,
     beam_size: int = DecodingOptions.beam_size,
-    length_penalty: float = DecodingOptions.length_penalty,
+    length_penalty: Annotated[float | None, typer.Option(help="0.4 by default.")] = None,
     runtime: Runtime,
 ) -> None:
     """Write a caption for each photo. With several, its name and a tab come first."""
-    options: dict[str, Any] = {"beam_size": beam_size, "length_penalty": length_penalty}
+    options = given(beam_size=beam_size, length_penalty=length_penalty)
     if draw and photos[1:]:
         raise InputError("--draw takes one photo")
     captioner = _open(pys2s.Captioner, model, runtime)
@@ -69,8 +70,7 @@ def transcribe(
     runtime: Runtime,
 ) -> None:
     """Write the words of each clip. With several, its name and a tab come first."""
-    given = {"beam_size": beam_size, "lm": arpa, "hot_words": hot_word}
-    options = {name: value for name, value in given.items() if value is not None}
+    options = given(beam_size=beam_size, lm=arpa, hot_words=hot_word)
     transcriber = _open(pys2s.Transcriber, model, runtime)
     _write(clips, output, lambda some: transcriber.transcribe(some, head, **options))
 

@@ -14,6 +14,11 @@ def check_fields(instance: Any, error: type[Exception]) -> None:
             raise error(f"{field.name} must be {_describe(field.type)}, not {value!r}")
 
 
+def given(**values: Any) -> dict[str, Any]:
+    """Those that are not None, which leaves the others to their defaults."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def _fits(value: object, annotation: Any) -> bool:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if annotation is Any:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig, Score
+from pys2s.model.fields import given
 
 Preset = Literal["luong", "bahdanau", "conditional", "cho", "sutskever", "lm"]
 
@@ -43,11 +44,11 @@ def preset_config(
     sizes = (vocab_size, embedding_size, hidden_size)
     encoder = None
     if name != "lm":
-        chosen = _ENCODERS.get(name, {}) | _given(layers=layers, reverse=reverse)
+        chosen = _ENCODERS.get(name, {}) | given(layers=layers, reverse=reverse)
         encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **chosen)
     # These decoders are as deep as their encoders, or have none.
     depth = layers if name in ("sutskever", "lm") else None
-    switches = _DECODERS[name] | _given(score=score, layers=depth)
+    switches = _DECODERS[name] | given(score=score, layers=depth)
     decoder = DecoderConfig(
         *sizes,
         memory_size=encoder.output_size if encoder and "readout_context" in switches else 0,
@@ -71,7 +72,3 @@ def memory_config(
     score: Score = "additive" if attends else "none"
     decoder = dataclasses.replace(config.decoder, memory_size=memory_size, score=score)
     return dataclasses.replace(config, decoder=decoder, encoder=None, tied="output")
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}

@@ -12,7 +12,8 @@ from pys2s.search.alignment import word_attention
 from pys2s.tasks.images import BATCH, ImageNetwork, read_image
 from pys2s.translator import Translator
 
-_LONGEST_CAPTION = 60
+# A caption has no source to hold its length, and the usual penalty lets it ramble.
+OPTIONS: dict[str, Any] = {"max_decoding_length": 60, "length_penalty": 0.4}
 
 
 class Captioner:
@@ -40,9 +41,7 @@ class Captioner:
 
     def decode(self, features: np.ndarray, **options: Any) -> list[Translation]:
         """From what `network.features` gave."""
-        return self.translator.decode(
-            features, **{"max_decoding_length": _LONGEST_CAPTION} | options
-        )
+        return self.translator.decode(features, **OPTIONS | options)
 
     def draw(self, photo: Any, hypothesis: Hypothesis, kind: str = "png") -> bytes:
         """An image of where each word looked. The hypothesis must have its attention."""

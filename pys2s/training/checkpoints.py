@@ -52,7 +52,7 @@ class Checkpoints:
         self._unlock()
 
     def keep(self, name: str, model: Model) -> None:
-        shutil.rmtree(self.folder / name, ignore_errors=True)
+        _discard(self.folder / name)
         model.save(self.folder / name)
         # The older best is deleted next, so this one must outlast a power cut.
         for path in (self.folder / name).iterdir():
@@ -66,9 +66,9 @@ class Checkpoints:
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(self._checkpoint)
-        for older in self.folder.glob("step-*"):
+        for older in list(self.folder.glob("step-*")):
             if older.name != best and _is_ours(older):
-                shutil.rmtree(older)
+                _discard(older)
         _write_log(self.folder / "log.csv", log)
 
     def publish(self, best: str, log: list[dict[str, Any]]) -> None:
@@ -81,6 +81,14 @@ class Checkpoints:
         if self._lock >= 0:
             os.close(self._lock)
         self._lock = -1
+
+
+def _discard(model: Path) -> None:
+    """A kill must not leave half a model under a model's name."""
+    hidden = model.with_name(f".{model.name}")
+    shutil.rmtree(hidden, ignore_errors=True)
+    if model.exists():
+        shutil.rmtree(model.rename(hidden))
 
 
 def _is_ours(path: Path) -> bool:

@@ -81,14 +81,16 @@ def interfaces(lines: list[str], folder: Path) -> None:
 
 
 def long_files(lines: list[str], folder: Path) -> None:
-    """A number makes each line distinct. Greedy search leaves the most to reading and writing."""
+    """A number makes each line distinct. Little decoding leaves the most to reading and writing."""
+    lines = sorted(lines, key=len)[:1000]
+    flags = ("--threads", 2, "--beam-size", 1, "--max-decoding-length", 3, "--compute-type", "int8")
     rows = [["lines", "lines/s", "peak MB"]]
     for count in (100_000, 1_000_000):
         numbered = zip(range(count), itertools.cycle(lines))
-        text = (f"{line[:-1]} {i // len(lines) + 100}{line[-1]}\n" for i, line in numbered)
+        text = (f"{line[:-1]} {i // len(lines) + 1000}{line[-1]}\n" for i, line in numbered)
         with (folder / "long").open("w") as stream:
             stream.writelines(text)
-        seconds, peak = command(folder / "long", "--threads", 2, "--beam-size", 1)
+        seconds, peak = command(folder / "long", *flags)
         rows.append([f"{count:,}", f"{count / seconds:,.0f}", f"{peak:.0f}"])
     (folder / "long").write_text("mot " * 25_000_000)
     seconds, peak = command(folder / "long")

@@ -12,7 +12,7 @@ h2 { margin-top: 2.2rem; font-size: 1.2rem }
 p { color: #505a6b; overflow-wrap: anywhere }
 table { border-collapse: collapse }
 th, td { padding: .3rem .8rem; border-bottom: 1px solid #dde1e8; text-align: left;
-  vertical-align: top; overflow-wrap: anywhere }
+  vertical-align: top; overflow-wrap: anywhere; min-width: 3.5em }
 th, .number { white-space: nowrap }
 .number { text-align: right; font-variant-numeric: tabular-nums }
 img { max-width: 100%; display: block; margin: 1rem 0 }

@@ -14,8 +14,9 @@ check() {
     export LDFLAGS=-fsanitize=$sanitizers PYS2S_CUDA=0
     CXXFLAGS="$LDFLAGS -fno-sanitize-recover=all -O1 -g1" "$python" setup.py -q build_ext --inplace
     # Python is not built with the runtime, nor with libstdc++, whose exceptions the runtime wraps.
-    # The thread sanitizer needs the usual address layout, and cannot see torch's own locks.
-    echo "called_from_lib:libtorch_cpu.so" > suppressions
+    # The thread sanitizer needs the usual address layout, and does not see that glibc frees a
+    # thread's local variables only after that thread has ended.
+    echo "race:_dl_deallocate_tls" > suppressions
     LD_PRELOAD="$(c++ -print-file-name="$runtime.so") $(c++ -print-file-name=libstdc++.so)" \
       ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1:suppressions=suppressions \
       setarch -R "$python" -m pytest --capture=sys "$@"

@@ -76,7 +76,7 @@ def test_ops_with_a_damaged_argument_are_refused_or_run():
         return np.ones(shape, np.float32)
 
     count, refused = np.array([3], np.int32), 0
-    weights = _native.PackedWeights("baseline", ones(5, 4), False)
+    weights = _native.PackedWeights("baseline", ones(5, 4), "float32")
     calls = [
         (_native.combine, count, ones(3, 5), [ones(3, 5)]),
         (_native.product, count, ones(3, 5), ones(3, 4), ones(5, 4), 1),

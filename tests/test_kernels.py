@@ -210,8 +210,8 @@ def test_encoder_layer(rig, kind, size, lengths):
     assert_close(rig, outputs, torch.cat([rnn(sentence)[0] for sentence in x.split(lengths)]))
 
 
-def int8_product(cpu, x, weight):
-    rig = Rig(cpu, "int8")
+def integer_product(cpu, x, weight, compute_type="int8"):
+    rig = Rig(cpu, compute_type)
     out = rig.poisoned(len(x), len(weight))
     rig.run(
         [rig.backend.linear(rig.count(len(x)), out, x.numpy(), rig.backend.pack(weight.numpy()))],
@@ -224,12 +224,39 @@ def int8_product(cpu, x, weight):
 def test_int8_does_not_saturate_at_the_extremes(cpu, inputs):
     x, weight = (127 * torch.randn(rows, inputs).sign() for rows in (7, 70))
     x[0], x[1], weight[0], weight[1] = 127, -127, 127, -127
-    torch.testing.assert_close(int8_product(cpu, x, weight), x @ weight.T, atol=0, rtol=1e-6)
+    torch.testing.assert_close(integer_product(cpu, x, weight), x @ weight.T, atol=0, rtol=1e-6)
 
 
 def test_int8_scales_are_per_row(cpu):
     x, weight = torch.randn(4, 100), torch.randn(50, 100)
-    ordinary = int8_product(cpu, x, weight)
+    ordinary = integer_product(cpu, x, weight)
     torch.testing.assert_close(ordinary, x @ weight.T, atol=0.5, rtol=0)
     x[2] *= 1e12
-    assert torch.equal(int8_product(cpu, x, weight)[[0, 1, 3]], ordinary[[0, 1, 3]])
+    assert torch.equal(integer_product(cpu, x, weight)[[0, 1, 3]], ordinary[[0, 1, 3]])
+
+
+def test_int8_does_not_overflow_where_signs_agree(cpu):
+    weight = torch.rand(200, 48) ** torch.linspace(0.05, 8, 200)[:, None]
+    weight[::2] *= -1
+    x = torch.tensor([[1.0], [-1.0]]).expand(2, 48).contiguous()
+    torch.testing.assert_close(integer_product(cpu, x, weight), x @ weight.T, atol=0.3, rtol=0)
+
+
+@pytest.mark.parametrize("inputs", [1, 33, 64, 200, 1000])
+@pytest.mark.parametrize("rows", [1, 2, 7, 100])
+def test_default_products_keep_twelve_bits(cpu, rows, inputs):
+    x, weight = torch.randn(rows, inputs), torch.randn(70, inputs) / inputs**0.5
+    # Parallel factors give the largest sums, and a lone value is the largest factor.
+    weight[0], weight[1], weight[2, 1:] = x[0] / inputs, -x[0] / inputs, 0
+    error = integer_product(cpu, x, weight, "default") - x @ weight.T
+    assert error.abs().max() < 1e-3 and error.square().mean().sqrt() < 2**-12
+
+
+def test_default_takes_float32_for_a_row_with_an_outlier(cpu):
+    x, weight = torch.randn(5, 100), torch.randn(50, 100) / 10
+    weight[:, 0] = 0
+    ordinary = integer_product(cpu, x, weight, "default")
+    x[2, 0] = 1e5
+    mixed = integer_product(cpu, x, weight, "default")
+    torch.testing.assert_close(mixed[2], weight @ x[2], atol=1e-5, rtol=0)
+    assert torch.equal(mixed[[0, 1, 3, 4]], ordinary[[0, 1, 3, 4]])

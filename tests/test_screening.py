@@ -1,4 +1,4 @@
-"""The CPU's `default` compute type screens in int8, and must keep float32's answers."""
+"""The CPU's `default` screens in int8 and multiplies in int16, and must keep float32's answers."""
 
 import dataclasses
 
@@ -47,7 +47,7 @@ def test_weights_with_an_outlier(cpu):
     module = peaked_model()
     module.decoder.output.weight.data[:, 0] *= 300
     module.decoder.readout.weight.data[0] = module.decoder.readout.bias.data[0] = 0
-    assert_keeps_float32s_answers(cpu, module, 1e-4)
+    assert_keeps_float32s_answers(cpu, module, 3e-4)
 
 
 def test_features_with_an_outlier(cpu):
@@ -56,7 +56,7 @@ def test_features_with_an_outlier(cpu):
     module.config = dataclasses.replace(module.config, decoder=decoder)
     module.decoder.readout.bias.data[0] = 500
     module.decoder.output.weight.data[:, 0] = module.decoder.cells[0].weight_ih.data[:, 64] = 0
-    assert_keeps_float32s_answers(cpu, module, 1e-4)
+    assert_keeps_float32s_answers(cpu, module, 3e-4)
 
 
 def test_rounding_errors_that_add_up_instead_of_cancelling(cpu):

@@ -15,18 +15,20 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights, bool int8,
-                                         py::handle bias) {
+std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights,
+                                         const std::string& format_name, py::handle bias) {
   const View view(weights, "weights");
   require(view.device == kHost && view.matrix.type == Type::float32 && view.rows <= INT_MAX,
           "weights", "must be float32, on the host");
+  const auto format = choose<cpu::Format>(format_name, {"float32", "int16", "int8"});
   // Beyond this, a sum of int8 products could overflow 32 bits.
-  require(!int8 || view.matrix.columns <= 1 << 16, "weights", "is too wide for int8");
+  require(format != cpu::Format::int8 || view.matrix.columns <= 1 << 16, "weights",
+          "is too wide for int8");
   Binder bind;
   const float* biases = bias.is_none() ? nullptr : bind.floats(bias, "bias", view.rows);
   require(bind.finish(Start{}).device == kHost, "bias", "must be on the host");
   return std::make_unique<cpu::PackedWeights>(kernels_named(isa), view.matrix, view.rows, biases,
-                                              int8);
+                                              format);
 }
 
 cpu::Op for_cpu(const BoundOp& op) {
@@ -126,9 +128,9 @@ void register_batch(py::module_& module) {
 void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
-      .def(py::init(&pack), "isa"_a, "weights"_a, "int8"_a, "bias"_a = py::none())
+      .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none())
       .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
-        return weights.error({largest / 127, squared_norm});
+        return weights.error({largest / weights.kernels().bytes.levels, squared_norm});
       });
   py::class_<cpu::Team>(module, "Team").def(py::init<int>());
   py::class_<cpu::Runner>(module, "Runner")

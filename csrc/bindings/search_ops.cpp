@@ -110,10 +110,11 @@ BoundOp output(py::handle batch_object, int parity, Array features, py::handle w
   require(packed.panels().bias &&
               packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
           "weights", "does not fit the vocabulary");
-  require(!(batch.rules.sampling && packed.is_int8()), "sampling", "needs exact logits");
+  const bool screens = packed.format() == cpu::Format::int8;
+  require(!(batch.rules.sampling && screens), "sampling", "needs exact logits");
   cpu::Output op{batch.search(parity), bind.matrix(features, "features", packed.inputs()), &packed};
   require(!op.features.index, "features", "cannot be indexed");
-  if (packed.is_int8()) op.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
+  if (screens) op.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
   return bind.finish(op, most_rows(batch));
 }
 

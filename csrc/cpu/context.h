@@ -10,7 +10,7 @@ namespace pys2s::cpu {
 struct Context {
   const Kernels& kernels;
   Team* team = nullptr;
-  AlignedVector<int8_t> quantized{};
+  AlignedVector<int16_t> rounded{};
 };
 
 }  // namespace pys2s::cpu

@@ -1,6 +1,6 @@
 #include "cpu/factor.h"
 
-#include <cstring>
+#include "cpu/weights.h"
 
 namespace pys2s::cpu {
 namespace {
@@ -27,7 +27,8 @@ Panels Factor::slice(int start) const {
           int16_ ? &scales_[index * width()] : nullptr,
           nullptr,
           padded(slice_depth(start), int16_ ? 2 : 1),
-          outputs_};
+          outputs_,
+          kSlice};
 }
 
 void Factor::pack(const Matrix& matrix, int rows, bool by_columns, const float* bias, Team* team) {
@@ -58,12 +59,9 @@ void Factor::pack_group(const Matrix& matrix, bool by_columns, int start, int fi
     const float* row = row_of<float>(matrix, first_output + i) + start;
     if (int16_) {
       narrowed[2 * count - 1] = 0;
-      scales[i] = kernels_.narrow(row, depth, narrowed);
+      scales[i] = kernels_.narrow(row, depth, kSlice, narrowed).scale;
     }
-    const char* from =
-        int16_ ? reinterpret_cast<char*>(narrowed) : reinterpret_cast<const char*>(row);
-    float* to = words + i / panel * panel * count + i % panel;
-    for (int step = 0; step < count; ++step) std::memcpy(to + step * panel, from + 4 * step, 4);
+    place_in_panels(int16_ ? static_cast<const void*>(narrowed) : row, count, i, panel, words);
   }
 }
 
@@ -80,7 +78,8 @@ void Factor::multiply(const Matrix& out, const Matrix& input, int rows, bool add
         block.adds = adds || start > 0;
         for (int r = 0; r < block.rows; ++r) {
           const float* row = row_of<float>(input, first + r) + start;
-          block.scales[r] = int16_ ? kernels_.narrow(row, slice_depth(start), narrowed[r]) : 1;
+          block.scales[r] =
+              int16_ ? kernels_.narrow(row, slice_depth(start), kSlice, narrowed[r]).scale : 1;
           block.inputs[r] = int16_ ? static_cast<const void*>(narrowed[r]) : row;
           block.outputs[r] = row_of<float>(out, first + r);
         }

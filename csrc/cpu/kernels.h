@@ -12,8 +12,17 @@ struct Panels {
   const float* bias;    // may be null
   const float* scales;  // null for float32
   const int* sums;      // each output's sum of weights; null unless they are int8
-  int depth;            // a whole number of four bytes
+  int depth;            // a whole number of four bytes; for int8, of kPadding
   int outputs;
+  int slice;  // of the depth, whose int16 products are summed in 32 bits
+};
+
+// How an instruction set multiplies bytes. Weights run from -127 to 127.
+struct ByteFormat {
+  int levels;  // an input's largest magnitude
+  int offset;  // added to inputs, where they must be unsigned
+  // Unless zero, each half of a lane sums its two products in 16 bits, for this many steps.
+  int short_steps;
 };
 
 // Rows that are multiplied together. They may lie anywhere.
@@ -54,10 +63,10 @@ struct Kernels {
   const char* name;
   int panel;
   bool fast_int16;
+  ByteFormat bytes;
 
   Quantized (*quantize)(const float* row, int size, int8_t* out);
-  // To int16. Returns the scale.
-  float (*narrow)(const float* row, int size, int16_t* out);
+  Quantized (*narrow)(const float* row, int size, int slice, int16_t* out);
   void (*pack_columns)(const Columns&);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
   float (*dot)(const float* left, const float* right, int size);

@@ -8,11 +8,22 @@ namespace {
 // A helper's share must take longer than handing it over.
 constexpr int64_t kLeastBytesPerPart = 48 << 10;
 
-void multiply_block(const RowBlock& block, const PackedWeights& weights, Team* team) {
+// A row whose int16 product would have a larger standard error is multiplied in float32.
+constexpr float kLargestInt16Error = 1e-3f;
+
+void add_row(RowBlock& block, const void* input, float scale, float* output) {
+  block.inputs[block.rows] = input;
+  block.scales[block.rows] = scale;
+  block.outputs[block.rows++] = output;
+}
+
+void multiply_block(RowBlock& block, const PackedWeights& weights, Team* team) {
+  block.step_bytes = 4;
+  block.adds = false;
   const Panels& panels = weights.panels();
   const int count = weights.panel_count();
-  const int64_t bytes = int64_t{panels.depth} * panels.outputs * (weights.is_int8() ? 1 : 4);
-  const int parts = team ? std::min<int64_t>({team->size(), count, bytes / kLeastBytesPerPart}) : 1;
+  const int parts =
+      team ? std::min<int64_t>({team->size(), count, weights.bytes() / kLeastBytesPerPart}) : 1;
   if (parts < 2) return weights.kernels().multiply(block, panels, 0, count);
   team->split(parts, [&](int part) {
     weights.kernels().multiply(block, panels, count * part / parts, count * (part + 1) / parts);
@@ -23,27 +34,32 @@ void multiply_block(const RowBlock& block, const PackedWeights& weights, Team* t
 
 void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
               Context& context, float* errors) {
-  const size_t stride = padded(input.columns, kPadding);
-  int8_t* bytes = at_least(context.quantized, stride * RowBlock::kCapacity);
-  RowBlock block;
-  block.step_bytes = 4;
-  block.adds = false;
+  // An odd number of cache lines, so that a tile's rows do not evict each other.
+  const size_t stride = padded(input.columns, 64) + 32;
+  int16_t* integers = at_least(context.rounded, stride * RowBlock::kCapacity);
   int blocks = padded(rows, RowBlock::kCapacity) / RowBlock::kCapacity;
-  for (int first = 0; first < rows; first += block.rows, --blocks) {
-    block.rows = (rows - first + blocks - 1) / blocks;
-    for (int r = 0; r < block.rows; ++r) {
-      const float* row = row_of<float>(input, first + r);
-      block.inputs[r] = row;
-      block.outputs[r] = row_of<float>(out, first + r);
-      block.scales[r] = 1;
-      if (!weights.is_int8()) continue;
-      const Quantized quantized =
-          weights.kernels().quantize(row, input.columns, bytes + r * stride);
-      block.inputs[r] = bytes + r * stride;
-      block.scales[r] = quantized.scale;
-      if (errors) errors[first + r] = weights.error(quantized);
+  for (int r = 0; r < rows; --blocks) {
+    RowBlock block, rough;
+    block.rows = rough.rows = 0;
+    for (const int last = r + (rows - r + blocks - 1) / blocks; r < last; ++r) {
+      const float* row = row_of<float>(input, r);
+      float* output = row_of<float>(out, r);
+      if (weights.format() == Format::float32) {
+        add_row(block, row, 1, output);
+        continue;
+      }
+      int16_t* place = integers + block.rows * stride;
+      const Quantized rounded = weights.round(row, place);
+      const float error = weights.error(rounded);
+      if (errors && weights.format() == Format::int8) errors[r] = error;
+      if (weights.exact() && !(error <= kLargestInt16Error)) {
+        add_row(rough, row, 1, output);
+      } else {
+        add_row(block, place, rounded.scale, output);
+      }
     }
-    multiply_block(block, weights, context.team);
+    if (block.rows) multiply_block(block, weights, context.team);
+    if (rough.rows) multiply_block(rough, *weights.exact(), context.team);
   }
 }
 

@@ -2,56 +2,93 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 namespace pys2s::cpu {
+namespace {
+
+// Shorter slices keep more bits, but their sums leave the registers more often.
+constexpr int kInt16Slice = 64;
+
+// The largest weight's magnitude as a byte, such that no input can overflow a 16-bit sum.
+int byte_levels(const ByteFormat& format, const float* row, int size, float peak) {
+  if (!format.short_steps) return 127;
+  const int run = 4 * format.short_steps;
+  float heaviest = peak;
+  for (int start = 0; start < size; start += run) {
+    float sums[2][2] = {};  // by half of the lane, and by sign
+    for (int i = start; i < std::min(size, start + run); ++i) {
+      sums[i / 2 % 2][0] += std::max(row[i], 0.f);
+      sums[i / 2 % 2][1] += std::max(-row[i], 0.f);
+    }
+    heaviest = std::max({heaviest, sums[0][0], sums[0][1], sums[1][0], sums[1][1]});
+  }
+  // Each of a sum's weights may be rounded up by a half.
+  const int room = INT16_MAX / (format.offset + format.levels) - format.short_steps;
+  return std::min(127.f, room * (peak / heaviest));
+}
+
+}  // namespace
+
+void place_in_panels(const void* row, int steps, int output, int panel, float* panels) {
+  float* to = panels + size_t{1} * (output / panel * panel) * steps + output % panel;
+  for (size_t step = 0; step < size_t{1} * steps; ++step)
+    std::memcpy(to + step * panel, static_cast<const char*>(row) + 4 * step, 4);
+}
 
 PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
-                             const float* bias, bool int8)
-    : kernels_(kernels), inputs_(weights.columns) {
-  const int width = padded(outputs, kernels.panel);
-  panels_.depth = int8 ? padded(inputs_, 4) : inputs_;
+                             const float* bias, Format format)
+    : kernels_(kernels), format_(format), inputs_(weights.columns) {
+  const int width = padded(outputs, kernels.panel), per_step = 1 << static_cast<int>(format);
+  panels_.depth = padded(inputs_, format == Format::int8 ? kPadding : per_step);
   panels_.outputs = bias ? width : outputs;
+  panels_.slice = kInt16Slice;
   if (bias) {
     bias_.assign(bias, bias + outputs);
     bias_.resize(width, -INFINITY);
     panels_.bias = bias_.data();
   }
-  const size_t size = static_cast<size_t>(width) * panels_.depth;
-  if (int8) {
-    panels_.data = at_least(bytes_, size);
-    panels_.scales = at_least(scales_, width);
-    panels_.sums = at_least(sums_, width);
-  } else {
-    panels_.data = at_least(floats_, size);
-  }
+  const int steps = panels_.depth / per_step;
+  panels_.data = at_least(words_, size_t{1} * width * steps);
+  if (format != Format::float32) panels_.scales = at_least(scales_, width);
+  if (format == Format::int8) panels_.sums = at_least(sums_, width);
+  if (format == Format::int16)
+    exact_ = std::make_unique<PackedWeights>(kernels, weights, outputs, bias, Format::float32);
+
+  std::vector<int16_t> integers(padded(inputs_, kPadding));
   for (int output = 0; output < outputs; ++output) {
     const float* row = row_of<float>(weights, output);
-    int8 ? pack_bytes(row, output) : pack_floats(row, output);
+    const void* packed = row;
+    if (format != Format::float32) {
+      const Quantized rounded =
+          format == Format::int8
+              ? round_to_bytes(row, output, reinterpret_cast<int8_t*>(integers.data()))
+              : round(row, integers.data());
+      scales_[output] = rounded.scale;
+      largest_scale_ = std::max(largest_scale_, rounded.scale);
+      largest_squared_norm_ = std::max(largest_squared_norm_, rounded.squared_norm);
+      packed = integers.data();
+    }
+    place_in_panels(packed, steps, output, kernels.panel, words_.data());
   }
 }
 
-void PackedWeights::pack_floats(const float* row, int output) {
-  const size_t panel = kernels_.panel;
-  float* to = &floats_[output / panel * panel * panels_.depth + output % panel];
-  for (int i = 0; i < inputs_; ++i) to[i * panel] = row[i];
-}
-
-void PackedWeights::pack_bytes(const float* row, int output) {
+Quantized PackedWeights::round_to_bytes(const float* row, int output, int8_t* out) {
   float peak = 1e-30f;
   for (int i = 0; i < inputs_; ++i) peak = std::max(peak, std::abs(row[i]));
-  const size_t panel = kernels_.panel;
-  int8_t* to = &bytes_[output / panel * panel * panels_.depth + output % panel * 4];
-  const float inverse = 127 / peak;
+  const int levels = byte_levels(kernels_.bytes, row, inputs_, peak);
+  const float inverse = levels / peak;
   int sum = 0;
-  for (int i = 0; i < inputs_; ++i) {
-    const int value = static_cast<int>(row[i] * inverse + std::copysign(0.5f, row[i]));
-    to[i / 4 * panel * 4 + i % 4] = static_cast<int8_t>(value);
-    sum += value;
-  }
+  for (int i = 0, size = inputs_; i < size; ++i)
+    sum += out[i] = static_cast<int>(row[i] * inverse + std::copysign(0.5f, row[i]));
   sums_[output] = sum;
-  scales_[output] = peak / 127;
-  largest_scale_ = std::max(largest_scale_, scales_[output]);
-  largest_squared_norm_ = std::max(largest_squared_norm_, kernels_.dot(row, row, inputs_));
+  return {peak / levels, kernels_.dot(row, row, inputs_)};
+}
+
+Quantized PackedWeights::round(const float* row, void* out) const {
+  return format_ == Format::int8
+             ? kernels_.quantize(row, inputs_, static_cast<int8_t*>(out))
+             : kernels_.narrow(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
 }
 
 float PackedWeights::error(const Quantized& row) const {

@@ -1,37 +1,51 @@
 #pragma once
 
+#include <memory>
+
 #include "cpu/aligned.h"
 #include "cpu/kernels.h"
 
 namespace pys2s::cpu {
+
+enum class Format { float32, int16, int8 };
+
+// Spreads one output's weights, four bytes a step, over its place in the panels.
+void place_in_panels(const void* row, int steps, int output, int panel, float* panels);
 
 // A weight matrix [outputs, inputs], laid out for one instruction set's matrix product.
 class PackedWeights {
  public:
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
   PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias,
-                bool int8);
+                Format format);
   PackedWeights(const PackedWeights&) = delete;
 
   const Kernels& kernels() const { return kernels_; }
   const Panels& panels() const { return panels_; }
+  Format format() const { return format_; }
   int inputs() const { return inputs_; }
   int panel_count() const { return padded(panels_.outputs, kernels_.panel) / kernels_.panel; }
-  bool is_int8() const { return panels_.scales; }
+  int64_t bytes() const { return words_.size() * sizeof(float); }
 
-  // Standard deviation of the worst output's error, if int8 rounding is uniform and independent.
+  // The same in float32, for rows that int16 would round too far. Null in the other formats.
+  const PackedWeights* exact() const { return exact_.get(); }
+
+  // Turns a row of inputs into integers of this format. `out` has room for whole vectors.
+  Quantized round(const float* row, void* out) const;
+
+  // Standard deviation of the worst output's error, if rounding is uniform and independent.
   float error(const Quantized& row) const;
 
  private:
-  void pack_floats(const float* row, int output);
-  void pack_bytes(const float* row, int output);
+  Quantized round_to_bytes(const float* row, int output, int8_t* out);
 
   const Kernels& kernels_;
+  const Format format_;
   const int inputs_;
   Panels panels_{};
-  AlignedVector<float> floats_, scales_, bias_;
-  AlignedVector<int8_t> bytes_;
+  AlignedVector<float> words_, scales_, bias_;
   AlignedVector<int> sums_;
+  std::unique_ptr<PackedWeights> exact_;
   float largest_scale_ = 0, largest_squared_norm_ = 0;
 };
 

@@ -31,9 +31,14 @@ class CpuBackend:
     def __init__(self, compute_type: str, threads: int) -> None:
         self.isa, self.workers = instruction_set(), threads
         self.description = f"{compute_type} on the CPU ({self.isa})"
-        self._int8 = compute_type == "int8"
+        self._fine = (
+            "int16" if compute_type != "float32" and _native.has_fast_int16(self.isa) else "float32"
+        )
+        self._format = "int8" if compute_type == "int8" else self._fine
         # The baseline has no byte instructions, so its int8 is no faster than float32.
-        self._screens = self._int8 or (compute_type == "default" and self.isa != "baseline")
+        self._screens = compute_type == "int8" or (
+            compute_type == "default" and self.isa != "baseline"
+        )
         self._teams: dict[int, _native.Team] = {}
 
     def batch_size(self, vocabulary: int, beam_size: int) -> int:
@@ -58,7 +63,7 @@ class CpuBackend:
 
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
         table = self.zeros((len(embedding), len(weight)))
-        weights = _native.PackedWeights(self.isa, self.constant(weight), int8=False)
+        weights = _native.PackedWeights(self.isa, self.constant(weight), "float32")
         for first in range(0, len(table), _TABLE_ROWS):
             x = self.constant(embedding[first : first + _TABLE_ROWS])
             product = _native.linear(np.array([len(x)], np.int32), table[first:], x, weights)
@@ -67,7 +72,7 @@ class CpuBackend:
         return table
 
     def pack(self, weight: np.ndarray) -> Weights:
-        return _native.PackedWeights(self.isa, self.constant(weight), self._int8)
+        return _native.PackedWeights(self.isa, self.constant(weight), self._format)
 
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return [self.pack(weight) for weight in directions]
@@ -75,11 +80,11 @@ class CpuBackend:
     def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights:
         bias = self.constant(bias)
         if self._screens and not exact and len(weight) >= _SMALLEST_SCREENED_VOCABULARY:
-            packed = _native.PackedWeights(self.isa, weight, True, bias)
+            packed = _native.PackedWeights(self.isa, weight, "int8", bias)
             # Judged on features spread evenly from -1 to 1; each row is judged again as it comes.
             if packed.error(1.0, weight.shape[1] / 3) <= _LARGEST_SCREENING_ERROR:
                 return packed, weight
-        return _native.PackedWeights(self.isa, weight, False, bias), None
+        return _native.PackedWeights(self.isa, weight, self._fine, bias), None
 
     def kernel(self, count: Count, op: _native.Op) -> Step:
         return op

@@ -26,7 +26,7 @@ def allocate(name, count, shared):
 
 
 print(native.instruction_sets())
-for kind, gates, int8 in [("gru", 3, False), ("lstm", 4, True)]:
+for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm", 4, "int8")]:
     words.clear()
     rules = native.Rules(BEAM, BEAM, BEAM, 0, [1], [], VOCABULARY, VOCABULARY, True)
     batch = native.Batch(native.Capacity(1, TOKENS, TOKENS, 5, 0, 5, 0), rules, allocate)
@@ -38,8 +38,8 @@ for kind, gates, int8 in [("gru", 3, False), ("lstm", 4, True)]:
     )
     h, c, features = (floats(BEAM, SIZE) for _ in range(3))
     hidden, bias, exact = floats(BEAM, gates * SIZE), floats(gates * SIZE), floats(VOCABULARY, SIZE)
-    weights = native.PackedWeights(ISA, floats(gates * SIZE, SIZE), int8)
-    output = native.PackedWeights(ISA, exact, int8, floats(VOCABULARY))
+    weights = native.PackedWeights(ISA, floats(gates * SIZE, SIZE), packing)
+    output = native.PackedWeights(ISA, exact, packing, floats(VOCABULARY))
     prologue = [
         native.start(batch),
         native.combine(words["header"][1:2], inputs, [(table, words["source_ids"])], "tanh"),

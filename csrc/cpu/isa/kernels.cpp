@@ -19,6 +19,7 @@ extern const Kernels kernels;
 constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           kPanel,
                           kFastInt16,
+                          kBytes,
                           quantize,
                           narrow,
                           pack_columns,

@@ -12,38 +12,47 @@ constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kStepBytes = kPanel * 4;
 constexpr int kCacheLine = 64;
 
-// Every format takes four bytes of a row, and one vector of weights, at each step of the depth.
-// With 16 registers, tall tiles of half a panel leave room for the factors; kTallRows is their
-// most.
+// Every format takes four bytes of a row, and one vector of weights, at each step of the depth. It
+// sums a run of steps in registers, and then carries the sums over into wider totals.
 struct Float32 {
   using Lane = float;
   using Vector = Vec;
-  static constexpr int kDepthPerStep = 1, kTallRows = 6;
+  static constexpr int kDepthPerStep = 1, kFixedRun = 0;
+  PYS2S_INLINE int run(const Panels& weights) { return weights.depth; }
   PYS2S_INLINE Vec initial(const Panels&, int) { return Vec{}; }
   PYS2S_INLINE Vec accumulate(Vec sums, Vec x, Vec w) { return fma(x, w, sums); }
-  PYS2S_INLINE Vec finish(Vec sums, float, const Panels&, int) { return sums; }
+  PYS2S_INLINE Vec carry(Vec, Vec sums) { return sums; }
+  PYS2S_INLINE Vec finish(Vec totals, float, const Panels&, int) { return totals; }
 };
 
-struct Integers {
+struct Int16 {
   using Lane = int32_t;
   using Vector = Ints;
-  PYS2S_INLINE Vec finish(Ints sums, float scale, const Panels& weights, int column) {
-    return __builtin_convertvector(sums, Vec) * (load(weights.scales + column) * scale);
+  static constexpr int kDepthPerStep = 2, kFixedRun = 0;
+  PYS2S_INLINE int run(const Panels& weights) { return weights.slice / kDepthPerStep; }
+  PYS2S_INLINE Vec initial(const Panels&, int) { return Vec{}; }
+  PYS2S_INLINE Ints accumulate(Ints sums, Ints x, Ints w) { return add_pair_dots(sums, x, w); }
+  PYS2S_INLINE Vec carry(Vec totals, Ints sums) {
+    return totals + __builtin_convertvector(sums, Vec);
+  }
+  PYS2S_INLINE Vec finish(Vec totals, float scale, const Panels& weights, int column) {
+    return totals * (load(weights.scales + column) * scale);
   }
 };
 
-struct Int8 : Integers {
-  static constexpr int kDepthPerStep = 4, kTallRows = 5;
+struct Int8 {
+  using Lane = int32_t;
+  using Vector = Ints;
+  static constexpr int kDepthPerStep = 4, kFixedRun = kBytes.short_steps;
+  PYS2S_INLINE int run(const Panels& weights) { return weights.depth / kDepthPerStep; }
   PYS2S_INLINE Ints initial(const Panels& weights, int column) {
-    return load<Ints>(weights.sums + column) * -kByteOffset;
+    return load<Ints>(weights.sums + column) * -kBytes.offset;
   }
   PYS2S_INLINE Ints accumulate(Ints sums, Ints x, Ints w) { return add_dots(sums, x, w); }
-};
-
-struct Int16 : Integers {
-  static constexpr int kDepthPerStep = 2, kTallRows = 6;
-  PYS2S_INLINE Ints initial(const Panels&, int) { return Ints{}; }
-  PYS2S_INLINE Ints accumulate(Ints sums, Ints x, Ints w) { return add_pair_dots(sums, x, w); }
+  PYS2S_INLINE Ints carry(Ints totals, Ints sums) { return totals + widen(sums); }
+  PYS2S_INLINE Vec finish(Ints totals, float scale, const Panels& weights, int column) {
+    return Int16::finish(__builtin_convertvector(totals, Vec), scale, weights, column);
+  }
 };
 
 // `ahead` is prefetched, `pace` bytes at each step.
@@ -53,37 +62,52 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
                                                     int column, const char* ahead, int pace) {
   using Vector = typename Format::Vector;
   const char* inputs[kRows];
-  Vector sums[kRows][kVectors];
+  decltype(Format::initial(weights, 0)) totals[kRows][kVectors];
   PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
     inputs[r] = static_cast<const char*>(block.inputs[first_row + r]);
     PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = Format::initial(weights, column + v * kLanes);
+      totals[r][v] = Format::initial(weights, column + v * kLanes);
     }
   }
   const char* const end = panel + int64_t{weights.depth} / Format::kDepthPerStep * kStepBytes;
-  const int64_t input_step = block.step_bytes;
+  const int64_t run_bytes = int64_t{Format::run(weights)} * kStepBytes;
+  const int64_t input_step = Format::kFixedRun ? 4 : block.step_bytes;
   int64_t offset = 0;
   do {
-    __builtin_prefetch(ahead, 0, 2);
-    ahead += pace;
-    Vector w[kVectors];
-    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) w[v] = load<Vector>(panel + v * sizeof(Vector));
+    Vector sums[kRows][kVectors] = {};
+    const auto step = [&](auto accumulate) __attribute__((always_inline)) {
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += pace;
+      Vector w[kVectors];
+      PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) w[v] =
+          load<Vector>(panel + v * sizeof(Vector));
+      PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+        typename Format::Lane lane;
+        __builtin_memcpy(&lane, inputs[r] + offset, 4);
+        PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = accumulate(sums[r][v], lane - Vector{}, w[v]);
+        }
+      }
+      offset += input_step;
+      panel += kStepBytes;
+    };
+    const auto add = [](Vector sum, Vector x, Vector w) { return Format::accumulate(sum, x, w); };
+    if constexpr (Format::kFixedRun > 0) {
+      step([](Ints, Ints x, Ints w) { return dots(x, w); });
+      PYS2S_UNROLL for (int i = 1; i < Format::kFixedRun; ++i) step(add);
+    } else {
+      const char* const stop = end - panel < run_bytes ? end : panel + run_bytes;
+      do step(add);
+      while (panel < stop);
+    }
     PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-      typename Format::Lane lane;
-      __builtin_memcpy(&lane, inputs[r] + offset, 4);
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = Format::accumulate(sums[r][v], lane - Vector{}, w[v]);
+        totals[r][v] = Format::carry(totals[r][v], sums[r][v]);
       }
     }
-    offset += input_step;
-  } while ((panel += kStepBytes) < end);
-
-  // The barrier ends the sums' life in registers here. Without it GCC spills them inside the loop.
-  Vector done[kRows][kVectors];
-  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) done[r][v] = sums[r][v];
-  }
-  asm("" : "+m"(done));
+    // The barrier keeps the totals out of registers. Without it GCC spills sums inside the loop.
+    asm("" : "+m"(totals));
+  } while (panel < end);
 
   constexpr int kWidth = kVectors * kLanes;
   const Panels local = weights;
@@ -94,7 +118,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     float* out = whole ? block.outputs[first_row + r] + column : edge[r];
     const float scale = block.scales[first_row + r];
     PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-      Vec value = Format::finish(done[r][v], scale, local, column + v * kLanes);
+      Vec value = Format::finish(totals[r][v], scale, local, column + v * kLanes);
       if (local.bias) value += load(local.bias + column + v * kLanes);
       store(out + v * kLanes, adds && whole ? value + load(out + v * kLanes) : value);
     }
@@ -127,9 +151,9 @@ static void multiply_panels(const RowBlock& block, const Panels& weights, int fi
 
 template <class Format>
 static void multiply_as(const RowBlock& block, const Panels& weights, int first, int last) {
+  // With 16 registers, tall tiles of half a panel leave room for the factors.
   if constexpr (kFewRegisters) {
-    if (block.rows > 2)
-      return multiply_panels<Format, Format::kTallRows, 2>(block, weights, first, last);
+    if (block.rows > 2) return multiply_panels<Format, 6, 2>(block, weights, first, last);
   }
   multiply_panels<Format, kTileRows, kPanelVectors>(block, weights, first, last);
 }
@@ -147,15 +171,16 @@ static Quantized quantize(const float* row, int size, int8_t* out) {
         peak = max(peak, magnitude(x));
         squares = fma(x, x, squares);
       });
-  const float largest = lane_max(peak), squared_norm = lane_sum(squares), inverse = 127 / largest;
+  const float largest = lane_max(peak), squared_norm = lane_sum(squares),
+              inverse = kBytes.levels / largest;
   for_each_vector(
       size, PYS2S_VECTOR_BODY(offset, lanes) {
         const Vec rounded =
-            fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kByteOffset));
+            fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kBytes.offset));
         store_bytes(out + offset, (Ints)rounded);
       });
   // Bytes cannot hold NaN, so the scale carries it.
-  return {squared_norm == squared_norm ? largest / 127 : squared_norm, squared_norm};
+  return {squared_norm == squared_norm ? largest / kBytes.levels : squared_norm, squared_norm};
 }
 
 static float dot(const float* left, const float* right, int size) {

@@ -1,17 +1,17 @@
-// Lays out the factors of training's products, in float32 or int16.
+// Rounds factors to int16, and lays out those of training's products.
 #pragma once
 
 #include "cpu/isa/matmul.h"
 
 namespace pys2s::cpu::PYS2S_ISA {
 
-// Vectors are scaled to this length, so no value overflows 16 bits and, by Cauchy-Schwarz, no dot
-// product overflows 32. At a depth of 256 a typical value keeps 11 bits; bfloat16 keeps 8.
-constexpr float kInt16Length = 32700;
+// By Cauchy-Schwarz, the dot product of two slices of this length fits 32 bits.
+constexpr float kInt16Length = 46000, kLargestInt16 = 32700;
 
 // Integers cannot hold NaN, so the scale carries it.
-PYS2S_INLINE float int16_scale(float squared_norm) {
-  return __builtin_sqrtf(squared_norm + 1e-30f) / kInt16Length;
+PYS2S_INLINE float int16_scale(float squared_length, float largest) {
+  const float for_length = __builtin_sqrtf(squared_length + 1e-30f) / kInt16Length;
+  return largest / kLargestInt16 > for_length ? largest / kLargestInt16 : for_length;
 }
 
 // The result is in the low half of each lane.
@@ -19,9 +19,24 @@ PYS2S_INLINE Bits round_scaled(Vec x, Vec inverse) {
   return (Bits)fma(x, inverse, splat(kRounder));
 }
 
-static float narrow(const float* row, int size, int16_t* out) {
+// In slices of 64, a typical value keeps 13 bits, and in slices of 256, 12. TF32 keeps 11.
+static Quantized narrow(const float* row, int size, int slice, int16_t* out) {
   using Shorts = uint16_t __attribute__((vector_size(kLanes * 2)));
-  const float scale = int16_scale(dot(row, row, size));
+  Vec peak{};
+  float longest = 0, squared_norm = 0;
+  for (int start = 0; start < size; start += slice) {
+    Vec squares{};
+    for_each_vector(
+        smaller(slice, size - start), PYS2S_VECTOR_BODY(offset, lanes) {
+          const Vec x = load(row + start + offset, lanes);
+          peak = max(peak, magnitude(x));
+          squares = fma(x, x, squares);
+        });
+    const float length = lane_sum(squares);
+    squared_norm += length;
+    longest = length > longest || length != length ? length : longest;
+  }
+  const float scale = int16_scale(longest, lane_max(peak));
   const Vec inverse = splat(1 / scale);
   for_each_vector(
       size, PYS2S_VECTOR_BODY(offset, lanes) {
@@ -29,7 +44,7 @@ static float narrow(const float* row, int size, int16_t* out) {
         const Shorts values = __builtin_convertvector(rounded & 0xffff, Shorts);
         __builtin_memcpy(out + offset, &values, sizeof values);
       });
-  return scale;
+  return {scale, squared_norm};
 }
 
 static void pack_columns(const Columns& op) {
@@ -56,7 +71,8 @@ static void pack_columns(const Columns& op) {
   if (!op.scales) return;
 
   for (int i = 0; i < size; ++i) {
-    op.scales[i] = int16_scale(factors[i / kLanes][i % kLanes]);
+    const float squared_length = factors[i / kLanes][i % kLanes];
+    op.scales[i] = int16_scale(squared_length, __builtin_sqrtf(squared_length));
     factors[i / kLanes][i % kLanes] = 1 / op.scales[i];
   }
   for (int row = 0; row < op.rows; row += 2) {

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/portable.h"
+#include "cpu/kernels.h"
 
 #if defined(PYS2S_AVX512) || defined(PYS2S_AVX2)
 // GCC 12 warns about its own header.
@@ -45,12 +46,11 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 //   max(a, b), min(a, b)    b if either is NaN, or else NaN
 //   at_least(a, b)          bit i is set where a[i] >= b[i]
 //   store_bytes(to, a)      the low byte of each lane
-//   add_dots(sums, x, w)    adds the dot product of four bytes to each lane; x holds
-//                           value + kByteOffset, and no value is -128
-//   add_pair_dots(sums, x, w)  the same for two 16-bit values, with no offset
+//   add_dots(sums, x, w)    adds the dot product of four bytes to each lane, as kBytes describes
+//   add_pair_dots(sums, x, w)  the same for two 16-bit values
 #if defined(PYS2S_AVX512)
 
-constexpr int kByteOffset = 128;
+constexpr ByteFormat kBytes{127, 128, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
@@ -72,7 +72,8 @@ PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
 
 #elif defined(PYS2S_AVX2)
 
-constexpr int kByteOffset = 0;
+// Widening every product to 32 bits would leave bytes no faster than 16-bit values.
+constexpr ByteFormat kBytes{63, 64, 4};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
@@ -99,19 +100,23 @@ PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(dots) : "x"(x), "xm"(w));
   return sums;
 }
+PYS2S_INLINE Ints dots(Ints x, Ints w) {
+  return (Ints)_mm256_maddubs_epi16((__m256i)x, (__m256i)w);
+}
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
-  // Moving x's sign to w keeps a pair of products within 2 * 127 * 127, so nothing saturates.
-  const __m256i size = _mm256_abs_epi8((__m256i)x), ones = _mm256_set1_epi16(1);
-  Ints dots;
-  asm("vpsignb %2, %3, %1\n\tvpmaddubsw %1, %4, %1\n\tvpmaddwd %5, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+x"(sums), "=&x"(dots)
-      : "x"(x), "x"(w), "x"(size), "xm"(ones));
+  Ints pairs;
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sums), "=&x"(pairs) : "x"(x), "xm"(w));
+  return sums;
+}
+PYS2S_INLINE Ints widen(Ints sums) {
+  static constexpr Ints kOnes = 0x10001 - Ints{};
+  asm("vpmaddwd %1, %0, %0" : "+x"(sums) : "m"(kOnes));
   return sums;
 }
 
 #elif defined(PYS2S_NEON)
 
-constexpr int kByteOffset = 0;
+constexpr ByteFormat kBytes{127, 0, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return vminq_f32(a, b); }
@@ -131,7 +136,7 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
 
 #else
 
-constexpr int kByteOffset = 0;
+constexpr ByteFormat kBytes{127, 0, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
@@ -155,6 +160,12 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   return sums + ((Ints)(pairs << 16) >> 16) + ((Ints)pairs >> 16);
 }
 
+#endif
+
+// The first of a run of add_dots, and the run's sums in 32 bits.
+#ifndef PYS2S_AVX2
+PYS2S_INLINE Ints dots(Ints x, Ints w) { return add_dots(Ints{}, x, w); }
+PYS2S_INLINE Ints widen(Ints sums) { return sums; }
 #endif
 
 #if !defined(PYS2S_AVX512) && !defined(PYS2S_AVX2)

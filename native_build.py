@@ -91,7 +91,9 @@ def find_nvcc() -> str | None:
 
 
 def _nvcc_command(nvcc: str) -> list[str]:
-    return [nvcc, "-ccbin", host_compiler()[-1], "-std=c++17"]
+    # CXX may have a launcher before the compiler, and flags after it.
+    compiler = [word for word in host_compiler() if not word.startswith("-")][-1]
+    return [nvcc, "-ccbin", compiler, "-std=c++17"]
 
 
 def gpu_architectures(nvcc: str) -> list[int]:

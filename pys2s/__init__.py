@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from pys2s.search.ctc import ctc_beam_search
     from pys2s.search.generic import beam_search, sample
     from pys2s.statistical.translator import PhraseTranslator
+    from pys2s.tasks.caption_training import train_captions
     from pys2s.tasks.captions import Captioner
     from pys2s.tasks.speech import Transcriber
-    from pys2s.tasks.training import train_captions, train_speech
+    from pys2s.tasks.speech_training import train_speech
     from pys2s.text.ngrams import NgramModel
     from pys2s.training.text import train
 
@@ -56,8 +57,8 @@ _LAZY = {
     "Captioner": "tasks.captions",
     "Transcriber": "tasks.speech",
     "train": "training.text",
-    "train_captions": "tasks.training",
-    "train_speech": "tasks.training",
+    "train_captions": "tasks.caption_training",
+    "train_speech": "tasks.speech_training",
 }
 
 

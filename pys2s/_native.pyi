@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 LOGIT_TILE: int
+WORDS: dict[str, int]
 PRODUCT_ROWS: int
 
 class Capacity:
@@ -53,9 +54,12 @@ class Settings:
     ) -> None: ...
 
 class Batch:
-    beam_size: int
-    sampling: bool
-    source_tokens: int
+    @property
+    def beam_size(self) -> int: ...
+    @property
+    def sampling(self) -> bool: ...
+    @property
+    def source_tokens(self) -> int: ...
     def __init__(
         self, capacity: Capacity, rules: Rules, allocate: Callable[[str, int, bool], Any], /
     ) -> None: ...
@@ -106,7 +110,14 @@ class Ngrams:
 
 class Speller:
     def __init__(
-        self, labels: Sequence[str], lm: Ngrams | None, hot: Sequence[str], /, *weights: float
+        self,
+        labels: Sequence[str],
+        lm: Ngrams | None,
+        hot: Sequence[str],
+        lm_weight: float,
+        word_bonus: float,
+        hot_weight: float,
+        /,
     ) -> None: ...
 
 class PhraseSearch:

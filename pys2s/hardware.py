@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pys2s import _native
+from pys2s.arguments import fits
 from pys2s.errors import DeviceError, InputError
 
-_MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
 def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
@@ -22,9 +23,9 @@ def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
 
 
 def thread_count(asked: int | None) -> int:
-    if asked is not None and not (isinstance(asked, int) and 1 <= asked <= _MOST_THREADS):
-        raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {asked!r}")
-    return asked or available_cpus()
+    if asked is not None and not (fits(asked, int) and 1 <= asked <= MAX_THREADS):
+        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {asked!r}")
+    return int(asked or 0) or available_cpus()
 
 
 def instruction_set() -> str:

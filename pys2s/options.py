@@ -3,32 +3,20 @@
 import functools
 import math
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from pys2s.arguments import check_fields, check_ranges, from_keywords, option, plain
 from pys2s.errors import InputError
-from pys2s.model.fields import check_fields
 from pys2s.text.glossary import read_glossary
-
-Fields = TypeVar("Fields")
 
 MAX_BEAM_SIZE = 256
 MAX_SAMPLES = 4096
 MAX_SOURCE_LENGTH = 4096
 MAX_DECODING_LENGTH = 16384
 MAX_LENGTH_PENALTY = 8
-
-
-def option(default: Any, description: str, *, flag: Any = True) -> Any:
-    """A dataclass field with the help of its command-line flag, whose type may be its own."""
-    return field(default=default, metadata={"help": description, "flag": flag})
-
-
-def check_ranges(settings: object, ranges: dict[str, tuple[float, float]]) -> None:
-    for name, (low, high) in ranges.items():
-        if (value := getattr(settings, name)) is not None and not low <= value <= high:
-            raise InputError(f"{name} must be from {low} to {high}, not {value}")
+_USUAL_LM_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -96,6 +84,8 @@ class DecodingOptions:
             "seed": (0, (1 << 64) - 1),
         }
         check_ranges(self, ranges)
+        for name in ("suppress_sequences", "target_prefix", "required_phrases"):
+            object.__setattr__(self, name, _as_lists(getattr(self, name)))
         if isinstance(self.glossary, str | os.PathLike):
             object.__setattr__(self, "glossary", read_glossary(Path(self.glossary)))
         if (self.required_phrases or self.glossary) and (self.sampling or self.beam_size == 1):
@@ -104,6 +94,15 @@ class DecodingOptions:
     @property
     def sampling(self) -> bool:
         return (self.sampling_temperature, self.sampling_topk, self.sampling_topp) != (None,) * 3
+
+    @property
+    def fusion_weight(self) -> float:
+        return _USUAL_LM_WEIGHT if self.lm_weight is None else self.lm_weight
+
+    @property
+    def samples(self) -> int:
+        """How many searches each sentence takes."""
+        return self.num_hypotheses if self.sampling else 1
 
     @property
     def needs_attention(self) -> bool:
@@ -126,11 +125,9 @@ def parse_options(**keywords: Any) -> DecodingOptions:
     return _parse(**keywords)
 
 
-def from_keywords(kind: type[Fields], keywords: dict[str, Any]) -> Fields:
-    names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
-    if unknown := keywords.keys() - names:
-        raise InputError(f"there is no option {min(unknown)}; the options are {', '.join(names)}")
-    return kind(**keywords)
+def _as_lists(value: Any) -> Any:
+    """Arrays have no truth value, and their `repr`, which tells requests apart, is abridged."""
+    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else plain(value)
 
 
 def _parse(**keywords: Any) -> DecodingOptions:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pys2s.errors import SentenceError
 from pys2s.text.tokenizer import Tokenizer
 
 
@@ -29,6 +30,10 @@ class Hypothesis:
     attention: np.ndarray | None = field(default=None, compare=False)
     alignment: list[tuple[int, int]] | None = None
     timestamps: list[int] | None = None  # from CTC: the frame at which each token begins
+
+    @classmethod
+    def empty(cls, score: float = 0.0, **extras: Any) -> "Hypothesis":
+        return cls("", [], [], [], score, score, False, **extras)
 
 
 def build_hypotheses(
@@ -94,10 +99,16 @@ class Translation:
     def failed(cls, problem: str) -> "Translation":
         return cls("", [], error=problem)
 
+    def checked(self, index: int) -> "Translation":
+        """Raises a failed line's error."""
+        if self.error:
+            raise SentenceError(index, self.error)
+        return self
+
     def copy(self) -> "Translation":
         found, expand = self._found, self._expand
         if self._hypotheses is not None or expand is list:
-            found, expand = self.hypotheses, copy.deepcopy
+            found, expand = copy.deepcopy(self.hypotheses), list
         return Translation(self.text, found, expand, self.truncated, self.unplaced, self.error)
 
     @property

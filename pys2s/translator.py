@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from pys2s.engine.devices import open_backends
 from pys2s.engine.engine import Engine
-from pys2s.errors import InputError, SentenceError
+from pys2s.errors import InputError
 from pys2s.hardware import thread_count
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
@@ -71,14 +71,14 @@ class Translator:
         """Translates one line, or a list of them. Threads that each send one line share batches."""
         if not isinstance(text, str):
             return list(self.translate_iterable(text, **options))
-        return _checked(self._own_server().translate(text, *self._request(options)), 0)
+        return self._own_server().translate(text, *self._request(options)).checked(0)
 
     async def translate_async(self, text: str, **options: Any) -> Translation:
         """Translates one line without blocking the event loop. Tasks share batches."""
         import asyncio  # already loaded for such a caller, and slow to load for any other
 
         answer = self._own_server().submit(text, *self._request(options))
-        return _checked(await asyncio.wrap_future(answer), 0)
+        return (await asyncio.wrap_future(answer)).checked(0)
 
     def translate_iterable(
         self, lines: Iterable[str], on_error: OnError = "stop", **options: Any
@@ -92,22 +92,19 @@ class Translator:
             raise InputError(f"on_error must be stop or skip, not {on_error!r}")
         source, call = inputs.iterate(lines), self.open_text(parse_options(**options))
         if isinstance(lines, Sequence):
-            call.call.steering.check_count(len(lines))
+            call.check_count(len(lines))
         results = (result for window in translate_windows(call, source) for result in window)
         if on_error == "skip":
             return results
-        return (_checked(result, index) for index, result in enumerate(results))
+        return (result.checked(index) for index, result in enumerate(results))
 
     def generate_tokens(self, text: str, **options: Any) -> Iterator[GeneratedToken]:
         """Yields one line's greedy or sampled tokens as they are chosen."""
         settings = parse_options(**{"beam_size": 1} | options)
-        if (settings.beam_size, settings.num_hypotheses, settings.patience) != (
-            1,
-            1,
-            1,
-        ) or settings.needs_attention:
+        widths = {settings.beam_size, settings.num_hypotheses, settings.patience}
+        if widths != {1} or settings.needs_attention:
             raise InputError("generate_tokens follows a single hypothesis, and keeps no attention")
-        return self.open_text(settings).generate(text)
+        return self._open_single(settings).generate(text)
 
     def translate_batch(
         self, batch: Iterable[Sequence[str] | Sequence[int]], **options: Any
@@ -174,16 +171,10 @@ class Translator:
 
     def _open_single(self, options: DecodingOptions) -> TextCall:
         call = self.open_text(options)
-        call.call.steering.check_count(1)
+        call.check_count(1)
         return call
 
     def _own_server(self) -> Server:
         if self._server.pid != os.getpid():
             self._server = Server(self._engine.workers)
         return self._server
-
-
-def _checked(result: Translation, index: int) -> Translation:
-    if result.error:
-        raise SentenceError(index, result.error)
-    return result

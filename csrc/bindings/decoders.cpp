@@ -59,9 +59,8 @@ py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted,
   require(beam_size > 0 && wanted > 0, "the beam size", "is out of range");
   std::vector<View> views;
   for (const py::handle clip : clips) {
-    const View& view = views.emplace_back(clip, "log_probs");
-    require(view.device == kHost && view.matrix.type == Type::float32 && view.rows < 1 << 24,
-            "log_probs", "must be float32 on the host");
+    const View& view = views.emplace_back(on_host(clip, "log_probs"));
+    require(view.rows < 1 << 24, "log_probs", "has too many frames");
     require(0 <= blank && blank < view.matrix.columns &&
                 (!speller || speller->labels() == view.matrix.columns),
             "log_probs", "does not fit the blank or the labels");
@@ -95,15 +94,11 @@ std::unique_ptr<PhraseSearch> make_phrase_search(const Ngrams& lm,
   std::vector<int> words, sides[2];
   for (const std::string& token : tokens) words.push_back(whole(lm).word(token));
   auto search = std::make_unique<PhraseSearch>(lm, std::move(words));
-  const View values(features, "features"), views[] = {{sources, "sources"}, {targets, "targets"}};
-  require(values.device == kHost && values.matrix.type == Type::float32 &&
-              values.matrix.columns == PhraseSearch::kFeatures,
-          "features", "has the wrong type or shape");
-  for (const View& view : views) {
-    require(view.device == kHost && view.matrix.type == Type::int32 && view.rows == values.rows &&
-                view.matrix.columns <= PhraseSearch::kLongestPhrase,
-            "the phrases", "have the wrong type or shape");
-  }
+  const View values = on_host(features, "features", kAny, PhraseSearch::kFeatures);
+  const View views[] = {on_host(sources, "sources", values.rows, kAny, Type::int32),
+                        on_host(targets, "targets", values.rows, kAny, Type::int32)};
+  for (const View& view : views)
+    require(view.matrix.columns <= PhraseSearch::kLongestPhrase, "a phrase", "is too long");
   for (int row = 0; row < values.rows; ++row) {
     for (int side = 0; side < 2; ++side) {
       const int* ids = row_of<int>(views[side].matrix, row);

@@ -1,5 +1,4 @@
 // The CPU's products and loss for training. They run at once, since their buffers never recur.
-#include <climits>
 #include <numeric>
 
 #include "bindings/bound_op.h"
@@ -12,25 +11,13 @@
 namespace pys2s::bindings {
 namespace {
 
-constexpr int kAny = -1;
-
-View on_host(py::handle array, const char* name, int64_t rows, int columns,
-             Type type = Type::float32) {
-  View view(array, name);
-  require(view.device == kHost && view.matrix.type == type, name, "has the wrong type or device");
-  require((rows == kAny ? view.rows <= INT_MAX : view.rows == rows) &&
-              (columns == kAny || view.matrix.columns == columns),
-          name, "has the wrong shape");
-  return view;
-}
-
 float* optional_vector(py::handle array, const char* name, int size) {
   return array.is_none() ? nullptr : static_cast<float*>(on_host(array, name, 1, size).matrix.data);
 }
 
 void pack(cpu::Factor& factor, py::handle matrix, bool by_columns, py::handle bias,
           cpu::Team* team) {
-  const View view = on_host(matrix, "matrix", kAny, kAny);
+  const View view = on_host(matrix, "matrix");
   const float* biases = optional_vector(bias, "bias", by_columns ? view.matrix.columns : view.rows);
   const py::gil_scoped_release release;
   factor.pack(view.matrix, view.rows, by_columns, biases, team);
@@ -56,7 +43,7 @@ void multiply_columns(const cpu::Factor& factor, py::handle out, py::handle inpu
 double cross_entropy(const std::string& isa, py::handle logits, py::handle targets, float smoothing,
                      cpu::Team* team) {
   const cpu::Kernels& kernels = kernels_named(isa);
-  const View view = on_host(logits, "logits", kAny, kAny);
+  const View view = on_host(logits, "logits");
   const int rows = view.rows, size = view.matrix.columns;
   const int* ids = row_of<int>(on_host(targets, "targets", 1, rows, Type::int32).matrix, 0);
   for (int row = 0; row < rows; ++row)

@@ -62,6 +62,15 @@ void require(bool condition, std::string_view name, const char* problem) {
   if (!condition) throw py::value_error(std::string(name) + " " + problem);
 }
 
+View on_host(py::handle array, const char* name, int64_t rows, int columns, Type type) {
+  View view(array, name);
+  require(view.device == kHost && view.matrix.type == type, name, "has the wrong type or device");
+  require((rows == kAny ? view.rows <= INT_MAX : view.rows == rows) &&
+              (columns == kAny || view.matrix.columns == columns),
+          name, "has the wrong shape");
+  return view;
+}
+
 View::View(py::handle array, const char* name) : owner(py::reinterpret_borrow<py::object>(array)) {
   const auto [type, dimensions, shape, strides] = PyObject_CheckBuffer(array.ptr())
                                                       ? read_buffer(array, *this)

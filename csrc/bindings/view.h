@@ -26,6 +26,12 @@ struct View {
   py::object owner;
 };
 
+constexpr int kAny = -1;
+
+// A view that must be on the host, with this type and shape.
+View on_host(py::handle array, const char* name, int64_t rows = kAny, int columns = kAny,
+             Type type = Type::float32);
+
 // Throws ValueError("name problem") unless the condition holds.
 void require(bool condition, std::string_view name, const char* problem);
 

@@ -24,7 +24,9 @@ int Speller::add(const std::string& text, const Visit& visit) {
 
 Speller::Speller(std::vector<std::string> labels, const Ngrams* lm,
                  const std::vector<std::string>& hot, Weights weights)
-    : labels_(std::move(labels)), lm_(lm), weights_(weights) {
+    : labels_(std::move(labels)),
+      lm_(lm),
+      weights_{weights.lm, weights.word, hot.empty() ? 0 : weights.hot} {
   const auto alone = [&](int word) {
     int no_context = 0;
     return lm->score(no_context, word);

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from pys2s.cli import bench, decode, models, seeing, tasks, train
+from pys2s.cli import bench, decode, evaluate, models, tasks, train
 from pys2s.cli.flags import expand_dataclasses
 from pys2s.errors import Pys2sError
 
@@ -21,9 +21,9 @@ for command in (
     decode.translate,
     decode.score,
     train.train,
-    seeing.evaluate,
-    seeing.analyze,
-    seeing.align,
+    evaluate.evaluate,
+    evaluate.analyze,
+    evaluate.align,
     tasks.caption,
     tasks.train_captions,
     tasks.transcribe,

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pys2s.arguments import option
 from pys2s.errors import InputError
 from pys2s.model.ensemble import Ensemble
-from pys2s.model.folder import is_statistical
-from pys2s.options import option
-from pys2s.statistical.translator import PhraseTranslator
+from pys2s.model.storage import is_statistical
 from pys2s.translator import Translator
+
+if TYPE_CHECKING:
+    from pys2s.statistical.translator import PhraseTranslator
 
 ModelFolder = Annotated[
     Path | None,
@@ -41,10 +43,12 @@ class Runtime:
         models = self.models(model)
         return Translator(models.members, self.device, self.compute_type, self.threads, models.lm)
 
-    def open_any(self, model: Path | None) -> Translator | PhraseTranslator:
+    def open_any(self, model: Path | None) -> "Translator | PhraseTranslator":
         """A statistical model too, which can only translate."""
         if not model or not is_statistical(model):
             return self.open(model)
         if self != Runtime(threads=self.threads):
             raise InputError("a statistical model runs alone, on the CPU, in one compute type")
+        from pys2s.statistical.translator import PhraseTranslator
+
         return PhraseTranslator(model, self.threads)

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pys2s
+from pys2s.arguments import given
 from pys2s.cli.progress import training_progress
 from pys2s.cli.runtime import NewModel, OutputFile, Runtime
 from pys2s.errors import InputError
 from pys2s.jobs.output import open_output
-from pys2s.model.fields import given
 from pys2s.options import DecodingOptions
 from pys2s.training.settings import CaptionSettings, SpeechSettings
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from pys2s.errors import ModelError
-from pys2s.model.folder import reading
+from pys2s.model.storage import reading
 from pys2s.text.tokenizer import Tokenizer
 
 Settings = dict[str, Any]

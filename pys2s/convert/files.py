@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pys2s.options import option
+from pys2s.arguments import option
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from pys2s.convert.common import (
 from pys2s.convert.files import NO_FILES, TextFiles
 from pys2s.errors import ModelError
 from pys2s.model.config import STATES, DecoderConfig, EncoderConfig, ModelConfig
-from pys2s.model.folder import Model, reading
+from pys2s.model.folder import Model
+from pys2s.model.storage import reading
 from pys2s.text.lines import read_lines
 from pys2s.text.tokenizer import Tokenizer
 

@@ -12,8 +12,9 @@ from pys2s.convert.files import NO_FILES, TextFiles
 from pys2s.convert.marian_text import EOS, UNK, find_tokenizers
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig
-from pys2s.model.folder import Model, reading
+from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names
+from pys2s.model.storage import reading
 
 _FIXED = {
     "skip": False,

@@ -8,7 +8,8 @@ import yaml
 from pys2s.convert.common import find_file, subword_tokenizer
 from pys2s.convert.files import TextFiles
 from pys2s.errors import ModelError
-from pys2s.model.folder import Model, reading
+from pys2s.model.folder import Model
+from pys2s.model.storage import reading
 from pys2s.text.lines import read_lines
 from pys2s.text.tokenizer import Tokenizer
 from pys2s.translator import Translator

@@ -10,8 +10,8 @@ from typing import Any
 
 from pys2s.engine.backend import Backend
 from pys2s.engine.batching import split_job
-from pys2s.engine.plan import Mode
-from pys2s.engine.workspace import Found, Generated, Job, Workspace
+from pys2s.engine.job import Found, Generated, Job, Mode
+from pys2s.engine.workspace import Workspace
 from pys2s.errors import DeviceError, ModelError
 from pys2s.model.ensemble import Ensemble
 from pys2s.search.task import Size

@@ -1,13 +1,12 @@
 """The ops from the decoders' features to the next step's rows."""
 
-import math
-
 import numpy as np
 
 from pys2s import _native
 from pys2s.engine.backend import Buffer, Step
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.plan import Plan
+from pys2s.search.blending import blend_terms
 
 
 def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[Step]]:
@@ -52,14 +51,11 @@ def _blended(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[Step
     shape = (plan.row_capacity, plan.config.decoder.vocab_size)
     scores, selects = backend.select(plan.batch, counts, *shape, fused=bool(lm))
     logits, own = plan.buffer(*shape, float32=True), scores[0]
-    share = -math.log(len(members))
-    terms = [(member, "mean" if i else "first", own, share) for i, member in enumerate(members)]
-    if lm:
-        terms.append((lm, "fuse", scores[1], plan.mode.lm_weight))
+    terms = blend_terms(members, own, lm, scores[-1], plan.mode.lm_weight)
     stages: list[list[Step]] = [[], []]
     for decoder, kind, out, weight in terms:
         matrix = decoder.plan.model.tensor("decoder.output.weight")
-        packed = decoder.plan.shared("logits", lambda matrix=matrix: backend.pack(matrix))  # type: ignore[misc]
+        packed = decoder.plan.shared("logits", lambda matrix=matrix: backend.pack(matrix))
         bias = decoder.plan.constant("decoder.output.bias", float32=True)
         for stage, count in zip(stages, counts, strict=True):
             blend = _native.blend(count.value, kind, out, own, logits, bias, weight)

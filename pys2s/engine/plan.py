@@ -1,6 +1,7 @@
 """The buffers and packed weights that a model's ops are bound to."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,26 +11,13 @@ import numpy as np
 
 from pys2s import _native
 from pys2s.engine.backend import Backend, Buffer, Count, Step
+from pys2s.engine.job import Mode
 from pys2s.model.folder import Model
 from pys2s.model.shapes import gain_name, stored_name
-from pys2s.search.task import Rules, Size, make_batch
+from pys2s.search.task import Size, make_batch
 
 # A buffer, or a buffer and the index that gathers its rows.
 Term = Any
-
-
-class Mode(NamedTuple):
-    """The settings that change which ops run."""
-
-    rules: Rules
-    attention: bool = False
-    from_text: bool = True
-    given_state: bool = False
-    lm_weight: float = 0.0
-
-    @property
-    def keeps_attention(self) -> bool:
-        return self.attention or self.rules.coverage
 
 
 class Weight(NamedTuple):
@@ -81,17 +69,20 @@ class Plan:
             target_vocabulary=vocabulary,
             distinct_parents=backend.selects_parents,
         )
-        # These slices follow Header and Counts in csrc/common/search.h.
-        self.sentences = Count("sentences", words["header"][0:1])
-        self.tokens = Count("tokens", words["header"][1:2])
+        self.sentences = Count("sentences", _field(words["header"], "Header.sentences"))
+        self.tokens = Count("tokens", _field(words["header"], "Header.source_tokens"))
         self.history = words["history"]
         self.source_ids = words.get("source_ids")
         self.rows = [
             Rows(
-                Count("rows", words[f"counts{parity}"][0:1]),
-                Count("rows", words[f"counts{parity}"][2:3], words[f"distinct_parents{parity}"])
+                Count("rows", _field(words[f"counts{parity}"], "Counts.rows")),
+                Count(
+                    "rows",
+                    _field(words[f"counts{parity}"], "Counts.parents"),
+                    words[f"distinct_parents{parity}"],
+                )
                 if backend.selects_parents
-                else Count("rows", words[f"counts{1 - parity}"][0:1]),
+                else Count("rows", _field(words[f"counts{1 - parity}"], "Counts.rows")),
                 *(words[f"{name}{parity}"] for name in ("token", "parent", "sentence")),
             )
             for parity in (0, 1)
@@ -119,16 +110,14 @@ class Plan:
 
     def weight(self, *names: str) -> Weight:
         """Of a layer, or of several side by side. A gain has a row for each part of the input."""
-        key, gains = (
-            gain_name(names[0]),
-            [self.model.weights.get(gain_name(name)) for name in names],
-        )
+        gains = [self.model.weights.get(gain_name(name)) for name in names]
         matrices = [self.model.tensor(name) for name in names]
         matrix = np.concatenate(matrices) if len(names) > 1 else matrices[0]
         if gains[0] is None:
             return Weight(matrix)
         gain = np.atleast_2d(np.hstack(gains))  # type: ignore[arg-type]
-        return Weight(matrix, self.shared(key, lambda: self.backend.constant(gain, float32=True)))
+        make = functools.partial(self.backend.constant, gain, float32=True)
+        return Weight(matrix, self.shared(gain_name(names[0]), make))
 
     def normalize(
         self, count: Count, values: Buffer, weight: Weight, groups: int = 1
@@ -150,42 +139,13 @@ class Plan:
         return self.backend.kernel(count, _native.combine(count.value, out, terms, activation))
 
 
+def _field(words: Buffer, name: str) -> Buffer:
+    return words[_native.WORDS[name] :][:1]
+
+
 def split_columns(matrix: Any, widths: dict[str, int]) -> dict[str, Any]:
     ends = itertools.accumulate(widths.values())
     return {
         name: matrix[:, end - width : end]
         for (name, width), end in zip(widths.items(), ends, strict=True)
     }
-
-
-class Projection:
-    """Several weight matrices applied to one input in a single product.
-
-    `parts` holds each one's columns of the result; the `spare` columns after them are the caller's.
-    """
-
-    def __init__(
-        self,
-        plan: Plan,
-        key: str,
-        weights: dict[str, Weight],
-        rows: int,
-        spare: int = 0,
-        groups: int = 1,
-    ) -> None:
-        self._plan, self._weights, self._groups = plan, weights, groups
-        matrices = [weight.matrix for weight in weights.values()]
-        widths = dict(zip(weights, map(len, matrices), strict=True))
-        self._width = sum(widths.values())
-        self.whole = plan.buffer(rows, self._width + spare)
-        self.parts = split_columns(self.whole, widths | {"spare": spare})
-        if weights:
-            self._packed = plan.shared(key, lambda: plan.backend.pack(np.concatenate(matrices)))
-
-    def apply(self, count: Count, x: Buffer) -> list[Step]:
-        if not self._width:
-            return []
-        ops = [self._plan.backend.linear(count, self.whole[:, : self._width], x, self._packed)]
-        for name, weight in self._weights.items():
-            ops += self._plan.normalize(count, self.parts[name], weight, self._groups)
-        return ops

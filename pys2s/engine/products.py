@@ -2,10 +2,43 @@
 
 import numpy as np
 
-from pys2s.engine.backend import Buffer, Step
-from pys2s.engine.plan import Plan, Projection, Rows, Term, Weight
+from pys2s.engine.backend import Buffer, Count, Step
+from pys2s.engine.plan import Plan, Rows, Term, Weight, split_columns
 
 Matrices = dict[str, Weight]
+
+
+class Projection:
+    """Several weight matrices applied to one input in a single product.
+
+    `parts` holds each one's columns of the result; the `spare` columns after them are the caller's.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        key: str,
+        weights: dict[str, Weight],
+        rows: int,
+        spare: int = 0,
+        groups: int = 1,
+    ) -> None:
+        self._plan, self._weights, self._groups = plan, weights, groups
+        matrices = [weight.matrix for weight in weights.values()]
+        widths = dict(zip(weights, map(len, matrices), strict=True))
+        self._width = sum(widths.values())
+        self.whole = plan.buffer(rows, self._width + spare)
+        self.parts = split_columns(self.whole, widths | {"spare": spare})
+        if weights:
+            self._packed = plan.shared(key, lambda: plan.backend.pack(np.concatenate(matrices)))
+
+    def apply(self, count: Count, x: Buffer) -> list[Step]:
+        if not self._width:
+            return []
+        ops = [self._plan.backend.linear(count, self.whole[:, : self._width], x, self._packed)]
+        for name, weight in self._weights.items():
+            ops += self._plan.normalize(count, self.parts[name], weight, self._groups)
+        return ops
 
 
 class StateProducts:

@@ -1,7 +1,7 @@
 """One batch's worth of buffers, with the whole search bound to them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,36 +9,11 @@ from pys2s import _native
 from pys2s.engine.backend import Backend
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.encoder_ops import EncoderOps
+from pys2s.engine.job import Found, Generated, Job, Mode
 from pys2s.engine.output_ops import output_ops
-from pys2s.engine.plan import Mode, Plan
+from pys2s.engine.plan import Plan
 from pys2s.model.ensemble import Ensemble
-from pys2s.search.task import Size, Task
-
-# A sentence's hypotheses, as `Batch.results` gives them; each ends in its attention if asked.
-Found = tuple[Any, ...]
-# An id, its log-probability, and whether it is the last.
-Generated = tuple[int, float, bool]
-
-
-class Job(NamedTuple):
-    """Sentences to decode."""
-
-    mode: Mode
-    task: Task
-    source_ids: list[Any] | None
-    # A `Given`, if the caller brings the encoder.
-    given: Any = None
-
-    def select(self, indices: Sequence[int]) -> "Job":
-        return Job(
-            self.mode,
-            self.task.select(indices),
-            self.source_ids and [self.source_ids[i] for i in indices],
-            self.given and self.given.select(indices),
-        )
-
-    def size(self) -> Size:
-        return self.task.size(self.mode.keeps_attention)
+from pys2s.search.task import Size
 
 
 class Workspace:
@@ -86,12 +61,12 @@ class Workspace:
     def generate(self, job: Job, size: Size) -> Iterator[Generated]:
         """For one sentence with a beam of one."""
         self._load(job)
-        known = 0
+        known, words = 0, _native.WORDS
         for steps in self._program(size, False, True):
-            # These are Links of csrc/common/search.h.
-            links = self._backend.read(self._history[4 * known : 4 * (known + steps)])
-            for id, log_prob in zip(links[::4], links.view(np.float32)[2::4], strict=True):
-                yield int(id), float(log_prob), False
+            history = self._history[words["Link"] * known : words["Link"] * (known + steps)]
+            for link in self._backend.read(history).reshape(-1, words["Link"]):
+                log_prob = link.view(np.float32)[words["Link.log_prob"]]
+                yield int(link[words["Link.token"]]), float(log_prob), False
             known += steps
         for ids, log_probs, *_ in self._batch.results()[0]:
             for i in range(known, len(ids)):

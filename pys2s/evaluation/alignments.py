@@ -25,7 +25,10 @@ def align_pairs(
     """Words are what white space separates."""
     for first in range(0, len(sources), _PAIRS_AT_A_TIME):
         pairs = list(
-            zip(*(side[first:][:_PAIRS_AT_A_TIME] for side in (sources, targets)), strict=True)
+            zip(
+                *(side[first : first + _PAIRS_AT_A_TIME] for side in (sources, targets)),
+                strict=True,
+            )
         )
         try:
             yield from _align(translator, pairs)

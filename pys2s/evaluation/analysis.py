@@ -1,8 +1,9 @@
 """Whose fault a wrong translation is, and what the beam's width buys."""
 
+import itertools
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import corpus_bleu
@@ -81,3 +82,13 @@ class Analysis:
                 bleu = corpus_bleu([each.output for each in findings], self._references, tokenize)
                 errors = sum(each.verdict == "search" for each in findings) / len(findings)
                 yield Trial(beam, penalty, bleu, errors, len(findings) / seconds)
+
+
+def write_findings(stream: IO[bytes], findings: list[Finding]) -> None:
+    header = ("line", "verdict", "score", "reference_score", "output", "reference")
+    rows = (
+        (str(i), verdict, f"{score:.6f}", f"{rival:.6f}", output, reference)
+        for i, (verdict, output, score, reference, rival) in enumerate(findings, 1)
+    )
+    for row in itertools.chain([header], rows):
+        stream.write(("\t".join(" ".join(cell.split()) for cell in row) + "\n").encode())

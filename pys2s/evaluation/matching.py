@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pys2s.arguments import plain
 from pys2s.errors import InputError
 from pys2s.results import Hypothesis, Translation
 from pys2s.translator import Translator
@@ -90,7 +91,7 @@ def compare(
 
 
 def _plain(output: Any) -> Any:
-    return output.tolist() if hasattr(output, "tolist") else output
+    return plain(output)
 
 
 def _comparable(theirs: Any, ours: Any, eos_id: int | None) -> tuple[Any, Any]:

@@ -14,6 +14,7 @@ from pys2s.jobs.windows import Window, render_windows
 from pys2s.model.ensemble import Ensemble
 from pys2s.options import DecodingOptions, parse_options
 from pys2s.pipeline.stream import fill_window
+from pys2s.search.steering import goes_by_line
 from pys2s.translator import Translator
 
 with needs_extra("ray"):
@@ -85,9 +86,9 @@ def translate_dataset(
     With `on_error="skip"`, a row that cannot be translated gets a null too.
     """
     settings = parse_options(**options)
-    if settings.seed is not None or isinstance(settings.target_prefix, list | tuple):
+    if settings.seed is not None or goes_by_line(settings):
         raise InputError(
-            "a dataset's rows have no numbers, which a seed or a list of prefixes needs"
+            "a dataset's rows have no numbers, which a seed or a list by sentence needs"
         )
     recipe = _Recipe.share(Ensemble.open(model, lm), device, compute_type, threads)
     translated = dataset.map_batches(

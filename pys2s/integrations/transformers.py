@@ -217,7 +217,7 @@ def _take(tree: Any, index: Tensor, rows: int) -> Any:
 def _output(model: Any, config: Any, prompts: Tensor, found: list[list[Hypothesis]]) -> Any:
     pad, eos, searched = config._pad_token_tensor, config._eos_token_tensor, config.num_beams > 1
     wanted = config.num_return_sequences if searched else 1
-    nothing = Hypothesis("", [], [], [], -torch.inf, -torch.inf, False)
+    nothing = Hypothesis.empty(-torch.inf)
     hypotheses = [each for best in found for each in (best + [nothing] * wanted)[:wanted]]
     # transformers' beam search fills up with EOS where the padding id is 0.
     filler = -1 if eos is None else int(eos[0] if pad is None or (searched and not pad) else pad)

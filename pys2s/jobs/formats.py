@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from pys2s.arguments import option
 from pys2s.errors import InputError
-from pys2s.options import DecodingOptions, option
+from pys2s.options import DecodingOptions
 from pys2s.results import Hypothesis, Translation
 from pys2s.search.alignment import pharaoh
 from pys2s.text.lines import BadLine
 
 Kind = Literal["text", "jsonl"]
 
-_NO_HYPOTHESIS = Hypothesis("", [], [], [], -math.inf, -math.inf, False)
+_NO_HYPOTHESIS = Hypothesis.empty(-math.inf)
 _ONE_CELL = str.maketrans("\t\n", "  ")
 
 

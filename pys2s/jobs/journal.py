@@ -3,11 +3,11 @@
 import dataclasses
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from pys2s.errors import InputError
+from pys2s.files import replacing
 
 
 @dataclasses.dataclass
@@ -47,12 +47,8 @@ class Journal:
             raise InputError(f"{path} is damaged: delete it to start again") from error
 
     def save(self, path: Path) -> None:
-        draft = path.with_name(f"{path.name}.new")
-        with draft.open("w") as stream:
-            json.dump(dataclasses.asdict(self), stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path)
+        with replacing(path, path.with_name(f"{path.name}.new")) as stream:
+            stream.write(json.dumps(dataclasses.asdict(self)).encode())
 
     def change_from(self, saved: "Journal") -> str | None:
         """What keeps this job from going on where the saved one stopped."""

@@ -1,6 +1,5 @@
 """Output files that cannot be mistaken for whole until they are."""
 
-import fcntl
 import gzip
 import shutil
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pys2s.errors import InputError
+from pys2s.files import lock
 
 _SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
 
@@ -49,10 +49,7 @@ def open_output(
     if not final.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
     with draft.open("a+b") as stream:
-        try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another job is writing {path}") from None
+        lock(stream, f"another job is writing {path}")
         if final.exists():
             draft.chmod(final.stat().st_mode | 0o600)
         try:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
+from pys2s.arguments import option
 from pys2s.errors import InputError
 from pys2s.jobs.formats import Format
 from pys2s.jobs.journal import Journal, Summary, digest_values
 from pys2s.jobs.output import beside, is_stream, open_output
 from pys2s.jobs.windows import Window, Windows
-from pys2s.options import DecodingOptions, option
+from pys2s.options import DecodingOptions
 from pys2s.pipeline.stream import PAUSE
 from pys2s.text.lines import name_of, read_blocks
 

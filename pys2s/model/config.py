@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pys2s.arguments import check_fields
 from pys2s.errors import ModelError
-from pys2s.model.fields import check_fields
 
 Cell = Literal["gru", "lstm"]
 Score = Literal["none", "dot", "additive"]

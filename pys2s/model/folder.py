@@ -1,11 +1,6 @@
 """A model in memory, and the folder that stores it."""
 
-import json
 import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,12 +12,10 @@ import safetensors.numpy
 from pys2s.errors import ModelError
 from pys2s.model.config import AudioConfig, DecoderConfig, EncoderConfig, ImageConfig, ModelConfig
 from pys2s.model.shapes import stored_name, weight_shapes
+from pys2s.model.storage import is_statistical, new_folder, read_document, reading, write_document
 from pys2s.text.carrying import Carrier
 from pys2s.text.tokenizer import Tokenizer
 
-# Version 1 lacks some switches, and their defaults are what it meant.
-FORMAT_VERSION = 2
-PHRASES = "phrases.safetensors"
 BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
 
 
@@ -83,74 +76,15 @@ class Model:
 
     def _write(self, folder: Path) -> None:
         source, target = self.source_tokenizer, self.target_tokenizer
-        target_name = "joint" if source is target else "target"
-        document = {
-            "format_version": FORMAT_VERSION,
+        names = ("joint", "joint") if source is target else ("source", "target")
+        write_document(
+            folder,
             **asdict(self.config),
-            "source_tokenizer": source
-            and source.save(folder, "joint" if source is target else "source"),
-            "target_tokenizer": target and target.save(folder, target_name),
-        }
-        (folder / "config.json").write_text(json.dumps(document, indent=2) + "\n")
+            source_tokenizer=source and source.save(folder, names[0]),
+            target_tokenizer=target and target.save(folder, names[1]),
+        )
         weights = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(weights))
-
-
-def is_statistical(folder: Path) -> bool:
-    return (folder / PHRASES).is_file()
-
-
-@contextmanager
-def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a draft to write in. The folder appears only once it is whole."""
-    folder = Path(folder).resolve()
-    check_destination(folder)
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def check_destination(folder: Path) -> None:
-    """Refuses a place where saving would fail or replace something."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ModelError(f"{folder} already exists: remove it or choose another name")
-    if os.path.ismount(folder):
-        raise ModelError(f"{folder} is a mount point: name a new folder inside it")
-    parent = next(path for path in folder.resolve().parents if path.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise ModelError(f"cannot write {folder}: {parent} is not a writable folder")
-
-
-@contextmanager
-def reading(path: Path, *errors: type[Exception]) -> Iterator[Path]:
-    """Turns whatever a damaged file causes into a ModelError that names the file."""
-    damage: tuple[type[Exception], ...] = (
-        ValueError,
-        TypeError,
-        OSError,
-        safetensors.SafetensorError,
-        *errors,
-    )
-    try:
-        yield path
-    except KeyError as error:
-        raise ModelError(f"{path}: the entry {error} is missing") from error
-    except damage as error:
-        raise ModelError(f"{path}: {error}") from error
-
-
-def read_document(path: Path) -> dict[str, Any]:
-    document = json.loads(path.read_bytes())
-    if document["format_version"] not in range(1, FORMAT_VERSION + 1):
-        raise ModelError(
-            f"format version {document['format_version']!r} is not supported; "
-            f"this pys2s reads versions 1 to {FORMAT_VERSION}, so upgrade it for a newer model"
-        )
-    return document
 
 
 def _parse_config(document: dict[str, Any]) -> ModelConfig:

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any, Literal
 
+from pys2s.arguments import given
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig, Score
-from pys2s.model.fields import given
 
 Preset = Literal["luong", "bahdanau", "conditional", "cho", "sutskever", "lm"]
 

@@ -156,8 +156,8 @@ class Seq2Seq(nn.Module):
         return Model(self.config, weights, self.source_tokenizer, self.target_tokenizer)
 
     @classmethod
-    def from_model(cls, model: Model, dropout: float = 0.0) -> "Seq2Seq":
-        module = cls(model.config, model.source_tokenizer, model.target_tokenizer, dropout)
+    def from_model(cls, model: Model) -> "Seq2Seq":
+        module = cls(model.config, model.source_tokenizer, model.target_tokenizer)
         module.load_state_dict(
             {name: torch.tensor(model.tensor(name)) for name in module.state_dict()}
         )

@@ -8,9 +8,6 @@ from torch import Tensor
 from pys2s import _native, kernels
 from pys2s.ops.library import define_composite, define_kernel, floats, require
 
-# A Link of csrc/common/search.h has a token, a beam, a log-probability and a total.
-_LINK_WORDS = 4
-
 
 def _check(logits: Tensor, totals: Tensor) -> None:
     require(
@@ -28,7 +25,7 @@ def _shapes(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Te
 def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
     _check(logits, totals)
     (batch, beams, vocabulary), on_device = logits.shape, kernels.kernels_for(logits.device)
-    best = logits.new_empty((batch, k, _LINK_WORDS), dtype=torch.int32)
+    best = logits.new_empty((batch, k, _native.WORDS["Link"]), dtype=torch.int32)
     if batch:
         rows: Any = (floats(logits).flatten(0, 1), None, None)
         if on_device.tiled:
@@ -47,7 +44,9 @@ def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tens
             best.view(-1),
         )
         on_device.run_wide([op], batch * beams, batch)
-    tokens, parents, _, found = best.unbind(2)
+    tokens, parents, found = (
+        best[..., _native.WORDS[f"Link.{name}"]] for name in ("token", "beam", "total")
+    )
     return (
         found.clone(memory_format=torch.contiguous_format).view(torch.float32),
         parents.long(),

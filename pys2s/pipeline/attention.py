@@ -15,7 +15,7 @@ from pys2s.text.tokenizer import Tokenizer
 def empty_hypothesis(options: DecodingOptions) -> Hypothesis:
     attention = np.zeros((0, 0), np.float32) if options.return_attention else None
     alignment: list[tuple[int, int]] | None = [] if options.return_alignment else None
-    return Hypothesis("", [], [], [], 0.0, 0.0, False, attention, alignment)
+    return Hypothesis.empty(attention=attention, alignment=alignment)
 
 
 def read(

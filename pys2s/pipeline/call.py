@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 from pys2s.engine.engine import Engine
 from pys2s.engine.given import check_given
-from pys2s.engine.plan import Mode
-from pys2s.engine.workspace import Found, Generated, Job
+from pys2s.engine.job import Found, Generated, Job, Mode
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.model.config import EncoderConfig
 from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions
 from pys2s.pipeline import attention
 from pys2s.pipeline.inputs import check_lengths
 from pys2s.results import Hypothesis, Translation, build_hypotheses
-from pys2s.search.steering import DEFAULT_LM_WEIGHT, Steering, Vocabulary
+from pys2s.search.steering import Steering, Vocabulary
 from pys2s.search.task import Guide, Rules, Task
 
 Pending = Callable[[], list[Translation]]
@@ -41,8 +40,7 @@ class Call:
             raise InputError("this model has no attention, which the options need")
         if options.lm_weight and not engine.models.lm:
             raise InputError("lm_weight needs a language model: pass lm to the Translator")
-        weight = DEFAULT_LM_WEIGHT if options.lm_weight is None else options.lm_weight
-        self._lm_weight = weight if engine.models.lm else 0.0
+        self._lm_weight = options.fusion_weight if engine.models.lm else 0.0
         vocabulary = Vocabulary(
             config.decoder.vocab_size,
             (config.eos_id,),

@@ -4,7 +4,9 @@ import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from pys2s.arguments import plain
 from pys2s.errors import InputError, ModelError, SentenceError
+from pys2s.options import MAX_SOURCE_LENGTH
 from pys2s.text.lines import MAX_LINE_LENGTH, BadLine
 from pys2s.text.tokenizer import Tokenizer
 
@@ -15,15 +17,31 @@ def iterate(sentences: Any) -> Iterator[Any]:
     return iter(sentences)
 
 
-def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int) -> list[list[int]]:
+def text_tokenizer(tokenizer: Tokenizer | None) -> Tokenizer:
     if not tokenizer:
         raise ModelError(
             "this model has no tokenizer: pass ids to translate_batch, or a memory to decode"
         )
+    return tokenizer
+
+
+def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int) -> list[list[int]]:
     for index, line in enumerate(lines):
         if problem := line_problem(line):
             raise SentenceError(index, problem)
-    return tokenizer.encode(lines, threads)
+    return text_tokenizer(tokenizer).encode(lines, threads)
+
+
+def encode_lines(
+    lines: list[str], tokenizer: Tokenizer, threads: int
+) -> tuple[list[list[int]], dict[int, str]]:
+    """Sources, and the problems of those that are too long, which are left blank."""
+    ids, problems = tokenizer.encode(lines, threads), {}
+    if max(map(len, ids), default=0) > MAX_SOURCE_LENGTH:
+        for i, each in enumerate(ids):
+            if len(each) > MAX_SOURCE_LENGTH:
+                ids[i], problems[i] = [], _too_long(len(each), MAX_SOURCE_LENGTH)
+    return ids, problems
 
 
 def line_problem(line: Any) -> str | None:
@@ -44,7 +62,7 @@ def encode_tokens(
     """Takes each sentence as tokens, or as ids in a list, array or tensor."""
     encoded = []
     for index, sentence in enumerate(sentences):
-        items = sentence.tolist() if hasattr(sentence, "tolist") else sentence
+        items = plain(sentence)
         if not isinstance(items, list | tuple):
             raise SentenceError(index, f"is {type(sentence).__name__}, not a list of tokens or ids")
         kinds = set(map(type, items))
@@ -67,10 +85,10 @@ def encode_tokens(
 
 def check_lengths(lengths: list[int], limit: int) -> None:
     if (longest := max(lengths, default=0)) > limit:
-        raise SentenceError(lengths.index(longest), too_long(longest, limit))
+        raise SentenceError(lengths.index(longest), _too_long(longest, limit))
 
 
-def too_long(tokens: int, limit: int) -> str:
+def _too_long(tokens: int, limit: int) -> str:
     return f"has {tokens} tokens; the limit is {limit}"
 
 

@@ -83,7 +83,7 @@ class Server:
                 answer.set_result(result)
 
     def _next(self, expected: int) -> _Queue | None:
-        """The oldest queue, or this worker's share of it."""
+        """The oldest queue."""
         with self._changed:
             self._awaited.append(expected)
             self._changed.wait_for(

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pys2s.errors import ModelError, SentenceError
-from pys2s.options import MAX_SOURCE_LENGTH
 from pys2s.pipeline import joining
 from pys2s.pipeline.call import Call, Pending, Sources
-from pys2s.pipeline.inputs import line_problem, too_long
+from pys2s.pipeline.inputs import encode_lines, line_problem, text_tokenizer
 from pys2s.results import GeneratedToken, Translation
 from pys2s.search.task import Guide
 from pys2s.text.carrying import Carried
@@ -27,11 +26,7 @@ class TextCall:
 
     def __init__(self, call: Call) -> None:
         self.call, model, options = call, call.model, call.options
-        if not call.encoder or not model.source_tokenizer:
-            raise ModelError(
-                "this model has no tokenizer: pass ids to translate_batch, or a memory to decode"
-            )
-        self._tokenizer = model.source_tokenizer
+        self._tokenizer = text_tokenizer(model.source_tokenizer if call.encoder else None)
         asked = options.split_sentences
         splits = model.config.single_sentences if asked is None else asked
         self._splits = splits and options.num_hypotheses == 1  # n-best lists cannot be joined
@@ -49,6 +44,9 @@ class TextCall:
         engine, options = self.call.engine, self.call.options
         batch = engine.batch_size(options.beam_size, options.max_batch_size)
         return max(batch, engine.backend.window(batch) * len(engine.backends))
+
+    def check_count(self, lines: int) -> None:
+        self.call.steering.check_count(lines)
 
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
         """`first_line` is the place of the first of these among all the call's lines."""
@@ -94,7 +92,7 @@ class TextCall:
 
     @functools.cached_property
     def _mentioned(self) -> str:
-        return repr(self.call.options.changed()).casefold()
+        return repr([*self.call.options.changed().values()]).casefold()
 
     def _generate(self, sentence: Sentence, last: bool) -> Iterator[GeneratedToken]:
         tokenizer, shown = self.call.model.target_tokenizer, ""
@@ -165,13 +163,8 @@ class TextCall:
         self, sentences: list[Sentence], texts: list[str]
     ) -> tuple[Sources, dict[int, str]]:
         """A sentence with a problem is left blank."""
-        ids, guides, problems = self._tokenizer.encode(texts, self.call.threads), [], {}
-        if max(map(len, ids), default=0) > MAX_SOURCE_LENGTH:
-            problems = {
-                i: too_long(len(each), MAX_SOURCE_LENGTH)
-                for i, each in enumerate(ids)
-                if len(each) > MAX_SOURCE_LENGTH
-            }
+        ids, problems = encode_lines(texts, self._tokenizer, self.call.threads)
+        guides = []
         for i, (text, line, part) in enumerate(sentences if self.call.steering.guided else ()):
             try:
                 guides.append(self.call.steering.guide(line, text, part))

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from pys2s import _native
+from pys2s.arguments import check_fields, check_ranges, plain
 from pys2s.errors import InputError, SentenceError
-from pys2s.hardware import available_cpus
-from pys2s.model.fields import check_fields
-from pys2s.options import check_ranges
+from pys2s.hardware import MAX_THREADS, available_cpus
 from pys2s.results import Hypothesis
 from pys2s.text.ngrams import NgramModel
 
@@ -42,7 +41,7 @@ class _Settings:
             "lm_weight": (0, 5),
             "word_bonus": (-30, 30),
             "hot_word_weight": (0, 30),
-            "threads": (1, 1024),
+            "threads": (1, MAX_THREADS),
         }
         check_ranges(self, ranges)
 
@@ -72,7 +71,8 @@ def ctc_beam_search(
     """
     word_bonus = float(lm is not None) if word_bonus is None else word_bonus
     weights = (lm_weight, word_bonus, hot_word_weight)
-    _settings(blank_id, beam_size, num_hypotheses, min_probability, *weights, threads)
+    values = (blank_id, beam_size, num_hypotheses, min_probability, *weights, threads)
+    (_settings if all(isinstance(each, Hashable) for each in values) else _Settings)(*values)
     if not (clips := _clips(log_probs, lengths)):
         return []
     size = clips[0].shape[1]
@@ -124,7 +124,7 @@ def _clips(log_probs: Any, lengths: Any) -> list[np.ndarray]:
         raise InputError("log_probs must be [batch, time, labels], or a list of [time, labels]")
     if lengths is None:
         return clips
-    lengths = lengths.tolist() if hasattr(lengths, "tolist") else lengths
+    lengths = plain(lengths)
     if np.shape(lengths) != (len(clips),) or not all(
         isinstance(length, int | np.integer) and 0 <= length <= len(clip)
         for length, clip in zip(lengths, clips, strict=True)

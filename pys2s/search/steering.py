@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pys2s import _native
+from pys2s.arguments import plain
 from pys2s.errors import InputError, SentenceError
 from pys2s.options import MAX_DECODING_LENGTH, DecodingOptions
 from pys2s.results import Hypothesis
@@ -15,7 +16,6 @@ from pys2s.text.glossary import Glossary
 from pys2s.text.tokenizer import Tokenizer
 
 MAX_PHRASES = 64
-DEFAULT_LM_WEIGHT = 0.1
 
 
 class Vocabulary(NamedTuple):
@@ -57,12 +57,11 @@ class Steering:
         self._text_ids = functools.lru_cache(maxsize=4096)(self._encode)
         self._suppressed = self._phrases(options.suppress_sequences, "suppress_sequences")
         self.glossary = Glossary(options.glossary) if options.glossary is not None else None
-        self._prefixes = _Each("target_prefix", options.target_prefix, _is_one_prefix)
-        self._required = _Each("required_phrases", options.required_phrases, _is_one_list)
+        self._prefixes, self._required = _per_line_options(options)
         self._seed = _default(options.seed, secrets.randbits(64) if options.sampling else 0)
         self._rules = self._make_rules()
         # How many native sentences each of the caller's becomes.
-        self.copies = options.num_hypotheses if options.sampling else 1
+        self.copies = options.samples
         self.guided = bool(self._prefixes.given or self._rules.phrases or options.sampling)
         # Whether two equal lines may get different results.
         self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
@@ -98,7 +97,7 @@ class Steering:
         barred = {*self._rules.eos, *self._rules.banned}
         if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
             raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
-        needed, limit = _tokens_asked(forced, phrases), self.options.max_decoding_length
+        needed, limit = tokens_asked(forced, phrases), self.options.max_decoding_length
         if needed > (limit or MAX_DECODING_LENGTH):
             raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
         return Guide(forced, 0, phrases, (self._seed, line, part * self.copies))
@@ -109,7 +108,7 @@ class Steering:
             limits = [self.options.max_decoding_length] * len(lengths)
         else:
             extra = max(self._min_length - 1, 0)
-            asked = [_tokens_asked(g.forced, g.phrases) for g in guides] or [0] * len(lengths)
+            asked = [tokens_asked(g.forced, g.phrases) for g in guides] or [0] * len(lengths)
             limits = [
                 limit
                 if (limit := usual + extra + more) < MAX_DECODING_LENGTH
@@ -209,6 +208,18 @@ class _Each:
         return self._value[line] if self.by_line else self._value
 
 
+def _per_line_options(options: DecodingOptions) -> tuple[_Each, _Each]:
+    return (
+        _Each("target_prefix", options.target_prefix, _is_one_prefix),
+        _Each("required_phrases", options.required_phrases, _is_one_list),
+    )
+
+
+def goes_by_line(options: DecodingOptions) -> bool:
+    """Whether an option is a list with an entry for each line."""
+    return any(each.by_line for each in _per_line_options(options))
+
+
 def _is_one_prefix(items: Sequence[Any]) -> bool:
     return all(isinstance(item, numbers.Integral) for item in items)
 
@@ -227,7 +238,7 @@ def _is_one_list(items: Sequence[Any]) -> bool:
 
 
 def _as_list(value: Any, name: str) -> Sequence[Any]:
-    items = value.tolist() if hasattr(value, "tolist") else value
+    items = plain(value)
     if not isinstance(items, list | tuple):
         raise InputError(f"{name} has {value!r} where text or a list belongs")
     return items
@@ -237,7 +248,7 @@ def _holds(phrase: Phrase, part: Phrase) -> bool:
     return any(phrase[i : i + len(part)] == part for i in range(len(phrase)))
 
 
-def _tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:
+def tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:
     return len(forced) + sum(map(len, phrases))
 
 

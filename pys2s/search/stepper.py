@@ -1,6 +1,5 @@
 """The native search, advanced one step at a time with a caller's scores."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 from pys2s import _native
 from pys2s.errors import InputError
 from pys2s.kernels import Kernels, Tiled
+from pys2s.search.blending import blend_terms
 from pys2s.search.task import Task, make_batch
 
 
@@ -88,14 +88,11 @@ class Stepper:
     ) -> tuple[Tensor, Tensor | None]:
         """The scores of an ensemble or a fusion, and the `own` that goes with them."""
         count, own = self._kernels.count(self.rows), torch.empty_like(members[0])
-        share = -math.log(len(members))
-        ops = [
-            _native.blend(count, "mean" if i else "first", own, own, logits, None, share)
-            for i, logits in enumerate(members)
-        ]
         fused = None if lm is None else torch.empty_like(own)
-        if fused is not None:
-            ops.append(_native.blend(count, "fuse", fused, own, lm, None, lm_weight))
+        ops = [
+            _native.blend(count, kind, out, own, logits, None, weight)
+            for logits, kind, out, weight in blend_terms(members, own, lm, fused, lm_weight)
+        ]
         self._kernels.run(ops, self.rows)
         return (own, None) if fused is None else (fused, own)
 

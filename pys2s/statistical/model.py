@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ import safetensors.numpy
 
 from pys2s import _native
 from pys2s.errors import ModelError
-from pys2s.model import folder as folders
+from pys2s.model import storage
 from pys2s.statistical.phrases import PhraseTable
 from pys2s.text.lines import read_lines
 from pys2s.text.ngrams import NgramModel
@@ -48,26 +47,22 @@ class PhraseModel:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "PhraseModel":
-        if not folders.is_statistical(folder := Path(folder)):
-            raise ModelError(f"{folder} is not a statistical model: it has no {folders.PHRASES}")
-        with folders.reading(folder / "config.json") as path:
-            document = folders.read_document(path)
+        if not storage.is_statistical(folder := Path(folder)):
+            raise ModelError(f"{folder} is not a statistical model: it has no {storage.PHRASES}")
+        with storage.reading(folder / "config.json") as path:
+            document = storage.read_document(path)
             weights, entry = Weights(**document["weights"]), document["tokenizer"]
-        with folders.reading(folder / folders.PHRASES) as path:
+        with storage.reading(folder / storage.PHRASES) as path:
             table = PhraseTable(**safetensors.numpy.load_file(path))
-        with folders.reading(folder):
+        with storage.reading(folder):
             arpa = read_lines(folder / _LANGUAGE_MODEL)
             return cls(Tokenizer.load(folder, entry), table, arpa, weights)
 
     def save(self, folder: Path) -> None:
-        with folders.new_folder(folder) as draft:
-            document = {
-                "format_version": folders.FORMAT_VERSION,
-                "weights": self.weights._asdict(),
-                "tokenizer": self.tokenizer.save(draft, "joint"),
-            }
-            (draft / "config.json").write_text(json.dumps(document, indent=2) + "\n")
-            (draft / folders.PHRASES).write_bytes(safetensors.numpy.save(self.table._asdict()))
+        with storage.new_folder(folder) as draft:
+            tokenizer = self.tokenizer.save(draft, "joint")
+            storage.write_document(draft, weights=self.weights._asdict(), tokenizer=tokenizer)
+            (draft / storage.PHRASES).write_bytes(safetensors.numpy.save(self.table._asdict()))
             text = "\n".join([*self.arpa, ""]).encode()
             (draft / _LANGUAGE_MODEL).write_bytes(gzip.compress(text, 1, mtime=0))
 

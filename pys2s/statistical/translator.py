@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pys2s.errors import InputError, SentenceError
+from pys2s.errors import InputError
 from pys2s.hardware import thread_count
-from pys2s.options import MAX_SOURCE_LENGTH, DecodingOptions, parse_options
+from pys2s.options import DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Pending
 from pys2s.pipeline.stream import translate_windows
@@ -32,11 +32,8 @@ class PhraseTranslator:
         if isinstance(text, str):
             return self.translate([text], **options)[0]
         windows = translate_windows(self.open_text(parse_options(**options)), inputs.iterate(text))
-        results = [result for window in windows for result in window]
-        for index, result in enumerate(results):
-            if result.error:
-                raise SentenceError(index, result.error)
-        return results
+        results = (result for window in windows for result in window)
+        return [result.checked(index) for index, result in enumerate(results)]
 
     def open_text(self, options: DecodingOptions) -> "_Call":
         if others := options.changed().keys() - {"beam_size"}:
@@ -53,15 +50,13 @@ class _Call:
         model, tokenizer = self._model, self._model.tokenizer
         problems = list(map(inputs.line_problem, lines))
         texts = ["" if problem else line for line, problem in zip(lines, problems, strict=True)]
-        sources = tokenizer.encode(texts)
-        for i, ids in enumerate(sources):
-            if len(ids) > MAX_SOURCE_LENGTH:
-                problems[i], sources[i] = inputs.too_long(len(ids), MAX_SOURCE_LENGTH), []
+        sources, too_long = inputs.encode_lines(texts, tokenizer, self._threads)
         found, results = (
             model.search.translate(sources, model.weights, self._stack, self._threads),
             [],
         )
-        for (ids, score), problem in zip(found, problems, strict=True):
+        for i, (ids, score) in enumerate(found):
+            problem = problems[i] or too_long.get(i)
             tokens = [tokenizer.tokens[id] for id in ids]
             best = Hypothesis(tokenizer.decode([ids])[0], tokens, ids, [], score, score, False)
             results.append(Translation.failed(problem) if problem else Translation.of([best]))

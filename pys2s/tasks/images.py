@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from pys2s.errors import InputError, ModelError
 from pys2s.extras import needs_extra
+from pys2s.files import replacing
 from pys2s.model.config import ImageConfig
 
 with needs_extra("transformers"):
@@ -113,7 +114,6 @@ class ImageNetwork:
             for (_, place), features in zip(
                 batch, self.features([f for f, _ in batch]), strict=True
             ):
-                draft = folder / f"{uuid.uuid4().hex}.npy"
-                np.save(draft, features)
-                draft.replace(place)
+                with replacing(place, folder / f"{uuid.uuid4().hex}.npy") as stream:
+                    np.save(stream, features)
         return [np.load(place) for place in places]

@@ -65,10 +65,7 @@ class Transcriber:
         own = "ctc" if weight == 1 else "both" if weight else "attention"
         if head not in (None, own, *("ctc", "attention") * (own == "both")):
             raise InputError(f"head cannot be {head!r}: this model has {own}")
-        results = [
-            Translation.of([Hypothesis("", [], [], [], 0.0, 0.0, False, timestamps=[])])
-            for _ in features
-        ]
+        results = [Translation.of([Hypothesis.empty(timestamps=[])]) for _ in features]
         for batch in _batches(features):
             encoded = self._module.encode([features[i] for i in batch])
             assert encoded[0]

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import fcntl
 import os
 import pickle
 import re
@@ -13,7 +12,9 @@ from typing import Any
 import torch
 
 from pys2s.errors import InputError
-from pys2s.model.folder import Model, check_destination, reading
+from pys2s.files import lock, replacing
+from pys2s.model.folder import Model
+from pys2s.model.storage import check_destination, reading
 
 
 class Checkpoints:
@@ -30,10 +31,10 @@ class Checkpoints:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock = os.open(self.folder, os.O_RDONLY)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock(self._lock, f"another run is training {self._output}")
+        except InputError:
             self._unlock()
-            raise InputError(f"another run is training {self._output}") from None
+            raise
         if not self._checkpoint.exists():
             return None
         if not resume:
@@ -60,12 +61,8 @@ class Checkpoints:
                 os.fsync(stream.fileno())
 
     def save(self, state: dict[str, Any], log: list[dict[str, Any]], best: str | None) -> None:
-        draft = self._checkpoint.with_suffix(".new")
-        with draft.open("wb") as stream:
+        with replacing(self._checkpoint, self._checkpoint.with_suffix(".new")) as stream:
             torch.save(state, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(self._checkpoint)
         for older in list(self.folder.glob("step-*")):
             if older.name != best and _is_ours(older):
                 _discard(older)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from pys2s.arguments import check_fields, check_ranges, option
 from pys2s.errors import InputError
+from pys2s.hardware import MAX_THREADS
 from pys2s.model.config import Score
-from pys2s.model.fields import check_fields
 from pys2s.model.presets import Preset
-from pys2s.options import check_ranges, option
 
 _RANGES: dict[str, tuple[float, float]] = {
     "vocab_size": (5, 1_000_000),
@@ -29,13 +29,21 @@ _RANGES: dict[str, tuple[float, float]] = {
     "copy_rate": (0, 1),
     "lowercase_rate": (0, 1),
     "ctc_weight": (0, 1),
-    "threads": (1, 1024),
+    "threads": (1, MAX_THREADS),
     "seed": (0, 2**32),
 }
 
 
 _ARCHITECTURE = {"embedding_size", "hidden_size", "layers", "score", "reverse_source", "ctc_weight"}
-_ARCHITECTURE |= {"tokenizer", "vocab_size", "vocabulary_from", "network", "image_size", "grid"}
+_ARCHITECTURE |= {
+    "preset",
+    "tokenizer",
+    "vocab_size",
+    "vocabulary_from",
+    "network",
+    "image_size",
+    "grid",
+}
 
 
 class Observer(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
-from pys2s.model.folder import check_destination
+from pys2s.model.storage import check_destination
 from pys2s.statistical import alignment, phrases
+from pys2s.statistical.kneser_ney import estimate_arpa
 from pys2s.statistical.model import PhraseModel, Weights, words_of
 from pys2s.statistical.translator import PhraseTranslator
-from pys2s.text.ngrams import estimate_arpa
 from pys2s.text.tokenizer import normalize
 from pys2s.training import corpus
 from pys2s.training.settings import TrainingSettings

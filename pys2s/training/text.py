@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import math
-import os
 import random
 import unicodedata
 from pathlib import Path
@@ -12,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from pys2s.arguments import File, from_keywords
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.presets import preset_config
 from pys2s.nn.seq2seq import Seq2Seq
-from pys2s.options import from_keywords
 from pys2s.text.sentences import split_sentences
 from pys2s.text.tokenizer import Tokenizer, normalize
 from pys2s.training import corpus, trainer
@@ -30,8 +29,6 @@ from pys2s.training.settings import Observer, TrainingSettings
 from pys2s.training.statistical import train_phrases
 from pys2s.training.vocabulary import learn_tokenizer
 from pys2s.translator import Translator
-
-File = str | os.PathLike[str]
 
 _MOST_MEASURED = 2000
 # With fewer lines of several sentences than this, a model has not learned to translate such lines.
@@ -86,9 +83,8 @@ class _TextTask:
 
     def course(self, module: Seq2Seq) -> Course:
         self._module, settings = module, self._settings
-        pairs = self._short_enough(self._pairs, self._files[1])
-        valid = self._short_enough(self._valid, self._files[3] or self._files[1])
-        examples = self._encode(pairs)
+        pairs, examples = self._short_enough(self._pairs, self._files[1])
+        valid, valid_examples = self._short_enough(self._valid, self._files[3] or self._files[1])
         module.config = _with_length_factor(module.config, examples)
         assert module.target_tokenizer
         copier = None
@@ -105,7 +101,7 @@ class _TextTask:
 
         measured = valid[:: math.ceil(len(valid) / _MOST_MEASURED)]
         bleu = ("bleu", functools.partial(_greedy_bleu, measured))
-        return Course(module, epoch, self._encode(valid), bleu if module.config.encoder else None)
+        return Course(module, epoch, valid_examples, bleu if module.config.encoder else None)
 
     def _new_model(self) -> Model:
         settings = self._settings
@@ -142,9 +138,11 @@ class _TextTask:
             Example(s, [*t, module.config.eos_id]) for s, t in zip(sources, targets, strict=True)
         ]
 
-    def _short_enough(self, pairs: list[Pair], name: Path) -> list[Pair]:
-        lengths = [(len(source), len(target) - 1) for source, target in self._encode(pairs)]
-        return corpus.keep_short(pairs, lengths, self._settings.max_length, name, self._say)
+    def _short_enough(self, pairs: list[Pair], name: Path) -> tuple[list[Pair], list[Example]]:
+        examples = dict(zip(pairs, self._encode(pairs), strict=True))
+        lengths = [(len(source), len(target) - 1) for source, target in examples.values()]
+        kept = corpus.keep_short(pairs, lengths, self._settings.max_length, name, self._say)
+        return kept, [examples[pair] for pair in kept]
 
 
 def _sharing_ids(config: ModelConfig, other: ModelConfig, joint: bool) -> ModelConfig:

@@ -19,10 +19,8 @@ static void cell_backward_rows(const CellBackward& op, int first, int last) {
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {
           Vec input[kGates], hidden[kGates];
-          PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
-            input[gate] = input_sum.at(gate * size + offset, lanes);
-            hidden[gate] = hidden_sum.at(gate * size + offset, lanes);
-          }
+          input_sum.gates(input, size, offset, lanes);
+          hidden_sum.gates(hidden, size, offset, lanes);
           Vec d_carried = d_c ? load(d_c + offset, lanes) : Vec{};
           retreat_cell<Math, kind>(input, hidden, load(old + offset, lanes), d_h.at(offset, lanes),
                                    d_carried);

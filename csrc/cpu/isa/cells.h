@@ -18,10 +18,8 @@ static void cell_rows(const Cell& op, int first, int last) {
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {
           Vec input[kGates], hidden[kGates];
-          PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
-            input[gate] = input_sum.at(gate * size + offset, lanes);
-            hidden[gate] = hidden_sum.at(gate * size + offset, lanes);
-          }
+          input_sum.gates(input, size, offset, lanes);
+          hidden_sum.gates(hidden, size, offset, lanes);
           Vec carried = load(old + offset, lanes);
           store(h + offset, advance_cell<Math, kind>(input, hidden, carried), lanes);
           if constexpr (kind == CellKind::lstm) store(c + offset, carried, lanes);

@@ -100,6 +100,14 @@ struct RowSum {
     }
     return total;
   }
+
+  // The same place in each of a cell's gates, which are `width` apart.
+  template <int kGates>
+  __attribute__((always_inline)) void gates(Vec (&out)[kGates], int width, int offset,
+                                            int lanes) const {
+    PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) out[gate] =
+        at(gate * width + offset, lanes);
+  }
 };
 
 // Calls body with `count`, from 1 to kMost, as a compile-time constant.

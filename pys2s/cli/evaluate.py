@@ -1,16 +1,14 @@
 """`pys2s evaluate`, `analyze` and `align`."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from pys2s.cli.page import open_page
 from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
-from pys2s.errors import InputError, SentenceError
+from pys2s.errors import InputError
 from pys2s.jobs.output import open_output
 from pys2s.options import DecodingOptions
 from pys2s.search.alignment import pharaoh
@@ -58,7 +56,7 @@ def evaluate(
     if not source and len(files) < len(given):
         raise InputError("a model needs --source to translate")
     paths = [*filter(None, [source]), *references, *files]
-    with _page(report, paths, source) as page:
+    with open_page(report, paths, source) as page:
         texts = dict(zip(paths, read_aligned(paths, encoding), strict=True))
         test = sections.TestSet(
             texts[source] if source else None, [texts[each] for each in references], tokenize
@@ -102,11 +100,11 @@ def analyze(
     """Tell the search's errors from the model's, and sweep the beam's size and length penalty."""
     from pys2s.evaluation import sections
     from pys2s.evaluation.alignments import align_pairs
-    from pys2s.evaluation.analysis import Analysis
+    from pys2s.evaluation.analysis import Analysis, write_findings
 
     swept = _numbers(beams, int, "beam_size"), _numbers(length_penalties, float, "length_penalty")
     paths = [source, *references]
-    with _page(report, paths, source) as page:
+    with open_page(report, paths, source) as page:
         sources, *texts = read_aligned(paths, encoding)
         if not sources:
             raise InputError(f"{source} has no lines")
@@ -115,7 +113,7 @@ def analyze(
         findings, _ = analysis.findings(length_penalty, beam_size=beam_size)
         if output:
             with open_output(output, paths) as stream:
-                _write_findings(stream, findings)
+                write_findings(stream, findings)
         page.show(sections.verdicts(findings))
         if trials := list(analysis.sweep(*swept, tokenize)):
             page.show(sections.sweep(trials, page.plots))
@@ -162,7 +160,7 @@ def align(
     paths = [source, *filter(None, [target])]
     plots: Any = heat_map and sections.load_plots()
     kind = plots and plots.kind_of(heat_map)
-    with _page(report, paths, source) as page, open_output(output, paths) as stream:
+    with open_page(report, paths, source) as page, open_output(output, paths) as stream:
         (sources, *given), translator = read_aligned(paths, encoding), runtime.open(model)
         targets = given[0] if given else [result.text for result in translator.translate(sources)]
         if heat_map and not all(
@@ -179,34 +177,6 @@ def align(
                     image.write(plots.heat_map(each.attention, each.source, each.target, kind))
 
 
-class _Page:
-    def __init__(self, plots: Any) -> None:
-        self.plots = plots
-        self.sections: list[Any] = []
-
-    def show(self, section: Any) -> None:
-        from pys2s.evaluation.report import as_text
-
-        typer.echo("\n" * bool(self.sections) + as_text([section]))
-        self.sections.append(section)
-
-
-@contextmanager
-def _page(path: Path | None, inputs: Sequence[Path], source: Path | None) -> Iterator[_Page]:
-    """Opened before the work, so that a page which cannot be written costs none."""
-    from pys2s.evaluation import report, sections
-
-    page = _Page(path and sections.load_plots())
-    with ExitStack() as stack:
-        stream = path and stack.enter_context(open_output(path, inputs))
-        try:
-            yield page
-        except SentenceError as error:
-            raise InputError(f"{source}, line {error.index + 1} {error.problem}") from error
-        if stream:
-            stream.write(report.as_page(f"pys2s: {inputs[0].name}", page.sections))
-
-
 def _numbers(text: str, kind: Any, option: str) -> list[Any]:
     try:
         values = [kind(part) for part in text.split(",") if part.strip()]
@@ -215,13 +185,3 @@ def _numbers(text: str, kind: Any, option: str) -> list[Any]:
     for value in values:
         DecodingOptions(**{option: value})
     return sorted(set(values))
-
-
-def _write_findings(stream: IO[bytes], findings: list[Any]) -> None:
-    header = ("line", "verdict", "score", "reference_score", "output", "reference")
-    rows = (
-        (str(i), verdict, f"{score:.6f}", f"{rival:.6f}", output, reference)
-        for i, (verdict, output, score, reference, rival) in enumerate(findings, 1)
-    )
-    for row in itertools.chain([header], rows):
-        stream.write(("\t".join(" ".join(cell.split()) for cell in row) + "\n").encode())

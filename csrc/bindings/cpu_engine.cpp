@@ -1,0 +1,118 @@
+// Packed weights, and the runners of ops on the CPU.
+#include <pybind11/stl.h>
+
+#include "bindings/binder.h"
+#include "cpu/dispatch.h"
+
+namespace pys2s::bindings {
+namespace {
+
+using namespace pybind11::literals;
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) names.push_back(kernels->name);
+  return names;
+}
+
+std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights,
+                                         const std::string& format_name, py::handle bias) {
+  const View view = on_host(weights, "weights");
+  const auto format = choose<cpu::Format>(format_name, {"float32", "int16", "int8"});
+  // Beyond this, a sum of int8 products could overflow 32 bits.
+  require(format != cpu::Format::int8 || view.matrix.columns <= 1 << 16, "weights",
+          "is too wide for int8");
+  const float* biases =
+      bias.is_none() ? nullptr : row_of<float>(on_host(bias, "bias", 1, view.rows).matrix, 0);
+  return std::make_unique<cpu::PackedWeights>(kernels_named(isa), view.matrix, view.rows, biases,
+                                              format);
+}
+
+cpu::Op for_cpu(const BoundOp& op) {
+  require(op.device == kHost && op.all_float32, "a CPU op", "needs float32 buffers on the host");
+  cpu::Op body = narrow<cpu::Op>(op);
+  const auto* product = std::get_if<Product>(&body);
+  const auto* select = std::get_if<Select>(&body);
+  const auto* top_k = std::get_if<TopK>(&body);
+  require(!(product && product->groups > 1) && !(select && select->logits.bias) &&
+              !(top_k && top_k->logits.bias),
+          "this op", "was bound for CUDA");
+  return body;
+}
+
+std::vector<cpu::Op> for_cpu(const py::sequence& ops) {
+  std::vector<cpu::Op> bodies;
+  bodies.reserve(ops.size());
+  for (const py::handle op : ops) bodies.push_back(for_cpu(op.cast<const BoundOp&>()));
+  return bodies;
+}
+
+// Overloads for the ops that have a row count, and for the others.
+template <class Body>
+auto rows_asked(const Body& body, int) -> decltype(+*body.count) {
+  return *body.count;
+}
+int rows_asked(const CellBackward& body, int) { return *body.cell.count; }
+template <class Body>
+int rows_asked(const Body&, ...) {
+  return 0;
+}
+
+void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::Team* team, int repeats) {
+  const std::vector<cpu::Op> bodies = for_cpu(ops);
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    const int rows = std::visit([](const auto& body) { return rows_asked(body, 0); }, bodies[i]);
+    require(0 <= rows && rows <= ops[i].cast<const BoundOp&>().rows, "the op's buffers",
+            "do not hold that many rows");
+  }
+  const py::gil_scoped_release release;
+  for (int i = 0; i < repeats; ++i) runner.run(bodies, team);
+}
+
+struct BoundProgram {
+  py::tuple owners;
+  cpu::Program program;
+};
+
+BoundProgram make_program(const std::string& isa, const Batch& batch, const py::list& prologue,
+                          const py::list& even, const py::list& odd) {
+  return {py::tuple(prologue + even + odd),
+          {kernels_named(isa), batch.search(0), for_cpu(prologue), for_cpu(even), for_cpu(odd)}};
+}
+
+}  // namespace
+
+const cpu::Kernels& kernels_named(const std::string& name) {
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    if (name == kernels->name) return *kernels;
+  }
+  throw py::value_error("this CPU cannot run " + name);
+}
+
+void register_cpu(py::module_& module) {
+  module.def("instruction_sets", &instruction_sets);
+  py::class_<cpu::PackedWeights>(module, "PackedWeights")
+      .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none())
+      .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
+        return weights.error({largest / weights.kernels().bytes.levels, squared_norm});
+      });
+  py::class_<cpu::Team>(module, "Team").def(py::init<int>());
+  py::class_<cpu::Runner>(module, "Runner")
+      .def(py::init([](const std::string& isa) { return cpu::Runner(kernels_named(isa)); }))
+      .def(
+          "run",
+          [](cpu::Runner& runner, const py::object& ops, cpu::Team* team, int repeats) {
+            run_ops(runner, py::tuple(ops), team, repeats);
+          },
+          "ops"_a, "team"_a = nullptr, "repeats"_a = 1);
+  py::class_<BoundProgram>(module, "Program")
+      .def(py::init(&make_program), py::keep_alive<1, 3>())
+      .def(
+          "run",
+          [](BoundProgram& bound, bool restart, cpu::Team* team, bool stepwise) {
+            return bound.program.run(restart, team, stepwise);
+          },
+          "restart"_a, "team"_a, "stepwise"_a = false, py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace pys2s::bindings

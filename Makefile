@@ -40,7 +40,7 @@ format: .venv/ready
 # Needs qemu-user and g++-aarch64-linux-gnu, on Debian.
 test-neon: build
 	bash tests/foreign/build_arm.sh $(BIN)/python
-	PYS2S_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/pytest -k 'foreign and not as_tensor and not token_table' \
+	PYS2S_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/pytest -k 'foreign and not as_tensor and not token_table and not blended and not member' \
 		tests/test_architectures.py tests/test_search.py tests/test_screening.py
 
 build/toolkits/ready: tests/toolkits/requirements.txt

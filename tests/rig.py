@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.engine.backend import Count
+from pys2s.engine.backend import Count, Head
 from pys2s.engine.devices import open_backend
 from pys2s.engine.graphs import Bounds, launch
 from pys2s.search.task import Rules, Size, make_batch
@@ -49,7 +49,7 @@ class Rig:
             first_token=0,
             source_vocabulary=0,
             target_vocabulary=vocabulary,
-            distinct_parents=self.backend.selects_parents,
+            distinct_parents=self.backend.selects_rows,
         )
         batch.load(lengths, [3] * len(lengths))
         return batch
@@ -69,7 +69,7 @@ class Rig:
         batch, count = self.batch(lengths, beam, 20), len(lengths)
         weights = self.backend.pack_output(self.random(20, 8)[0], torch.zeros(20).numpy())
         stage, _ = self.backend.output(
-            batch, [self.count(count)] * 2, self.random(count * beam, 8)[0], weights
+            batch, [self.count(count)] * 2, [Head(self.random(count * beam, 8)[0], weights)]
         )
         self.run([self.start(batch), *stage], rows=count, sentences=count)
         return batch, self.rows(1)

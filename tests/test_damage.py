@@ -83,7 +83,7 @@ def test_ops_with_a_damaged_argument_are_refused_or_run():
         (_native.linear, count, ones(3, 5), ones(3, 4), weights),
         (_native.normalize, count, ones(3, 6), ones(6), 2),
         (_native.cell, count, "lstm", ones(3, 2), ones(3, 2), [ones(3, 8)], [ones(8)], ones(3, 2)),
-        (_native.blend, count, "mean", ones(3, 5), ones(3, 5), ones(3, 5), ones(5), 0.5),
+        (_native.blend, count, "mean", ones(3, 5), ones(3, 5), ones(3, 5), None, 0.5),
         (_native.top_k, ones(4, 9), None, None, 9, True, ones(4), 2, 2, 3, np.ones(24, np.int32)),
         (
             *(_native.attend_grid, (2, 2, 3), "additive", ones(4, 5), ones(6, 5), [ones(4, 7)]),

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pys2s import _native
-from pys2s.engine.backend import Count
+from pys2s.engine.backend import Count, Head
 from tests.rig import Rig
 
 TOLERANCES = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -152,8 +152,7 @@ def test_top_k_of_the_first_step(rig, vocabulary, beam):
     stage, _ = rig.backend.output(
         batch,
         [rig.count(sentences)] * 2,
-        features,
-        rig.backend.pack_output(stored, bias.numpy()),
+        [Head(features, rig.backend.pack_output(stored, bias.numpy()))],
     )
     rig.run([rig.start(batch), *stage], rows=sentences, sentences=sentences)
 

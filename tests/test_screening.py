@@ -17,17 +17,24 @@ def peaked_model():
     return module
 
 
-def assert_keeps_float32s_answers(cpu, module, tolerance):
+def assert_keeps_float32s_answers(cpu, module, tolerance, lm=None, ties=0, **options):
+    """In up to `ties` sentences, rounding may tip a near-tie and so change the search."""
     sources = models.sentences(12, VOCABULARY)
-    options = {"num_hypotheses": 3, "max_decoding_length": 6}
+    options = {"num_hypotheses": 3, "max_decoding_length": 6} | options
     exact, screened = (
-        cpu.translator(module, kind).translate_batch(sources, **options)
+        cpu.translator(module, kind, lm=lm).translate_batch(sources, **options)
         for kind in ("float32", "default")
     )
     for wanted, got in zip(exact, screened, strict=True):
+        if ties and [h.ids for h in got.hypotheses] != [h.ids for h in wanted.hypotheses]:
+            ties -= 1
+            continue
         assert got.hypotheses[0].ids == wanted.hypotheses[0].ids
         assert [h.score for h in got.hypotheses] == pytest.approx(
             [h.score for h in wanted.hypotheses], abs=tolerance
+        )
+        assert got.hypotheses[0].token_log_probs == pytest.approx(
+            wanted.hypotheses[0].token_log_probs, abs=4 * tolerance
         )
 
 
@@ -50,13 +57,17 @@ def test_weights_with_an_outlier(cpu):
     assert_keeps_float32s_answers(cpu, module, 3e-4)
 
 
-def test_features_with_an_outlier(cpu):
+def model_with_an_outlying_feature():
     module = peaked_model()
     decoder = dataclasses.replace(module.config.decoder, readout="linear", feed="readout")
     module.config = dataclasses.replace(module.config, decoder=decoder)
     module.decoder.readout.bias.data[0] = 500
     module.decoder.output.weight.data[:, 0] = module.decoder.cells[0].weight_ih.data[:, 64] = 0
-    assert_keeps_float32s_answers(cpu, module, 3e-4)
+    return module
+
+
+def test_features_with_an_outlier(cpu):
+    assert_keeps_float32s_answers(cpu, model_with_an_outlying_feature(), 3e-4)
 
 
 def test_rounding_errors_that_add_up_instead_of_cancelling(cpu):
@@ -69,3 +80,32 @@ def test_rounding_errors_that_add_up_instead_of_cancelling(cpu):
     output.weight.data[50, 1:], output.weight.data[60, 1:] = 1, -1
     output.bias.data[50], output.bias.data[60] = 9.7, 10
     assert_keeps_float32s_answers(cpu, module, 1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"repetition_penalty": 0.5}, {"target_prefix": [9, 8]}])
+@pytest.mark.parametrize(("members", "fused"), [(2, False), (1, True), (2, True)])
+def test_blended_models(native, members, fused, options):
+    lm = models.preset("lm", VOCABULARY, 64, 64) if fused else None
+    if lm:
+        lm.decoder.output.weight.data.normal_(std=0.5)
+        options = options | {"lm_weight": 0.7}
+    ensemble = [peaked_model() for _ in range(members)]
+    assert_keeps_float32s_answers(native, ensemble, 3e-3, lm, ties=2, **options)
+
+
+def test_an_ensemble_with_a_member_too_rough_to_screen(native):
+    assert_keeps_float32s_answers(native, [peaked_model(), model_with_an_outlying_feature()], 2e-3)
+
+
+@pytest.mark.parametrize("top_k", [1, 10, 64, 65])
+def test_draws_from_near_ties(cpu, top_k):
+    module = peaked_model()
+    weight = module.decoder.output.weight.data
+    weight[100:300] = weight[100] + 0.02 * torch.randn(200, 64)
+    module.decoder.output.bias.data[100:300] = 12
+    options = {"sampling_topk": top_k, "seed": 1, "num_hypotheses": 1, "max_decoding_length": 2}
+    assert_keeps_float32s_answers(cpu, module, 2e-3, **options)
+
+
+def test_a_beam_wider_than_a_rows_groups(cpu):
+    assert_keeps_float32s_answers(cpu, peaked_model(), 2e-3, ties=1, beam_size=40)

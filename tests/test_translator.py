@@ -200,3 +200,18 @@ def test_what_a_model_cannot_do_is_named(monkeypatch):
     monkeypatch.setenv("PYS2S_ISA", "mmx")
     with pytest.raises(DeviceError, match="this CPU runs"):
         Translator()
+
+
+def test_repeated_lines_share_nothing():
+    first, second = Translator().translate(["Bonjour."] * 2, return_attention=True)
+    first.hypotheses[0].ids.clear()
+    first.hypotheses[0].attention[:] = 0
+    assert second.hypotheses[0].ids and second.hypotheses[0].attention.any()
+
+
+def test_options_take_arrays_as_lists():
+    phrases, translator = np.array([[300, 301]]), Translator(threads=np.int64(1))
+    for given in (phrases, list(phrases), torch.tensor(phrases)):
+        assert translator.translate("Il pleut.", required_phrases=given) == translator.translate(
+            "Il pleut.", required_phrases=phrases.tolist()
+        )

@@ -34,8 +34,9 @@ cpu::Op for_cpu(const BoundOp& op) {
   const auto* product = std::get_if<Product>(&body);
   const auto* select = std::get_if<Select>(&body);
   const auto* top_k = std::get_if<TopK>(&body);
-  require(!(product && product->groups > 1) && !(select && select->logits.bias) &&
-              !(top_k && top_k->logits.bias),
+  const auto* blend = std::get_if<Blend>(&body);
+  require(!(product && product->groups > 1) && !(blend && blend->bias) &&
+              !(select && select->logits.bias) && !(top_k && top_k->logits.bias),
           "this op", "was bound for CUDA");
   return body;
 }

@@ -1,4 +1,6 @@
 // Builds the ops of the search from Python arguments. See common/ops.h for what each does.
+#include <pybind11/stl.h>
+
 #include "bindings/binder.h"
 
 namespace pys2s::bindings {
@@ -27,10 +29,14 @@ BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention
   return bind.finish(op, most_rows(batch));
 }
 
+Blend::Kind blend_kind(const std::string& name) {
+  return choose<Blend::Kind>(name, {"first", "mean", "fuse"});
+}
+
 BoundOp blend(Array count, const std::string& kind, Array out, Array base, Array logits, Array bias,
               float weight) {
   Binder bind;
-  Blend op{bind.count(count), choose<Blend::Kind>(kind, {"first", "mean", "fuse"})};
+  Blend op{bind.count(count), blend_kind(kind)};
   op.logits = bind.float32_matrix(logits, "logits");
   op.out = bind.float32_matrix(out, "out", op.logits.columns);
   if (op.kind != Blend::Kind::first) op.base = bind.float32_matrix(base, "base", op.logits.columns);
@@ -101,20 +107,28 @@ BoundOp arrange(py::handle batch_object, int parity, bool drops_finished, Array 
   });
 }
 
-BoundOp output(py::handle batch_object, int parity, Array features, py::handle weights,
-               Array exact) {
+// Features, packed weights, exact weights, and the kind and weight of a Blend.
+using Head = std::tuple<py::object, py::object, py::object, std::string, float>;
+
+BoundOp output(py::handle batch_object, int parity, const std::vector<Head>& heads) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
-  const auto& packed = bind.keep<cpu::PackedWeights>(weights);
   const int vocabulary = batch.rules.target_vocabulary;
-  require(packed.panels().bias &&
-              packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
-          "weights", "does not fit the vocabulary");
-  const bool screens = packed.format() == cpu::Format::int8;
-  require(!(batch.rules.sampling && screens), "sampling", "needs exact logits");
-  cpu::Output op{batch.search(parity), bind.matrix(features, "features", packed.inputs()), &packed};
-  require(!op.features.index, "features", "cannot be indexed");
-  if (screens) op.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
+  cpu::Output op{batch.search(parity)};
+  require(!heads.empty(), "heads", "is empty");
+  for (const auto& [features, weights, exact, kind, weight] : heads) {
+    const auto& packed = bind.keep<cpu::PackedWeights>(weights);
+    cpu::Output::Head& head = op.heads.emplace_back();
+    head = {bind.matrix(features, "features", packed.inputs()), &packed};
+    require(packed.panels().bias && &packed.kernels() == &op.heads[0].weights->kernels() &&
+                packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
+            "weights", "does not fit the vocabulary");
+    require(!head.features.index, "features", "cannot be indexed");
+    if (packed.format() == cpu::Format::int8)
+      head.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
+    head.blend.kind = blend_kind(kind);
+    head.blend.weight = weight;
+  }
   return bind.finish(op, most_rows(batch));
 }
 
@@ -134,7 +148,7 @@ void register_search_ops(py::module_& module) {
              "totals"_a, "sentences"_a, "beams"_a, "wanted"_a, "best"_a);
   module.def("arrange", &arrange, "batch"_a, "parity"_a, "drops_finished"_a, "slots"_a, "place"_a,
              "old_place"_a, "tokens"_a, "parents"_a, "summary"_a, "report"_a);
-  module.def("output", &output, "batch"_a, "parity"_a, "features"_a, "weights"_a, "exact"_a);
+  module.def("output", &output, "batch"_a, "parity"_a, "heads"_a);
 }
 
 }  // namespace pys2s::bindings

@@ -132,7 +132,7 @@ struct Blend {
   const int* count;
   Kind kind;
   Matrix out, base, logits;
-  const float* bias;  // may be null
+  const float* bias;  // CUDA's alone; may be null
   float weight;
 };
 

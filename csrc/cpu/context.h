@@ -11,6 +11,9 @@ struct Context {
   const Kernels& kernels;
   Team* team = nullptr;
   AlignedVector<int16_t> rounded{};
+  struct {
+    std::vector<int> row_of_id, distinct_ids, distinct_rows;
+  } repeats{};
 };
 
 }  // namespace pys2s::cpu

@@ -80,6 +80,9 @@ struct Kernels {
   void (*attend)(const Attend&, int slot, float* scratch);
   void (*attend_backward)(const AttendBackward&, int slot);
   void (*blend)(const Blend&, int rows);
+  // For logits whose normaliser is known. Of the op, it takes only the kind and the weight.
+  void (*blend_row)(const Blend&, const float* logits, int size, float shift, float log_sum,
+                    const float* base, float* out);
   // Returns the label-smoothed loss, and leaves its gradient in place of the logits.
   float (*cross_entropy)(float* logits, int size, int target, float smoothing);
 

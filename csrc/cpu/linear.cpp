@@ -63,4 +63,27 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
   }
 }
 
+void multiply(const Linear& op, Context& context) {
+  const int rows = *op.count, *ids = op.input.index;
+  if (!ids || op.out.index || !rows) return multiply(op.out, op.input, *op.weights, rows, context);
+  auto& [row_of_id, distinct_ids, distinct_rows] = context.repeats;
+  at_least(row_of_id, *std::max_element(ids, ids + rows) + 1);
+  distinct_ids.clear();
+  distinct_rows.clear();
+  for (int r = 0; r < rows; ++r) row_of_id[ids[r]] = r;
+  for (int r = 0; r < rows; ++r) {
+    if (row_of_id[ids[r]] != r) continue;
+    distinct_ids.push_back(ids[r]);
+    distinct_rows.push_back(r);
+  }
+  Matrix out = op.out, input = op.input;
+  out.index = distinct_rows.data();
+  input.index = distinct_ids.data();
+  multiply(out, input, *op.weights, distinct_ids.size(), context);
+  for (int r = 0; r < rows; ++r) {
+    if (const int done = row_of_id[ids[r]]; done != r)
+      std::copy_n(row_of<float>(op.out, done), op.out.columns, row_of<float>(op.out, r));
+  }
+}
+
 }  // namespace pys2s::cpu

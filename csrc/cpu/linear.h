@@ -12,6 +12,9 @@ struct Linear {
   const PackedWeights* weights;
 };
 
+// Inputs that are gathered from one row, as a repeated token's are, are multiplied once.
+void multiply(const Linear& op, Context& context);
+
 // With int8 weights, `errors` may receive each row's PackedWeights::error.
 void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
               Context& context, float* errors = nullptr);

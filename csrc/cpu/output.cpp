@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 
 namespace pys2s::cpu {
 namespace {
@@ -17,9 +18,20 @@ const uint32_t* hidden_if_any(const Edits& edits, int row) {
 int choose(Ranking& ranking, const Search& search, const Turn& turn, const Matrix& own,
            Link* links) {
   const int forced = forced_token(search, turn);
-  int count = ranking.rank(search.candidates, forced, links);
-  if (count != kNotANumber && forced < 0 && search.edits.hidden)
+  const int top_k = search.inputs.header->settings.top_k;
+  // A draw needs the exact score of every token that it may take.
+  const bool estimated = ranking.rows[0].error > 0;
+  const int drawn = !search.edits.sampling || !estimated
+                        ? 0
+                        : std::min(top_k ? top_k : INT_MAX, search.vocabulary);
+  if (!ranking.settle(forced < 0 ? std::max(search.candidates, drawn) : 0)) return kNotANumber;
+  int count = ranking.take_best(search.candidates, links);
+  if (forced >= 0) {
+    links[0] = ranking.extend(0, forced);
+    count = rank_key(links[0]) != 0;
+  } else if (search.edits.hidden) {
     count = apply_edits(ranking, search, turn, own, links, count);
+  }
   restore_log_probs(own, turn, links, count);
   return count;
 }
@@ -36,16 +48,24 @@ void OutputStage::run(const Output& op, Context& context) {
   const Search& search = op.search;
   const int* sentences = search.current.live_sentences;
   const Counts& counts = *search.current.counts;
-  const int width = op.weights->panels().outputs;
+  const int width = op.heads[0].weights->panels().outputs, heads = op.heads.size();
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
   auto& [ranking, scratch] = workers_[0];
-  ranking.source = {&op.weights->kernels(),
-                    search.vocabulary,
-                    width,
-                    true,
-                    mask_at(search, counts.step),
-                    op.exact,
-                    op.weights->panels().bias};
+  mixture_.members.resize(heads);
+  const auto ranking_of = [&](int head) -> Ranking& {
+    return heads > 1 ? mixture_.members[head].ranking : workers_[0].ranking;
+  };
+  for (int h = 0; h < heads; ++h) {
+    const auto& [features, weights, exact, blend] = op.heads[h];
+    mixture_.members[h].blend = blend;
+    ranking_of(h).source = {&weights->kernels(),   search.vocabulary, width, true, no_mask(), exact,
+                            weights->panels().bias};
+  }
+  if (heads > 1) {
+    ranking.source = {&op.heads[0].weights->kernels(), search.vocabulary, width, false};
+    ranking.source.judge = &mixture_;
+  }
+  ranking.source.mask = mask_at(search, counts.step);
   Link* links = at_least(links_, search.candidates);
   clear_next_rows(search);
 
@@ -55,22 +75,36 @@ void OutputStage::run(const Output& op, Context& context) {
     while (last < counts.sentences && rows * blocks < counts.rows) {
       rows += search.progress[sentences[last++]].live;
     }
-    Matrix features = op.features;
-    features.data = row_of<float>(op.features, first_row);
-    const Matrix logits{at_least(scratch, size_t{1} * rows * width), width, nullptr, width,
-                        Type::float32};
-    errors_.assign(rows, 0);
-    multiply(logits, features, *op.weights, rows, context, errors_.data());
+    float* logits = at_least(scratch, size_t{1} * heads * rows * width);
+    errors_.assign(heads * rows, 0);
+    for (int h = 0; h < heads; ++h) {
+      Matrix features = op.heads[h].features;
+      features.data = row_of<float>(features, first_row);
+      const Matrix out{logits + size_t{1} * h * rows * width, width, nullptr, width, Type::float32};
+      multiply(out, features, *op.heads[h].weights, rows, context, &errors_[h * rows]);
+    }
 
-    for (int slot = first, r = 0; slot < last; ++slot) {
+    for (int slot = first; slot < last; ++slot) {
       const Turn turn = turn_of(search, sentences[slot]);
-      ranking.rows.resize(turn.progress.live);
-      for (Ranking::Row& row : ranking.rows) {
-        row = {row_of<float>(logits, r), search.current.total[first_row + r],
-               hidden_if_any(search.edits, first_row + r), row_of<float>(features, r), errors_[r]};
-        ++r;
+      const auto [own_first, live, finished] = turn.progress;
+      for (int h = 0; h < heads; ++h) {
+        ranking_of(h).rows.resize(live);
+        for (int beam = 0; beam < live; ++beam) {
+          const size_t place = h * rows + own_first - first_row + beam;
+          ranking_of(h).rows[beam] = {logits + place * width, 0, nullptr,
+                                      row_of<float>(op.heads[h].features, own_first + beam),
+                                      errors_[place]};
+        }
       }
-      advance(search, turn, links, choose(ranking, search, turn, {}, links));
+      ranking.rows.resize(live);
+      for (int beam = 0; beam < live; ++beam) {
+        ranking.rows[beam].total = search.current.total[own_first + beam];
+        ranking.rows[beam].hidden = hidden_if_any(search.edits, own_first + beam);
+      }
+      const bool is_number = heads == 1 || mixture_.blend_into(ranking, own_first);
+      const Matrix own = heads > 1 ? mixture_.own() : Matrix{};
+      advance(search, turn, links,
+              is_number ? choose(ranking, search, turn, own, links) : kNotANumber);
     }
   }
 }
@@ -102,7 +136,9 @@ void OutputStage::run(const TopK& op, Context& context) {
                   [&](Worker& worker, int s) {
                     worker.load(op.logits, s * op.beams, op.beams, op.totals, {});
                     Link* best = op.best + int64_t{s} * op.wanted;
-                    const int count = worker.ranking.rank(op.wanted, -1, best);
+                    const int count = worker.ranking.settle(op.wanted)
+                                          ? worker.ranking.take_best(op.wanted, best)
+                                          : kNotANumber;
                     const float filler = count == kNotANumber ? NAN : -INFINITY;
                     std::fill(best + std::max(count, 0), best + op.wanted,
                               Link{0, 0, filler, filler});

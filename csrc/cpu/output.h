@@ -1,17 +1,21 @@
 #pragma once
 
 #include "cpu/linear.h"
-#include "cpu/ranking.h"
+#include "cpu/mixture.h"
 
 namespace pys2s::cpu {
 
-// The output layer and a Select, a few sentences at a time so that their logits never leave the
-// cache. Int8 weights only screen: `exact` decides.
+// The output layers of one model or of several, and a Select, a few sentences at a time so that
+// their logits never leave the cache.
 struct Output {
+  struct Head {
+    Matrix features;
+    const PackedWeights* weights;
+    Matrix exact;  // int8 weights only screen, and these decide
+    Blend blend;   // its kind and weight, if it is one of several
+  };
   Search search;
-  Matrix features;
-  const PackedWeights* weights;
-  Matrix exact;
+  std::vector<Head> heads;
 };
 
 // Runs the ops that rank extensions, and owns their scratch space.
@@ -37,6 +41,7 @@ class OutputStage {
                        Context& context, const Work& work);
 
   std::vector<Worker> workers_{1};
+  Mixture mixture_;
   std::vector<float> errors_;
   std::vector<Link> links_;
   std::vector<int> counts_;

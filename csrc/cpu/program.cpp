@@ -27,9 +27,7 @@ void Runner::execute(const Start& op) {
   for (int s = 0; s < op.search.staged.header->sentences; ++s) start_sentence(op.search, s, 0, 1);
 }
 
-void Runner::execute(const Linear& op) {
-  multiply(op.out, op.input, *op.weights, *op.count, context_);
-}
+void Runner::execute(const Linear& op) { multiply(op, context_); }
 
 void Runner::execute(const Product& op) { context_.kernels.product(op, *op.count); }
 

@@ -22,28 +22,24 @@ constexpr float kLowestFinite = -3.4028234e38f;
 
 }  // namespace
 
-int Ranking::rank(int wanted, int forced, Link* out) {
+bool Ranking::settle(int wanted) {
   at_least(found_, source.width + 1);
-  bool ranked = screen(wanted, forced);
-  if (!ranked && source.exact.data) {
-    for (int token = 0; token < source.vocabulary; ++token) {
-      for (Row& row : rows) row.logits[token] = exact_logit(row, token);
-    }
-    for (Row& row : rows) {
-      std::fill(row.logits + source.vocabulary, row.logits + source.width, -INFINITY);
-      row.error = 0;
-    }
-    ranked = screen(wanted, forced);
+  if (screen(wanted)) return true;
+  if (!source.exact.data && !source.judge) return false;
+  for (int token = 0; token < source.vocabulary; ++token) {
+    for (size_t beam = 0; beam < rows.size(); ++beam)
+      rows[beam].logits[token] = exact_logit(beam, token);
   }
-  if (!ranked) return kNotANumber;
-  if (forced < 0) return take_best(wanted, out);
-  out[0] = extend(0, forced);
-  return rank_key(out[0]) != 0;
+  for (Row& row : rows) {
+    std::fill(row.logits + source.vocabulary, row.logits + source.width, -INFINITY);
+    row.error = 0;
+  }
+  return screen(wanted);
 }
 
 Link Ranking::extend(int beam, int token) const {
   const Row& row = rows[beam];
-  return link_to(beam, token, row.error > 0 ? exact_logit(row, token) : row.logits[token]);
+  return link_to(beam, token, row.error > 0 ? exact_logit(beam, token) : row.logits[token]);
 }
 
 int Ranking::best_of(int beam, int wanted, Link* out) {
@@ -68,13 +64,15 @@ Tally Ranking::tally(float threshold) {
 }
 
 // Fills candidates_ with a few more than the best. False if the logits are NaN or too rough.
-bool Ranking::screen(int wanted, int forced) {
-  const int beams = rows.size();
-  group_totals_.resize(beams * kGroups);
+bool Ranking::screen(int wanted) {
+  const int beams = rows.size(), panels = source.width / source.kernels->panel;
+  // With too few groups, their leaders would set a low floor or none.
+  groups_ = kGroups * std::min(panels, 1 + wanted * 3 / 2 / (beams * kGroups));
+  group_totals_.resize(beams * groups_);
   for (int beam = 0; beam < beams; ++beam) {
-    if (!normalise(rows[beam], &group_totals_[beam * kGroups])) return false;
+    if (!normalise(rows[beam], &group_totals_[beam * groups_])) return false;
   }
-  const float lowest_total = forced < 0 ? floor_of(0, beams, wanted) : INFINITY;
+  const float lowest_total = wanted > 0 ? floor_of(0, beams, wanted) : INFINITY;
   candidates_.clear();
   for (int beam = 0; beam < beams; ++beam) {
     if (!collect(beam, lowest_total, true)) return false;
@@ -99,17 +97,25 @@ bool Ranking::normalise(Row& row, float* group_totals) {
     for (uint32_t bits = row.hidden[first / 32]; bits; bits &= bits - 1)
       set_aside(first + __builtin_ctz(bits));
   }
-  row.shift =
-      std::max(kLowestFinite, source.kernels->group_maxima(row.logits, source.width, group_totals));
+  row.shift = kLowestFinite;
+  const int64_t panel = source.kernels->panel, panels = source.width / panel;
+  for (int g = 0, first = 0; g < groups_; g += kGroups) {
+    const int last = panels * (g + kGroups) / groups_ * panel;
+    row.shift = std::max(row.shift, source.kernels->group_maxima(row.logits + first, last - first,
+                                                                 group_totals + g));
+    first = last;
+  }
   for (auto entry = set_aside_.rbegin(); entry != set_aside_.rend(); ++entry) {
     row.logits[entry->first] = entry->second;
     row.shift = std::max(row.shift, entry->second);
   }
-  row.sum = source.kernels->sum_exp(row.logits, source.width, row.shift,
-                                    row.ahead ? row.ahead : row.logits);
+  // A blend is not normalised, and its members have been checked for NaN.
+  row.sum = source.judge ? 1
+                         : source.kernels->sum_exp(row.logits, source.width, row.shift,
+                                                   row.ahead ? row.ahead : row.logits);
   row.log_sum = std::log(row.sum);
   if (!source.normalise) row.shift = row.log_sum = 0;
-  for (int g = 0; g < kGroups; ++g) {
+  for (int g = 0; g < groups_; ++g) {
     group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
   }
   return std::isfinite(row.sum) && row.error <= kLargestError;
@@ -117,9 +123,9 @@ bool Ranking::normalise(Row& row, float* group_totals) {
 
 // The n-th best of the groups' leaders is a floor for the n-th best of all.
 float Ranking::floor_of(int first_beam, int beams, int wanted) {
-  if (beams * kGroups < wanted) return -INFINITY;
-  const auto first = group_totals_.begin() + first_beam * kGroups;
-  leaders_.assign(first, first + beams * kGroups);
+  if (beams * groups_ < wanted) return -INFINITY;
+  const auto first = group_totals_.begin() + first_beam * groups_;
+  leaders_.assign(first, first + beams * groups_);
   std::nth_element(leaders_.begin(), leaders_.begin() + wanted - 1, leaders_.end(),
                    std::greater<>());
   float error = 0;
@@ -131,9 +137,9 @@ float Ranking::floor_of(int first_beam, int beams, int wanted) {
 // exact logits into the normaliser.
 bool Ranking::collect(int beam, float lowest_total, bool refine) {
   Row& row = rows[beam];
-  const float* leaders = &group_totals_[beam * kGroups];
+  const float* leaders = &group_totals_[beam * groups_];
   const bool too_low =
-      row.error == 0 && *std::max_element(leaders, leaders + kGroups) < lowest_total;
+      row.error == 0 && *std::max_element(leaders, leaders + groups_) < lowest_total;
   if (row.total == -INFINITY || too_low) return true;
   const float normaliser = row.shift + row.log_sum;
   const float rounding =
@@ -142,8 +148,9 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
       lowest_total == INFINITY
           ? INFINITY
           : std::max(kLowestFinite, lowest_total - row.total + normaliser - rounding);
-  const float weighty_from =
-      refine && row.error > 0 ? normaliser + std::log(kNormaliserTolerance / row.error) : INFINITY;
+  const float weighty_from = refine && source.normalise && row.error > 0
+                                 ? normaliser + std::log(kNormaliserTolerance / row.error)
+                                 : INFINITY;
   const int count = source.kernels->find_at_least(
       row.logits, source.width, std::min(chosen_from, weighty_from), found_.data());
 
@@ -151,9 +158,10 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
   for (int i = 0; i < count && found_[i] < source.vocabulary; ++i) {
     const int token = found_[i];
     const float estimate = row.logits[token];
-    const float logit = row.error > 0 ? exact_logit(row, token) : estimate;
+    const float logit = row.error > 0 ? exact_logit(beam, token) : estimate;
     if (refine && std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit))
       return false;
+    row.logits[token] = logit;
     if (estimate >= weighty_from)
       row.sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
     if (estimate >= chosen_from && !is_masked(source.mask, token) &&
@@ -190,9 +198,10 @@ int Ranking::take_best(int wanted, Link* out) {
   return count;
 }
 
-float Ranking::exact_logit(const Row& row, int token) const {
+float Ranking::exact_logit(int beam, int token) const {
+  if (source.judge) return source.judge->exact_score(beam, token);
   const Matrix& exact = source.exact;
-  return source.kernels->dot(row.features, row_of<float>(exact, token), exact.columns) +
+  return source.kernels->dot(rows[beam].features, row_of<float>(exact, token), exact.columns) +
          source.exact_bias[token];
 }
 

@@ -11,7 +11,13 @@ namespace pys2s::cpu {
 // Log-softmax and top-k over the rows of one sentence: the CPU's Ranker (common/candidates.h).
 class Ranking : public Solo {
  public:
-  // What the rows of every sentence share. Logits from int8 weights only screen: `exact` decides.
+  // Works out a score that a row only estimates.
+  struct Judge {
+    virtual float exact_score(int beam, int token) const = 0;
+  };
+
+  // What the rows of every sentence share. Logits from int8 weights only screen: `exact` decides,
+  // or for a blend of them the judge.
   struct Source {
     const Kernels* kernels;
     int vocabulary, width;  // the width is whole panels, filled up with minus infinity
@@ -19,6 +25,7 @@ class Ranking : public Solo {
     Mask mask;
     Matrix exact;
     const float* exact_bias;
+    const Judge* judge;
   };
 
   struct Row {
@@ -35,8 +42,12 @@ class Ranking : public Solo {
   Source source{};
   std::vector<Row> rows;
 
-  // Writes the best extensions, or only the forced one. Returns their number, or kNotANumber.
-  int rank(int wanted, int forced, Link* out);
+  // Finds each row's normaliser, and makes the scores of the `wanted` best extensions exact.
+  // False if the logits are NaN.
+  bool settle(int wanted);
+
+  // After `settle`: writes the best extensions, and returns their number.
+  int take_best(int wanted, Link* out);
 
   Link extend(int beam, int token) const;
   int best_of(int beam, int wanted, Link* out);
@@ -50,14 +61,14 @@ class Ranking : public Solo {
     Link link;
   };
 
-  bool screen(int wanted, int forced);
+  bool screen(int wanted);
   bool normalise(Row& row, float* group_totals);
   float floor_of(int first_beam, int beams, int wanted);
   bool collect(int beam, float lowest_total, bool refine);
   Link link_to(int beam, int token, float logit) const;
-  int take_best(int wanted, Link* out);
-  float exact_logit(const Row& row, int token) const;
+  float exact_logit(int beam, int token) const;
 
+  int groups_ = kGroups;  // in each row
   std::vector<float> group_totals_, leaders_;
   std::vector<int> found_;
   std::vector<std::pair<int, float>> set_aside_;

@@ -23,6 +23,15 @@ class Count(NamedTuple):
     selection: Buffer | None = None  # the rows meant, if they are not the first ones
 
 
+class Head(NamedTuple):
+    """A model's output layer; `kind` and `weight` blend it with the heads before it."""
+
+    features: Buffer
+    weights: Weights
+    kind: str = "first"
+    weight: float = 0.0
+
+
 # Runs the loaded batch to its end, pausing now and then. The first flag says that nothing else is
 # running. With the second it pauses as often as it can, and yields the steps taken since.
 Program = Callable[[Size, bool, bool], Iterator[int]]
@@ -33,8 +42,8 @@ class Backend(Protocol):
     workers: int
     # Whether a job of one batch is better cut up, so that every worker has a part.
     shares_small_jobs: bool
-    # Whether the products of a state can be limited to the rows that have children.
-    selects_parents: bool
+    # Whether a product can take any rows: those that have children, or a table's by their ids.
+    selects_rows: bool
     # The most elements in a table of embeddings times weights.
     largest_table: int
     out_of_memory: tuple[type[Exception], ...]
@@ -74,15 +83,9 @@ class Backend(Protocol):
     ) -> Step: ...
 
     def output(
-        self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
+        self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Step]]:
         """The output stage of the even step and of the odd one."""
-
-    def select(
-        self, batch: _native.Batch, counts: list[Count], rows: int, vocabulary: int, fused: bool
-    ) -> tuple[list[Buffer], list[Step]]:
-        """Buffers for log-probabilities and, if `fused`, for the scores that rank them instead;
-        and the even and odd op that choose from those."""
 
     def program(
         self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]

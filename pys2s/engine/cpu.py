@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Count, Program, Step, Weights
+from pys2s.engine.backend import Buffer, Count, Head, Program, Step, Weights
 from pys2s.hardware import instruction_set
 from pys2s.search.task import Size
 
@@ -24,7 +24,7 @@ _LARGEST_SCREENING_ERROR = 0.1
 
 class CpuBackend:
     shares_small_jobs = True
-    selects_parents = True
+    selects_rows = True
     largest_table = 1 << 26
     out_of_memory: tuple[type[Exception], ...] = (MemoryError,)
 
@@ -106,18 +106,10 @@ class CpuBackend:
         return _native.encoder_layer(op, weights, gain)
 
     def output(
-        self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
+        self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Step]]:
-        return [[_native.output(batch, parity, features, *weights)] for parity in (0, 1)]
-
-    def select(
-        self, batch: _native.Batch, counts: list[Count], rows: int, vocabulary: int, fused: bool
-    ) -> tuple[list[Buffer], list[Step]]:
-        scores = [self.zeros((rows, vocabulary)) for _ in range(1 + fused)]
-        own = scores[0] if fused else None
-        return scores, [
-            _native.select(batch, parity, scores[-1], normalise=False, own=own) for parity in (0, 1)
-        ]
+        bound = [(features, *weights, kind, weight) for features, weights, kind, weight in heads]
+        return [[_native.output(batch, parity, bound)] for parity in (0, 1)]
 
     def program(
         self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Count, Program, Step, Weights
+from pys2s.engine.backend import Buffer, Count, Head, Program, Step, Weights
 from pys2s.engine.gpu import Gpu
 from pys2s.engine.graphs import Bounds, GraphProgram, launch
 from pys2s.errors import DeviceError
@@ -29,7 +29,7 @@ class CudaBackend:
     # While one worker's batch decodes, the other reads results and stages the next.
     workers = 2
     shares_small_jobs = False
-    selects_parents = False
+    selects_rows = False
     largest_table = 1 << 28
     out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
 
@@ -135,24 +135,17 @@ class CudaBackend:
         return step
 
     def output(
-        self, batch: _native.Batch, counts: list[Count], features: Buffer, weights: Weights
+        self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Step]]:
-        weight, bias = weights
+        features, (matrices, bias), _, _ = heads[0]
         tiled = Tiled.make(self._floats, len(features), len(bias))
+        if heads[1:]:
+            return self._blended(batch, counts, heads, tiled, len(bias))
         tiled.bias[: len(bias)] = bias
         return [
-            [self.linear(count, tiled.logits, features, weight), select]
+            [self.linear(count, tiled.logits, features, matrices), select]
             for count, select in zip(counts, self._selects(batch, counts, tiled), strict=True)
         ]
-
-    def select(
-        self, batch: _native.Batch, counts: list[Count], rows: int, vocabulary: int, fused: bool
-    ) -> tuple[list[Buffer], list[Step]]:
-        tiled = Tiled.make(self._floats, rows, vocabulary)
-        own = [self._floats((rows, vocabulary))] if fused else []
-        return [*own, tiled.logits[:, :vocabulary]], self._selects(
-            batch, counts, tiled, False, *own
-        )
 
     def program(
         self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
@@ -171,6 +164,21 @@ class CudaBackend:
 
     def _floats(self, shape: tuple[int, ...]) -> Buffer:
         return self.zeros(shape, float32=True)
+
+    def _blended(
+        self, batch: _native.Batch, counts: list[Count], heads: list[Head], tiled: Tiled, size: int
+    ) -> list[list[Step]]:
+        logits, scores = self._floats(tiled.logits.shape), tiled.logits[:, :size]
+        fused = heads[-1].kind == "fuse"
+        own = self._floats(scores.shape) if fused else scores
+        stages: list[list[Step]] = [[], []]
+        for features, (matrices, bias), kind, weight in heads:
+            out = scores if kind == "fuse" else own
+            for stage, count in zip(stages, counts, strict=True):
+                blend = _native.blend(count.value, kind, out, own, logits[:, :size], bias, weight)
+                stage += [self.linear(count, logits, features, matrices), self.kernel(count, blend)]
+        selects = self._selects(batch, counts, tiled, False, own if fused else None)
+        return [[*stage, select] for stage, select in zip(stages, selects, strict=True)]
 
     def _selects(
         self,

@@ -46,9 +46,9 @@ class EncoderOps:
     def _encode_text(self, config: EncoderConfig) -> tuple[Buffer, Buffer]:
         plan, size = self._plan, config.output_size
         tokens, sentences = plan.capacity.source_tokens, plan.capacity.sentences
-        x = plan.buffer(tokens, config.embedding_size)
-        embedding = plan.constant("encoder.embedding.weight")
-        self.ops.append(plan.combine(plan.tokens, x, [(embedding, plan.source_ids)]))
+        embedded = (plan.constant("encoder.embedding.weight"), plan.source_ids)
+        ops, x = plan.gather(plan.tokens, embedded, tokens)
+        self.ops += ops
         finals = plan.buffer(sentences, config.state_size)
         slots = (finals[:, start : start + size] for start in range(0, config.state_size, size))
         width = config.hidden_size * config.direction_count

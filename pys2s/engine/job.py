@@ -19,6 +19,8 @@ class Mode(NamedTuple):
     from_text: bool = True
     given_state: bool = False
     lm_weight: float = 0.0
+    # Whether a draw depends on so many logits that screening them cannot pay.
+    draws_from_many: bool = False
 
     @property
     def keeps_attention(self) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Step
+from pys2s.engine.backend import Buffer, Head, Step, Weights
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.plan import Plan
 from pys2s.search.blending import blend_terms
@@ -13,7 +13,11 @@ def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[St
     """For the even step and for the odd one."""
     first = members[0]
     plan = first.plan
-    stages = _blended(members, lm) if lm or len(members) > 1 else _alone(plan, first.features)
+    heads = [
+        Head(decoder.features, _weights(decoder.plan), kind, weight)
+        for decoder, kind, weight in blend_terms(members, lm, plan.mode.lm_weight)
+    ]
+    stages = plan.backend.output(plan.batch, [rows.count for rows in plan.rows], heads)
     if plan.mode.rules.edits:
         weights = first.context.weights if plan.mode.rules.coverage else None
         glued = plan.shared("glued", lambda: _glued(plan)) if plan.mode.rules.phrases else None
@@ -33,34 +37,11 @@ def _glued(plan: Plan) -> Buffer | None:
     return words
 
 
-def _alone(plan: Plan, features: Buffer) -> list[list[Step]]:
-    # A draw depends on every logit, so none can be left as an estimate.
-    exact = plan.mode.rules.sampling
-    weights = plan.shared(
+def _weights(plan: Plan) -> Weights:
+    exact = plan.mode.draws_from_many
+    return plan.shared(
         f"output, exact {exact}",
         lambda: plan.backend.pack_output(
             plan.constant("decoder.output.weight"), plan.model.tensor("decoder.output.bias"), exact
         ),
     )
-    return plan.backend.output(plan.batch, [rows.count for rows in plan.rows], features, weights)
-
-
-def _blended(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[Step]]:
-    plan = members[0].plan
-    backend, counts = plan.backend, [rows.count for rows in plan.rows]
-    shape = (plan.row_capacity, plan.config.decoder.vocab_size)
-    scores, selects = backend.select(plan.batch, counts, *shape, fused=bool(lm))
-    logits, own = plan.buffer(*shape, float32=True), scores[0]
-    terms = blend_terms(members, own, lm, scores[-1], plan.mode.lm_weight)
-    stages: list[list[Step]] = [[], []]
-    for decoder, kind, out, weight in terms:
-        matrix = decoder.plan.model.tensor("decoder.output.weight")
-        packed = decoder.plan.shared("logits", lambda matrix=matrix: backend.pack(matrix))
-        bias = decoder.plan.constant("decoder.output.bias", float32=True)
-        for stage, count in zip(stages, counts, strict=True):
-            blend = _native.blend(count.value, kind, out, own, logits, bias, weight)
-            stage += [
-                backend.linear(count, logits, decoder.features, packed),
-                backend.kernel(count, blend),
-            ]
-    return [[*stage, select] for stage, select in zip(stages, selects, strict=True)]

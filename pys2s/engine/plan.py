@@ -67,7 +67,7 @@ class Plan:
             first_token=vocabulary if config.bos_id is None else config.bos_id,
             source_vocabulary=config.encoder.vocab_size if config.encoder and mode.from_text else 0,
             target_vocabulary=vocabulary,
-            distinct_parents=backend.selects_parents,
+            distinct_parents=backend.selects_rows,
         )
         self.sentences = Count("sentences", _field(words["header"], "Header.sentences"))
         self.tokens = Count("tokens", _field(words["header"], "Header.source_tokens"))
@@ -81,7 +81,7 @@ class Plan:
                     _field(words[f"counts{parity}"], "Counts.parents"),
                     words[f"distinct_parents{parity}"],
                 )
-                if backend.selects_parents
+                if backend.selects_rows
                 else Count("rows", _field(words[f"counts{1 - parity}"], "Counts.rows")),
                 *(words[f"{name}{parity}"] for name in ("token", "parent", "sentence")),
             )
@@ -131,6 +131,13 @@ class Plan:
 
     def buffer(self, rows: int, columns: int, float32: bool = False) -> Buffer:
         return self.backend.zeros((rows, columns), float32)
+
+    def gather(self, count: Count, term: Term, rows: int) -> tuple[list[Step], Term]:
+        """A table's rows as the input of a product, and the ops that get them ready."""
+        if self.backend.selects_rows:
+            return [], term
+        gathered = self.buffer(rows, term[0].shape[1])
+        return [self.combine(count, gathered, [term])], gathered
 
     def combine(
         self, count: Count, out: Buffer, terms: list[Term], activation: str = "none"

@@ -49,7 +49,7 @@ class StateProducts:
     """
 
     def __init__(self, plan: Plan, key: str, now: Matrices, later: Matrices) -> None:
-        self._merged = bool(now) and not plan.backend.selects_parents
+        self._merged = bool(now) and not plan.backend.selects_rows
         if self._merged:
             now, later = now | later, {}
         self._now = Projection(plan, f"{key}.now", now, plan.row_capacity)
@@ -72,11 +72,10 @@ class TokenProducts:
     def __init__(self, plan: Plan, key: str, weight: Weight, bias_name: str) -> None:
         self._plan, self._weight, backend = plan, weight, plan.backend
         self._projection = None
-        outputs, inputs = weight.matrix.shape
+        outputs = len(weight.matrix)
         self._bias = plan.constant(bias_name)
         if plan.config.decoder.vocab_size * outputs > backend.largest_table:
             self._projection = Projection(plan, key, {"all": weight}, plan.row_capacity)
-            self._gathered = plan.buffer(plan.row_capacity, inputs)
             return
         # A normalised product gets its bias afterwards.
         bias = plan.model.tensor(bias_name) * (weight.gain is None)
@@ -88,9 +87,8 @@ class TokenProducts:
         """The ops to run, and the terms that then add up to the product."""
         plan, count = self._plan, rows.count
         if self._projection:
-            gather = plan.combine(count, self._gathered, [embedded(plan, rows)])
-            ops = [gather, *self._projection.apply(count, self._gathered)]
-            return ops, [self._projection.whole, self._bias]
+            ops, x = plan.gather(count, embedded(plan, rows), plan.row_capacity)
+            return ops + self._projection.apply(count, x), [self._projection.whole, self._bias]
         if self._weight.gain is None:
             return [], [(self._table, rows.token)]
         gather = plan.combine(count, self._gathered, [(self._table, rows.token)])

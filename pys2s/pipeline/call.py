@@ -19,6 +19,8 @@ from pys2s.search.task import Guide, Rules, Task
 
 Pending = Callable[[], list[Translation]]
 
+_FEW_DRAWN = 64
+
 
 class Sources(NamedTuple):
     """An entry for each sentence. `guides` is empty unless the call is guided."""
@@ -133,7 +135,13 @@ class Call:
         return list(map(limits.__getitem__, lengths))
 
     def _mode(self, task: Task) -> Mode:
-        return Mode(task.rules, self.options.needs_attention, lm_weight=self._lm_weight)
+        many = task.rules.sampling and not 0 < (self.options.sampling_topk or 0) <= _FEW_DRAWN
+        return Mode(
+            task.rules,
+            self.options.needs_attention,
+            lm_weight=self._lm_weight,
+            draws_from_many=many,
+        )
 
     def _submit(self, job: Job, wanted: list[bool], wait: bool) -> Pending:
         """A sentence that is not `wanted` gets an empty result, and never reaches the engine."""

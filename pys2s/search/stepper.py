@@ -90,8 +90,8 @@ class Stepper:
         count, own = self._kernels.count(self.rows), torch.empty_like(members[0])
         fused = None if lm is None else torch.empty_like(own)
         ops = [
-            _native.blend(count, kind, out, own, logits, None, weight)
-            for logits, kind, out, weight in blend_terms(members, own, lm, fused, lm_weight)
+            _native.blend(count, kind, fused if kind == "fuse" else own, own, logits, None, weight)
+            for logits, kind, weight in blend_terms(members, lm, lm_weight)
         ]
         self._kernels.run(ops, self.rows)
         return (own, None) if fused is None else (fused, own)

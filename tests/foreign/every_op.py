@@ -60,7 +60,11 @@ for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm"
                 c,
             ),
             native.attend(batch, parity, score, features, memory, [h], memory, floats(SIZE)),
-            native.output(batch, parity, features, output, exact),
+            native.output(
+                batch,
+                parity,
+                [(features, output, exact, kind, -1.0) for kind in ("first", "mean")[: 1 + parity]],
+            ),
         ]
         for parity, score in enumerate(("additive", "dot"))
     ]

@@ -74,30 +74,32 @@ static int tally(const float* weights, int size, float threshold, float* masses)
   return lane_sum(__builtin_convertvector(counts, Vec));
 }
 
+static void blend_row(const Blend& op, const float* logits, int size, float shift, float log_sum,
+                      const float* base, float* out) {
+  for_each_vector(
+      size, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec log_prob = (load(logits + offset, lanes) - shift) - log_sum;
+        const Vec before = op.kind == Blend::Kind::first ? Vec{} : load(base + offset, lanes);
+        store(out + offset, blend_scores<Math>(op, before, log_prob), lanes);
+      });
+}
+
 static void blend(const Blend& op, int rows) {
   const int size = op.logits.columns;
   for (int row = 0; row < rows; ++row) {
     const float* logits = row_of<float>(op.logits, row);
     const float* base = op.base.data ? row_of<float>(op.base, row) : nullptr;
-    float* out = row_of<float>(op.out, row);
-    const auto biased = PYS2S_VECTOR_BODY(offset, lanes) {
-      const Vec bias = op.bias ? load(op.bias + offset, lanes) : Vec{};
-      return first_lanes(load(logits + offset, lanes) + bias, lanes, -kInfinity);
+    const auto at = PYS2S_VECTOR_BODY(offset, lanes) {
+      return first_lanes(load(logits + offset, lanes), lanes, -kInfinity);
     };
     Vec peak = splat(-3e38f), sum{};
     for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) { peak = max(biased(offset, lanes), peak); });
+        size, PYS2S_VECTOR_BODY(offset, lanes) { peak = max(at(offset, lanes), peak); });
     const float shift = lane_max(peak);
     for_each_vector(
-        size,
-        PYS2S_VECTOR_BODY(offset, lanes) { sum += Math::exp(biased(offset, lanes) - shift); });
-    const float log_sum = __builtin_logf(lane_sum(sum));
-    for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec log_prob = (biased(offset, lanes) - shift) - log_sum;
-          const Vec before = base ? load(base + offset, lanes) : Vec{};
-          store(out + offset, blend_scores<Math>(op, before, log_prob), lanes);
-        });
+        size, PYS2S_VECTOR_BODY(offset, lanes) { sum += Math::exp(at(offset, lanes) - shift); });
+    blend_row(op, logits, size, shift, __builtin_logf(lane_sum(sum)), base,
+              row_of<float>(op.out, row));
   }
 }
 

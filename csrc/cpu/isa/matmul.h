@@ -13,14 +13,18 @@ constexpr int kStepBytes = kPanel * 4;
 constexpr int kCacheLine = 64;
 
 // Every format takes four bytes of a row, and one vector of weights, at each step of the depth. It
-// sums a run of steps in registers, and then carries the sums over into wider totals.
+// sums a run of steps in registers, and then carries the sums over into wider totals. `add` takes
+// two vectors at a time.
 struct Float32 {
   using Lane = float;
   using Vector = Vec;
   static constexpr int kDepthPerStep = 1, kFixedRun = 0;
   PYS2S_INLINE int run(const Panels& weights) { return weights.depth; }
   PYS2S_INLINE Vec initial(const Panels&, int) { return Vec{}; }
-  PYS2S_INLINE Vec accumulate(Vec sums, Vec x, Vec w) { return fma(x, w, sums); }
+  PYS2S_INLINE void add(Vec* sums, Vec x, const Vec* w) {
+    sums[0] = fma(x, w[0], sums[0]);
+    sums[1] = fma(x, w[1], sums[1]);
+  }
   PYS2S_INLINE Vec carry(Vec, Vec sums) { return sums; }
   PYS2S_INLINE Vec finish(Vec totals, float, const Panels&, int) { return totals; }
 };
@@ -31,7 +35,7 @@ struct Int16 {
   static constexpr int kDepthPerStep = 2, kFixedRun = 0;
   PYS2S_INLINE int run(const Panels& weights) { return weights.slice / kDepthPerStep; }
   PYS2S_INLINE Vec initial(const Panels&, int) { return Vec{}; }
-  PYS2S_INLINE Ints accumulate(Ints sums, Ints x, Ints w) { return add_pair_dots(sums, x, w); }
+  PYS2S_INLINE void add(Ints* sums, Ints x, const Ints* w) { add_pair_dots(sums, x, w); }
   PYS2S_INLINE Vec carry(Vec totals, Ints sums) {
     return totals + __builtin_convertvector(sums, Vec);
   }
@@ -48,7 +52,10 @@ struct Int8 {
   PYS2S_INLINE Ints initial(const Panels& weights, int column) {
     return load<Ints>(weights.sums + column) * -kBytes.offset;
   }
-  PYS2S_INLINE Ints accumulate(Ints sums, Ints x, Ints w) { return add_dots(sums, x, w); }
+  PYS2S_INLINE void add(Ints* sums, Ints x, const Ints* w) {
+    sums[0] = add_dots(sums[0], x, w[0]);
+    sums[1] = add_dots(sums[1], x, w[1]);
+  }
   PYS2S_INLINE Ints carry(Ints totals, Ints sums) { return totals + widen(sums); }
   PYS2S_INLINE Vec finish(Ints totals, float scale, const Panels& weights, int column) {
     return Int16::finish(__builtin_convertvector(totals, Vec), scale, weights, column);
@@ -75,7 +82,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
   int64_t offset = 0;
   do {
     Vector sums[kRows][kVectors] = {};
-    const auto step = [&](auto accumulate) __attribute__((always_inline)) {
+    const auto step = [&](auto add) __attribute__((always_inline)) {
       __builtin_prefetch(ahead, 0, 2);
       ahead += pace;
       Vector w[kVectors];
@@ -84,16 +91,18 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
       PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
         typename Format::Lane lane;
         __builtin_memcpy(&lane, inputs[r] + offset, 4);
-        PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = accumulate(sums[r][v], lane - Vector{}, w[v]);
-        }
+        PYS2S_UNROLL for (int v = 0; v < kVectors; v += 2) add(sums[r] + v, lane - Vector{}, w + v);
       }
       offset += input_step;
       panel += kStepBytes;
+      // Else GCC advances a pointer for each row, and the loop waits for its instructions.
+      if constexpr (!Format::kFixedRun) asm("" : "+r"(offset), "+r"(panel), "+r"(ahead));
     };
-    const auto add = [](Vector sum, Vector x, Vector w) { return Format::accumulate(sum, x, w); };
+    const auto add = [](Vector* pair, Vector x, const Vector* w) { Format::add(pair, x, w); };
     if constexpr (Format::kFixedRun > 0) {
-      step([](Ints, Ints x, Ints w) { return dots(x, w); });
+      step([](Ints* pair, Ints x, const Ints* w) {
+        pair[0] = dots(x, w[0]), pair[1] = dots(x, w[1]);
+      });
       PYS2S_UNROLL for (int i = 1; i < Format::kFixedRun; ++i) step(add);
     } else {
       const char* const stop = end - panel < run_bytes ? end : panel + run_bytes;

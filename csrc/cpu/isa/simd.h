@@ -47,7 +47,7 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 //   at_least(a, b)          bit i is set where a[i] >= b[i]
 //   store_bytes(to, a)      the low byte of each lane
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane, as kBytes describes
-//   add_pair_dots(sums, x, w)  the same for two 16-bit values
+//   add_pair_dots(sums, x, w)  the same for two 16-bit values, over two vectors of sums and w
 #if defined(PYS2S_AVX512)
 
 constexpr ByteFormat kBytes{127, 128, 0};
@@ -65,9 +65,9 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
   return sums;
 }
-PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
-  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
-  return sums;
+PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums[0]) : "v"(x), "v"(w[0]));
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums[1]) : "v"(x), "v"(w[1]));
 }
 
 #elif defined(PYS2S_AVX2)
@@ -94,11 +94,13 @@ PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
   const int32_t halves[2] = {low[0], low[4]};
   __builtin_memcpy(to, halves, sizeof halves);
 }
-PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
-  // With intrinsics, GCC takes all of a tile's products before its sums, and spills them.
+PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
+  // With intrinsics, GCC takes all of a tile's products before its sums, and spills them. Products
+  // that alternate with sums are 8% slower on Zen 3.
   Ints dots;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(dots) : "x"(x), "xm"(w));
-  return sums;
+  asm("vpmaddwd %4, %3, %2\n\tvpmaddwd %5, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
+      : "+x"(sums[0]), "+x"(sums[1]), "=&x"(dots), "+&x"(x)
+      : "xm"(w[0]), "xm"(w[1]));
 }
 PYS2S_INLINE Ints dots(Ints x, Ints w) {
   return (Ints)_mm256_maddubs_epi16((__m256i)x, (__m256i)w);
@@ -169,9 +171,9 @@ PYS2S_INLINE Ints widen(Ints sums) { return sums; }
 #endif
 
 #if !defined(PYS2S_AVX512) && !defined(PYS2S_AVX2)
-PYS2S_INLINE Ints add_pair_dots(Ints sums, Ints x, Ints w) {
-  return sums + ((Ints)((Bits)x << 16) >> 16) * ((Ints)((Bits)w << 16) >> 16) +
-         (x >> 16) * (w >> 16);
+PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
+  const auto low = [](Ints pairs) { return (Ints)((Bits)pairs << 16) >> 16; };
+  for (int i = 0; i < 2; ++i) sums[i] += low(x) * low(w[i]) + (x >> 16) * (w[i] >> 16);
 }
 #endif
 

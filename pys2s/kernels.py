@@ -1,5 +1,6 @@
 """Runs native ops on torch tensors, on whichever device they are."""
 
+import ctypes
 import functools
 import os
 import threading
@@ -11,6 +12,16 @@ import torch
 from torch import Tensor
 
 from pys2s import _native, hardware
+
+_FIRST_PROCESS = os.getpid()
+
+
+def _torchs_threads() -> int:
+    """The address of the OpenMP entry that torch uses, or 0. Its threads do not survive a fork."""
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if not entry or os.getpid() != _FIRST_PROCESS:
+        return 0
+    return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 
 class Tiled(NamedTuple):
@@ -35,8 +46,9 @@ class CpuKernels:
     tiled = False
 
     def __init__(self, isa: str) -> None:
-        self._runner = _native.Runner(isa)
-        self._team, self._team_key = None, (0, 1)
+        self._runner, self._factor = _native.Runner(isa), _native.Factor(isa, False)
+        self._team: _native.Team | None = None
+        self._team_key = (0, 1)
 
     def run(
         self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, team: Any = None
@@ -47,8 +59,13 @@ class CpuKernels:
         """As `run`, with as many threads as torch uses."""
         key = os.getpid(), torch.get_num_threads()
         if key != self._team_key:
-            self._team, self._team_key = _native.Team(key[1] - 1), key  # type: ignore[assignment]
+            self._team, self._team_key = _native.Team(key[1] - 1, _torchs_threads()), key
         self._runner.run(ops, self._team)
+
+    def multiply(self, out: Tensor, x: Tensor, weight: Tensor) -> None:
+        """out = x @ weight.T on one thread, for enough rows to pay for packing the weight."""
+        self._factor.pack(weight, False, None, None)
+        self._factor.multiply(out, x, False, None)
 
     def words(self, count: int, shared: bool = False) -> Any:
         # numpy's arrays are made and bound several times sooner than torch's.

@@ -35,7 +35,8 @@ def plain_attention(query, keys, values, mask, energy):
 
 @pytest.mark.parametrize("name", ["GRUCell", "LSTMCell"])
 @pytest.mark.parametrize(
-    ("rows", "width", "size", "bias"), [(1, 1, 1, True), (13, 20, 33, False), (6, 64, 48, True)]
+    ("rows", "width", "size", "bias"),
+    [(1, 1, 1, True), (13, 20, 33, False), (6, 64, 48, True), (50, 9, 40, True)],
 )
 def test_a_cell_loads_pytorchs_weights_and_matches_it(target, name, rows, width, size, bias):
     theirs, ours = (

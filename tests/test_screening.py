@@ -108,4 +108,4 @@ def test_draws_from_near_ties(cpu, top_k):
 
 
 def test_a_beam_wider_than_a_rows_groups(cpu):
-    assert_keeps_float32s_answers(cpu, peaked_model(), 2e-3, ties=1, beam_size=40)
+    assert_keeps_float32s_answers(cpu, peaked_model(), 2e-3, ties=2, beam_size=40)

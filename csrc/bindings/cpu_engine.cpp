@@ -97,7 +97,12 @@ void register_cpu(py::module_& module) {
       .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
         return weights.error({largest / weights.kernels().bytes.levels, squared_norm});
       });
-  py::class_<cpu::Team>(module, "Team").def(py::init<int>());
+  py::class_<cpu::Team>(module, "Team")
+      .def(py::init([](int helpers, uintptr_t parallel) {
+             return std::make_unique<cpu::Team>(helpers,
+                                                reinterpret_cast<cpu::Team::Parallel>(parallel));
+           }),
+           "helpers"_a, "parallel"_a = 0);
   py::class_<cpu::Runner>(module, "Runner")
       .def(py::init([](const std::string& isa) { return cpu::Runner(kernels_named(isa)); }))
       .def(

@@ -83,8 +83,10 @@ class alignas(128) Team::Helper {
   std::thread thread_;
 };
 
-Team::Team(int helpers) : process_(getpid()) {
-  for (int part = 1; part <= helpers; ++part) helpers_.push_back(std::make_unique<Helper>(part));
+Team::Team(int helpers, Parallel parallel)
+    : size_(helpers + 1), parallel_(parallel), process_(getpid()) {
+  for (int part = 1; !parallel && part <= helpers; ++part)
+    helpers_.push_back(std::make_unique<Helper>(part));
 }
 
 Team::~Team() {
@@ -94,6 +96,15 @@ Team::~Team() {
 }
 
 void Team::run(int parts, Call call, const void* work) {
+  if (parallel_) {
+    // It may start fewer threads than it is asked for. Asking for fewer would end some of its own.
+    std::atomic<int> next{0};
+    auto take = [&] {
+      for (int part; (part = next++) < parts;) call(work, part);
+    };
+    return parallel_([](void* erased) { (*static_cast<decltype(take)*>(erased))(); }, &take, size_,
+                     0);
+  }
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->offer(call, work);
   call(work, 0);
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->finish();

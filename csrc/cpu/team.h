@@ -12,10 +12,15 @@ namespace pys2s::cpu {
 // microsecond while they spin; they sleep soon after the work stops. One caller at a time.
 class Team {
  public:
-  explicit Team(int helpers);
+  // OpenMP's GOMP_parallel, which calls a function on several threads.
+  using Parallel = void (*)(void (*)(void*), void* data, unsigned threads, unsigned flags);
+
+  // With `parallel`, the helpers are a host library's. Its threads spin between its own calls, and
+  // would keep ours from the cores.
+  explicit Team(int helpers, Parallel parallel = nullptr);
   ~Team();
 
-  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+  int size() const { return size_; }
 
   // Calls work(part) for each part. The caller takes over any part that no helper has begun.
   template <class Work>
@@ -31,6 +36,8 @@ class Team {
 
   void run(int parts, Call call, const void* work);
 
+  int size_;
+  Parallel parallel_;
   std::vector<std::unique_ptr<Helper>> helpers_;
   pid_t process_;
 };

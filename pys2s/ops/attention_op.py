@@ -60,11 +60,9 @@ def _attend(
     if not weights.numel():
         return context.zero_(), weights
     bias = None if mask is None else mask.reshape(-1).float().log_()
-    op, (batch, queries, _) = (
-        _bind(query, keys, values, bias, energy, context, weights),
-        query.shape,
-    )
-    kernels.kernels_for(query.device).run([op], batch * queries, batch)
+    op = _bind(query, keys, values, bias, energy, context, weights)
+    batch, queries, _ = query.shape
+    kernels.kernels_for(query.device).run_wide([op], batch * queries, batch)
     return context, weights
 
 
@@ -97,7 +95,7 @@ def _attend_backward(
         d_scores = d_weights.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         d_out, *outputs = (each.flatten(0, -2) for each in (floats(d_context), *results))
         op = _native.attend_backward(forward, d_out, d_scores.view(-1), *outputs)
-        kernels.kernels_for(query.device).run([op], len(d_out), len(query))
+        kernels.kernels_for(query.device).run_wide([op], len(d_out), len(query))
     return results
 
 

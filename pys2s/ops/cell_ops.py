@@ -18,6 +18,8 @@ from pys2s.ops.library import (
 
 # Up to this many rows, one thread of ours is done before torch's threads would be.
 _FEW_ROWS = 8
+# From this many on, packing the weights pays.
+_MANY_ROWS = 48
 
 
 def _kind(c: Tensor | None) -> str:
@@ -69,11 +71,13 @@ def _cell(
     for out, factor, weight in ((results[2], x, w_ih), (results[3], h, w_hh)):
         if weight.dtype is not torch.float32:
             out.copy_(floats(factor.to(weight.dtype) @ weight.T))
+        elif ours and rows >= _MANY_ROWS:
+            on_device.multiply(out, floats(factor), floats(weight))  # type: ignore[union-attr]
         elif ours:
             ops.append(_native.product(count, out, floats(factor), floats(weight)))
         else:
             torch.mm(floats(factor), weight.T, out=out)
-    on_device.run([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows)
+    on_device.run_wide([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows, 1)
     return results
 
 
@@ -93,7 +97,8 @@ def _cell_backward(
         forward = bind_cell(
             on_device.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
         )
-        on_device.run([_native.cell_backward(forward, [floats(d_h)], floats(d_c), *results)], rows)
+        op = _native.cell_backward(forward, [floats(d_h)], floats(d_c), *results)
+        on_device.run_wide([op], rows, 1)
     return results
 
 
@@ -115,19 +120,19 @@ _CELL_BACKWARD = define_kernel(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(*inputs, *output[2:])
     ctx.mark_non_differentiable(*output[2:])
+    # Else autograd would fill the products' gradients with zeros.
+    ctx.set_materialize_grads(False)
 
 
 @torch.autograd.function.once_differentiable
-def _backward(ctx: Any, d_h: Tensor, d_c: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, d_h: Any, d_c: Any, *_: Any) -> tuple[Tensor | None, ...]:
     x, h, c, w_ih, w_hh, b_ih, b_hh, inputs, hidden = ctx.saved_tensors
+    d_h = torch.zeros_like(h, dtype=torch.float32) if d_h is None else d_h
     d_inputs, d_hidden, d_carried = _CELL_BACKWARD(
         d_h, None if c is None else d_c, inputs, hidden, h, c, b_ih, b_hh
     )
-    d_inputs, d_hidden, needed = (
-        d_inputs.to(w_ih.dtype),
-        d_hidden.to(w_hh.dtype),
-        ctx.needs_input_grad,
-    )
+    d_inputs, d_hidden = d_inputs.to(w_ih.dtype), d_hidden.to(w_hh.dtype)
+    needed = ctx.needs_input_grad
     return (
         d_inputs @ w_ih if needed[0] else None,
         (d_hidden @ w_hh + d_carried if c is None else d_hidden @ w_hh) if needed[1] else None,

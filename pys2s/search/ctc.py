@@ -96,8 +96,9 @@ def ctc_beam_search(
         )
         speller = _speller(texts, model, hot, *weights)
     # A clip without frames has one transcript, as one of a single certain blank does.
-    silence = np.where(np.arange(size) == blank, 0, -np.inf).astype(np.float32)[None]
-    clips = [clip if len(clip) else silence for clip in clips]
+    if not all(map(len, clips)):
+        silence = np.where(np.arange(size) == blank, 0, -np.inf).astype(np.float32)[None]
+        clips = [clip if len(clip) else silence for clip in clips]
     useful = sum(map(len, clips)) * beam_size // _WORK_PER_THREAD
     threads = min(threads or available_cpus(), useful) if useful > 1 else 1
     results = _native.search_ctc(
@@ -111,8 +112,8 @@ def ctc_beam_search(
 def _hypothesis(
     labels: Any, texts: Any, ids: list[int], frames: list[int], log_probs: list[float], *sums: float
 ) -> Hypothesis:
-    text = " ".join("".join([texts[id] for id in ids]).split()) if texts else ""
-    tokens = [labels[id] for id in ids] if texts else []
+    text = " ".join("".join(map(texts.__getitem__, ids)).split()) if texts else ""
+    tokens = list(map(labels.__getitem__, ids)) if texts else []
     return Hypothesis(text, tokens, ids, log_probs, sums[0], sums[1], False, timestamps=frames)
 
 

@@ -38,6 +38,25 @@ static void cell_backward(const CellBackward& op, int first, int last) {
                                  : cell_backward_rows<CellKind::lstm>)(op, first, last);
 }
 
+template <Score score>
+static void retreat_key(const AttendBackward& op, const RowSum queries, int position, float d_score,
+                        float* d_queries, float* d_energies) {
+  const float *keys = row_of<float>(op.attend.keys, position), *energies = op.attend.energy;
+  float* d_keys = row_of<float>(op.d_keys, position);
+  constexpr bool kAdditive = score == Score::additive;
+  for_each_vector(
+      op.attend.keys.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+        Vec d_query = load(d_queries + offset, lanes), d_key = load(d_keys + offset, lanes);
+        Vec d_energy = kAdditive ? load(d_energies + offset, lanes) : Vec{};
+        retreat_score<Math>(
+            score, splat(d_score), queries.at(offset, lanes), load(keys + offset, lanes),
+            kAdditive ? load(energies + offset, lanes) : Vec{}, d_query, d_key, d_energy);
+        store(d_queries + offset, d_query, lanes);
+        store(d_keys + offset, d_key, lanes);
+        if (kAdditive) store(d_energies + offset, d_energy, lanes);
+      });
+}
+
 // Adds to d_keys, d_values and d_energy. Positions without weight have no gradient.
 static void attend_backward(const AttendBackward& op, int slot) {
   const Attend& attend = op.attend;
@@ -66,23 +85,14 @@ static void attend_backward(const AttendBackward& op, int slot) {
     for (int t = 0; t < at.length; ++t) d_scores[t] = weights[t] * (d_scores[t] - mean);
 
     const RowSum queries(attend.query, row);
-    for_each_vector(
-        attend.keys.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec query = queries.at(offset, lanes);
-          const Vec energy = d_energy ? load(attend.energy + offset, lanes) : Vec{};
-          Vec d_query{}, d_energies = d_energy ? load(d_energy + offset, lanes) : Vec{};
-          for (int t = 0; t < at.length; ++t) {
-            if (weights[t] == 0) continue;
-            const float* key = row_of<float>(attend.keys, at.first_position + t) + offset;
-            float* d_keys = row_of<float>(op.d_keys, at.first_position + t) + offset;
-            Vec d_key = load(d_keys, lanes);
-            retreat_score<Math>(attend.score, splat(d_scores[t]), query, load(key, lanes), energy,
-                                d_query, d_key, d_energies);
-            store(d_keys, d_key, lanes);
-          }
-          store(row_of<float>(op.d_query, row) + offset, d_query, lanes);
-          if (d_energy) store(d_energy + offset, d_energies, lanes);
-        });
+    float* d_query = row_of<float>(op.d_query, row);
+    __builtin_memset(d_query, 0, attend.keys.columns * sizeof(float));
+    for (int t = 0; t < at.length; ++t) {
+      if (weights[t] == 0) continue;
+      (d_energy ? retreat_key<Score::additive>
+                : retreat_key<Score::dot>)(op, queries, at.first_position + t, d_scores[t], d_query,
+                                           d_energy);
+    }
   }
 }
 

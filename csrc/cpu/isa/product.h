@@ -19,13 +19,11 @@ __attribute__((noinline)) static void product_tile(const Product& op, int first_
   Vec sums[kRows][kProductColumns] = {};
   for_each_vector(
       op.input.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-        Vec w[kProductColumns];
-        PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) w[c] =
-            load(weights[c] + offset, lanes);
-        PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-          const Vec x = load(inputs[r] + offset, lanes);
-          PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) sums[r][c] =
-              fma(x, w[c], sums[r][c]);
+        Vec x[kRows];
+        PYS2S_UNROLL for (int r = 0; r < kRows; ++r) x[r] = load(inputs[r] + offset, lanes);
+        PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) {
+          const Vec w = load(weights[c] + offset, lanes);
+          PYS2S_UNROLL for (int r = 0; r < kRows; ++r) sums[r][c] = fma(x[r], w, sums[r][c]);
         }
       });
   PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {

@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The benchmarks' data and other toolkits' models; see docs/performance.md.
+SHARED ?= ../shared
 BIN := .venv/bin
 NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
@@ -55,15 +57,19 @@ test-toolkits: build build/toolkits/ready
 	PYS2S_TOOLKIT_MODELS=build/toolkit-models $(BIN)/pytest -k tiny tests/test_convert.py
 
 bench-peers: build build/toolkits/ready
-	$(BIN)/python -m benchmarks.peers ../shared
+	$(BIN)/python -m benchmarks.peers $(SHARED) docs/speed.png
 
 test-install: .venv/ready
 	bash tests/install.sh $(BIN)/python
 
-bench: build
-	$(BIN)/python -m benchmarks.cpu_kernels
-	$(BIN)/python -m benchmarks.cpu_decoding bundled
-	$(BIN)/python -m benchmarks.cpu_decoding large
+# pyctcdecode asks for an old numpy, and runs with a new one.
+.venv/peers: .venv/ready
+	$(BIN)/pip install --quiet fast-ctc-decode flashlight-text pygtrie
+	$(BIN)/pip install --quiet --no-deps pyctcdecode
+	touch $@
+
+bench: build .venv/peers
+	$(BIN)/python -m benchmarks.survey $(SHARED)
 
 # Uses the Python on PATH, whose torch has CUDA, and installs nothing.
 gpu-check:

@@ -1,39 +1,14 @@
-"""What the benchmarks share: the large model, timing and printing."""
+"""What the benchmarks share: timing, printing and patches for the peers."""
 
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import torch
-
 import native_build
-from pys2s.nn import Seq2Seq, preset_config
-from pys2s.text.tokenizer import Tokenizer
-from pys2s.training.vocabulary import SPECIAL_TOKENS
 
-LARGE_VOCABULARY = 32_000
-# Random weights never choose EOS, so every sentence of the large model runs this many steps.
-LARGE_STEPS = 24
 # MKL takes its fast path only if it believes that the CPU is Intel's.
 MKL_FIX_SOURCE = "".join(f"int mkl_serv_intel_cpu{end}() {{ return 1; }}" for end in ("", "_true"))
-
-
-def large_model(hidden_size: int) -> Seq2Seq:
-    """The bundled architecture with random weights, and logits spread as a trained model's are."""
-    torch.manual_seed(0)
-    tokenizer = Tokenizer(
-        "whitespace", [*SPECIAL_TOKENS, *(f"w{i}" for i in range(4, LARGE_VOCABULARY))]
-    )
-    config = preset_config("luong", LARGE_VOCABULARY, hidden_size, hidden_size, "additive")
-    module = Seq2Seq(config, tokenizer, tokenizer).eval().requires_grad_(False)
-    for parameter in module.parameters():
-        if parameter.ndim == 2:
-            parameter.normal_(std=1.5 / parameter.size(1) ** 0.5)
-    module.decoder.embedding.weight.normal_(std=6 / hidden_size**0.5)
-    module.decoder.output.bias.copy_(-torch.arange(1, LARGE_VOCABULARY + 1).log())
-    module.decoder.output.bias[config.eos_id] = -100
-    return module
 
 
 def preloadable(name: str, source: str) -> Path:

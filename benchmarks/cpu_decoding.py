@@ -1,18 +1,17 @@
 """Decoding on the CPU at beam 5, beside eager, int8 and compiled PyTorch."""
 
 import argparse
-import copy
 import os
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
 import sacrebleu
 import torch
 
-from benchmarks.common import LARGE_STEPS, MKL_FIX_SOURCE, large_model, markdown, preloadable
-from pys2s import DecodingOptions, Translator
+from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
+from benchmarks.rivals import quantized
+from pys2s import DecodingOptions, Translator, _native
 from pys2s.evaluation import samples, timing
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.comparison import BATCH_SIZES
@@ -22,21 +21,18 @@ from pys2s.text.lines import read_lines
 
 
 def pytorch_decoders(module: Seq2Seq, options: DecodingOptions) -> dict[str, TorchDecoder]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        quantized = torch.ao.quantization.quantize_dynamic(copy.deepcopy(module), dtype=torch.qint8)
     compiled: Any = TorchDecoder(module, options)
     compiled.predict = torch.compile(compiled.predict, dynamic=True)
     return {
         "eager PyTorch": TorchDecoder(module, options),
-        "PyTorch, dynamic int8": TorchDecoder(quantized, options),
+        "PyTorch, dynamic int8": TorchDecoder(quantized(module), options),
         "PyTorch, torch.compile": compiled,
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="bundled, large, or a model folder")
+    parser.add_argument("model", help="bundled, or a model folder")
     parser.add_argument("--input", type=Path, help="sentences; by default, made-up ones")
     parser.add_argument("--reference", type=Path, help="their translations, for BLEU")
     parser.add_argument("--threads", type=int, default=1)
@@ -48,31 +44,20 @@ def main() -> None:
         library = preloadable("mkl_fix", MKL_FIX_SOURCE)
         os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": str(library)})
     torch.set_num_threads(arguments.threads)
+    _native.keep_freed_memory()
 
-    options: dict[str, Any] = {}
-    sizes: tuple[int, ...]
-    if arguments.model == "large":
-        module, options = large_model(512), {"max_decoding_length": LARGE_STEPS}
-        assert module.source_tokenizer
-        lines, sizes, singles = (
-            samples.random_sentences(module.source_tokenizer, 48, 10, 30),
-            (16, 48),
-            8,
-        )
-    else:
-        module = Seq2Seq.load(BUNDLED_MODEL if arguments.model == "bundled" else arguments.model)
-        lines = read_lines(arguments.input) if arguments.input else samples.french_sentences(1000)
-        sizes, singles = BATCH_SIZES["cpu"], 200
-
-    decoders = pytorch_decoders(module, DecodingOptions(**options))
+    module = Seq2Seq.load(BUNDLED_MODEL if arguments.model == "bundled" else arguments.model)
+    lines = read_lines(arguments.input) if arguments.input else samples.french_sentences(1000)
+    decoders = pytorch_decoders(module, DecodingOptions())
     contenders = {
-        name: timing.Contender(decoder.translate, sizes) for name, decoder in decoders.items()
+        name: timing.Contender(decoder.translate, BATCH_SIZES["cpu"])
+        for name, decoder in decoders.items()
     }
     for kind in ("float32", "default", "int8"):
         contenders[f"pys2s {kind}"] = timing.native(
-            Translator(module, "cpu", kind, arguments.threads), **options
+            Translator(module, "cpu", kind, arguments.threads)
         )
-    results = timing.measure(contenders, lines, singles, rounds=3)
+    results = timing.measure(contenders, lines, singles=200)
     table = timing.table(results)
     if arguments.reference:
         references = [read_lines(arguments.reference)]

@@ -1,8 +1,13 @@
 """The CPU kernels on one core, beside its measured peak and the same work in PyTorch."""
 
+import argparse
 import ctypes
 import functools
+import os
 import platform
+import subprocess
+import sys
+import tempfile
 import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,9 +19,10 @@ import torch
 import native_build
 from benchmarks.common import markdown
 from pys2s import _native
-from pys2s.engine.backend import Count
+from pys2s.engine.backend import Count, Head
 from pys2s.engine.cpu import CpuBackend
-from pys2s.engine.plan import Mode, Plan
+from pys2s.engine.job import Mode
+from pys2s.engine.plan import Plan
 from pys2s.hardware import instruction_set
 from pys2s.nn import Seq2Seq, preset_config
 from pys2s.search.task import Rules, Size
@@ -38,8 +44,11 @@ def peaks(isa: str) -> dict[str, float]:
     spin = ctypes.CDLL(
         str(native_build.build([unit], native_build.host_linker(), Path("build/peak"), "peak.so"))
     ).spin
-    spin.restype, spin.argtypes = ctypes.c_double, (ctypes.c_long, ctypes.c_bool)
-    runs = {name: functools.partial(spin, 10**6, name == "int8") for name in ("float32", "int8")}
+    spin.restype, spin.argtypes = ctypes.c_double, (ctypes.c_long, ctypes.c_int)
+    formats = {"float32": 1, "default": 2, "int8": 4}
+    if not _native.has_fast_int16(isa):
+        del formats["default"]
+    runs = {name: functools.partial(spin, 10**6, per_lane) for name, per_lane in formats.items()}
     return {name: run() / seconds(run) for name, run in runs.items()}
 
 
@@ -87,7 +96,7 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
         random(backend, SENTENCES * LENGTH, HIDDEN),
     )
     (first,), (output,) = backend.output(
-        plan.batch, [], h, backend.pack_output(weight, np.zeros(VOCABULARY))
+        plan.batch, [], [Head(h, backend.pack_output(weight, np.zeros(VOCABULARY)))]
     )
     _native.Runner(backend.isa).run([_native.start(plan.batch), first])
     rows, state, table, both = (
@@ -102,7 +111,7 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
         2 * ROWS * weight.size,
         lambda: (state @ table.T).log_softmax(1).view(SENTENCES, -1).topk(2 * BEAM),
     )
-    if backend.description.startswith("int8"):
+    if not backend.description.startswith("float32"):
         return
 
     def gru() -> torch.Tensor:
@@ -128,22 +137,45 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     )
 
 
+def products_share(lines: Path) -> float:
+    """Of all the time of the command, start-up included, by Linux's `perf`."""
+    command = [sys.executable, "-m", "pys2s", "translate", "-q", "-i", lines, "-o", os.devnull]
+    command += ["--compute-type", "float32", "--threads", "1"]
+    with tempfile.NamedTemporaryFile() as samples:
+        subprocess.run(["perf", "record", "-q", "-o", samples.name, *command], check=True)  # type: ignore[list-item]
+        symbols = subprocess.check_output(["perf", "script", "-F", "ip,sym", "-i", samples.name])
+    return symbols.count(b"multiply_tile") / symbols.count(b"\n")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--profile", type=Path, help="French lines, to find the products' share")
+    lines = parser.parse_args().profile
     torch.set_num_threads(1)
     isa = instruction_set()
     limits = peaks(isa)
     table = [["kernel", "type", "µs", "of peak", "PyTorch float32, µs"]]
     for name, peak in limits.items():
         backend = CpuBackend(name, 1)
-        for cases in (products, step_kernels):
+        # In `default`, the output layer is int8's.
+        for cases in (products, step_kernels)[: 1 if name == "default" else 2]:
             for label, op, operations, theirs in cases(backend):
                 ours = seconds(functools.partial(_native.Runner(isa).run, [op], None, 20)) / 20
                 share = f"{operations / ours / peak:.0%}" if operations else ""
                 table.append(
-                    [label, name, f"{ours * 1e6:,.1f}", share, f"{seconds(theirs) * 1e6:,.0f}"]
+                    [
+                        label,
+                        name.replace("default", "int16"),
+                        f"{ours * 1e6:,.1f}",
+                        share,
+                        f"{seconds(theirs) * 1e6:,.0f}",
+                    ]
                 )
-    print(f"{isa} peak: {limits['float32'] / 1e9:.0f} GFLOP/s, {limits['int8'] / 1e9:.0f} GOP/s\n")
+    rates = ", ".join(f"{peak / 1e9:.0f}" for peak in limits.values())
+    print(f"{isa} peaks, in the table's order: {rates} GOP/s\n")
     print(markdown(table))
+    if lines:
+        print(f"products take {products_share(lines):.0%} of decoding in float32")
 
 
 if __name__ == "__main__":

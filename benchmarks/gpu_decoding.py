@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import LARGE_STEPS, large_model, markdown
+from benchmarks.common import markdown
 from benchmarks.graphed_baseline import GraphedDecoder
+from benchmarks.models import LARGE_STEPS, large_model
 from pys2s import DecodingOptions, Translator
 from pys2s.evaluation import samples, timing
 from pys2s.evaluation.baseline import TorchDecoder

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import LARGE_VOCABULARY, large_model, markdown
+from benchmarks.common import markdown
+from benchmarks.models import LARGE_VOCABULARY, large_model
 from pys2s import _native
 from pys2s.engine import graphs
 from pys2s.engine.cuda import CudaBackend
 from pys2s.engine.encoder_ops import EncoderOps
 from pys2s.engine.gpu import Gpu
 from pys2s.engine.graphs import Bounds
-from pys2s.engine.plan import Mode, Plan
+from pys2s.engine.job import Mode
+from pys2s.engine.plan import Plan
 from pys2s.search.task import Rules, Size
 
 SENTENCES, BEAM, HIDDEN, LENGTH = 512, 5, 1024, 24

@@ -1,32 +1,40 @@
 // The arithmetic limit of one core: independent multiply-adds that never touch memory.
-#include "cpu/isa/vector_math.h"
+#include "cpu/isa/matmul.h"
 
 using namespace pys2s::cpu::PYS2S_ISA;
 
 namespace {
 
 constexpr int kChains = 12;
+#ifdef __aarch64__
+#define PYS2S_VECTOR_REGISTER "w"
+#else
+#define PYS2S_VECTOR_REGISTER "v"
+#endif
 
 // Returns the number of operations, a multiply-add counting as two.
-template <class Vector, class Step>
-double spin(long rounds, int products_per_lane, Step step) {
+template <class Format>
+double spin(long rounds) {
+  using Vector = typename Format::Vector;
   volatile int opaque = 1;
   Vector sums[kChains];
   for (Vector& sum : sums) sum = static_cast<short>(opaque) - Vector{};
-  const Vector x = sums[0], w = sums[1];
+  Vector x = sums[0];
+  const Vector w[] = {sums[1], sums[2]};
   for (long round = 0; round < rounds; ++round) {
-    PYS2S_UNROLL for (Vector& sum : sums) sum = step(sum, x, w);
+    // The factor seems new each time, so that the compiler can share no product.
+    PYS2S_UNROLL for (int i = 0; i < kChains; i += 2) {
+      asm volatile("" : "+" PYS2S_VECTOR_REGISTER(x));
+      Format::add(sums + i, x, w);
+    }
   }
   PYS2S_UNROLL for (const Vector& sum : sums) opaque = sum[0] > 0;
-  return 2.0 * rounds * kChains * kLanes * products_per_lane;
+  return 2.0 * rounds * kChains * kLanes * Format::kDepthPerStep;
 }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) double spin(long rounds, bool int8) {
-  // Each sum is also a factor, so that the compiler can hoist nothing.
-  if (int8)
-    return spin<Ints>(rounds, 4, [](Ints sum, Ints x, Ints) { return add_dots(sum, x, sum); });
-  return spin<Vec>(rounds, 1,
-                   [](Vec sum, Vec x, Vec w) { return pys2s::cpu::PYS2S_ISA::fma(sum, x, w); });
+// A lane has one float32 product, two of int16 or four of int8.
+extern "C" __attribute__((visibility("default"))) double spin(long rounds, int products) {
+  return (products == 4 ? spin<Int8> : products == 2 ? spin<Int16> : spin<Float32>)(rounds);
 }

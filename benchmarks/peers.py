@@ -1,4 +1,4 @@
-"""Marian, OpenNMT-py and JoeyNMT beside pys2s, each on its own model: `make bench-peers`.
+"""Marian, OpenNMT-py and JoeyNMT on their own models, beside eager PyTorch and pys2s.
 
 Every decoder runs as its own command, at beam 5 on one thread, over the same lines sorted by
 length. The time of a run over one line is taken off, so loading does not count.
@@ -18,7 +18,9 @@ import numpy as np
 import sacrebleu
 import yaml
 
+from benchmarks import chart
 from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
+from pys2s.hardware import instruction_set
 from pys2s.text.lines import read_aligned
 
 PEERS = str(Path("build/toolkits/bin/python").absolute())
@@ -83,6 +85,9 @@ def joeynmt() -> Iterator[Decoder]:
 
 
 def ours() -> Iterator[Decoder]:
+    """These run the imported model."""
+    script = f"PYTHONPATH={Path.cwd()} {sys.executable} -m benchmarks.script in --model imported"
+    yield "eager PyTorch", (32, 64), lambda size: f"{script} --batch-size {size} > out"
     for kind in ("float32", "default", "int8"):
         command = f"{sys.executable} -m pys2s translate imported -i in -o out --threads 1"
         command += f" --compute-type {kind}"
@@ -96,46 +101,46 @@ def seconds(command: str, lines: list[str]) -> float:
     return time.perf_counter() - began
 
 
+def rates(
+    toolkit: Callable[[], Iterator[Decoder]], shared: Path, pairs: list[list[str]]
+) -> dict[str, float]:
+    """Also prints the toolkit's table."""
+    decoders, (lines, references) = [*toolkit(), *ours()], pairs
+    found: dict[str, float] = {}
+    rows, home = [["decoder", "sentences/s", "speed-up", "BLEU"]], Path.cwd()
+    with tempfile.TemporaryDirectory() as folder:
+        fixture = shared / "fixtures" / toolkit.__name__
+        os.chdir(shutil.copytree(fixture, f"{folder}/run", copy_function=shutil.copyfile))
+        seconds(f"{sys.executable} -m pys2s convert {toolkit.__name__} . -o imported", [])
+        for name, sizes, command in decoders:
+            try:
+                loading = min(seconds(command(sizes[0]), lines[:1]) for _ in range(2))
+            except subprocess.CalledProcessError as error:
+                print(f"{name} does not run: {error.stderr.decode()[-400:]}", file=sys.stderr)
+                continue
+            best, size = min((seconds(command(size), lines), size) for size in sizes)
+            found[name] = rate = len(lines) / (best - loading)
+            bleu = sacrebleu.corpus_bleu(Path("out").read_text().splitlines(), [references]).score
+            cells = [f"{rate:,.0f}", f"{rate / next(iter(found.values())):.1f}×", f"{bleu:.2f}"]
+            rows.append([name + f", batches of {size}" * bool(size), *cells])
+        os.chdir(home)
+    print(markdown(rows), flush=True)
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="has fixtures/TOOLKIT and data/multi30k")
-    shared, home = parser.parse_args().shared.resolve(), Path.cwd()
-    pairs = read_aligned([shared / f"data/multi30k/test2016.{side}.gz" for side in ("de", "en")])
-    lines, references = map(
-        list, zip(*sorted(zip(*pairs, strict=True), key=lambda pair: len(pair[0])), strict=True)
-    )
-    for toolkit in (marian, opennmt, joeynmt):
-        decoders, rows, base = [*toolkit(), *ours()], [], 0.0
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(
-                shared / "fixtures" / toolkit.__name__,
-                f"{folder}/run",
-                copy_function=shutil.copyfile,
-            )
-            os.chdir(f"{folder}/run")
-            seconds(f"{sys.executable} -m pys2s convert {toolkit.__name__} . -o imported", [])
-            for name, sizes, command in decoders:
-                try:
-                    loading = min(seconds(command(sizes[0]), lines[:1]) for _ in range(2))
-                except subprocess.CalledProcessError as error:
-                    print(f"{name} does not run: {error.stderr.decode()[-400:]}", file=sys.stderr)
-                    continue
-                best, size = min((seconds(command(size), lines), size) for size in sizes)
-                rate = len(lines) / (best - loading)
-                base = base or rate
-                bleu = sacrebleu.corpus_bleu(
-                    Path("out").read_text().splitlines(), [references]
-                ).score
-                rows.append(
-                    [
-                        name + f", batches of {size}" * bool(size),
-                        f"{rate:,.0f}",
-                        f"{rate / base:.1f}×",
-                        f"{bleu:.2f}",
-                    ]
-                )
-            os.chdir(home)
-        print(markdown([["decoder", "sentences/s", "speed-up", "BLEU"], *rows]), flush=True)
+    parser.add_argument("chart", type=Path, help="where to draw the results")
+    arguments = parser.parse_args()
+    shared = arguments.shared.resolve()
+    sides = read_aligned([shared / f"data/multi30k/test2016.{side}.gz" for side in ("de", "en")])
+    order = sorted(range(len(sides[0])), key=lambda i: len(sides[0][i]))
+    pairs = [[side[i] for i in order] for side in sides]
+    toolkits = {"Marian": marian, "OpenNMT-py": opennmt, "JoeyNMT": joeynmt}
+    panels = {f"{name}'s model": rates(each, shared, pairs) for name, each in toolkits.items()}
+    title = f"Sentences a second at beam 5, on one core ({instruction_set().upper()})"
+    chart.draw(arguments.chart, title, panels)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ step has one row a sentence, and finished sentences leave the batch.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ class Candidates(NamedTuple):
 
 
 class Finished(NamedTuple):
-    scores: Tensor  # [sentences, beam], the best first
+    scores: Tensor  # [sentences, beam × patience], the best first
     best: Tensor  # [sentences, limit]: the best one's ids, then -1
 
 
@@ -68,12 +68,12 @@ class TorchDecoder:
     def search(self, sources: list[list[int]], limits: list[int]) -> Tensor:
         """The ids of each sentence's best hypothesis, then -1."""
         count, beam, device = len(sources), self.options.beam_size, self.device
-        memory, state = self.module.encode(sources)
-        assert memory is not None
+        memory, state = self.encode(sources)
         embedded, totals = self.module.first_input(count), torch.zeros(count, 1, device=device)
         results = torch.full((count, max(limits)), -1, device=device)
         history = results[:, None].clone()
-        finished = Finished(torch.full((count, beam), -torch.inf, device=device), results.clone())
+        awaited = (count, max(1, round(beam * self.options.patience)))
+        finished = Finished(torch.full(awaited, -torch.inf, device=device), results.clone())
         limit, shortest = torch.tensor(limits, device=device), min(limits)
         alive, none_finished = torch.arange(count, device=device), True
         for step in range(max(limits)):
@@ -111,6 +111,9 @@ class TorchDecoder:
             embedded, totals = self.module.decoder.embedding(live.tokens.flatten()), live.totals
         return results
 
+    def encode(self, sources: list[list[int]]) -> tuple[Any, State]:
+        return self.module.encode(sources)
+
     def predict(self, embedded: Tensor, state: State, memory: Memory) -> tuple[Tensor, State]:
         features, state, _ = self.module.decoder.step(embedded, state, memory)
         return self.module.decoder.output(features).log_softmax(1, dtype=torch.float32), state
@@ -138,7 +141,7 @@ class TorchDecoder:
         here = torch.arange(history.size(2), device=self.device) == step
         ids = torch.where(here, found.tokens.gather(1, rank), history.gather(1, parent)[:, 0])
         finished = Finished(
-            torch.cat([finished.scores, scores], 1).topk(beam).values,
+            torch.cat([finished.scores, scores], 1).topk(finished.scores.size(1)).values,
             torch.where(top > finished.scores[:, :1], ids, finished.best),
         )
         totals, kept = found.totals.masked_fill(ends, -torch.inf).topk(min(beam, ends.size(1)))

@@ -2,6 +2,7 @@
 
 import torch
 
+from pys2s import _native
 from pys2s.evaluation import timing
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.nn import Seq2Seq
@@ -22,6 +23,8 @@ def compare(
     precision = compute_type if compute_type in ("float16", "bfloat16") else "float32"
     module = Seq2Seq.from_model(translator.model).to(device, getattr(torch, precision))
     torch.set_num_threads(translator.threads)
+    # Else PyTorch would wait for the pages of its large tensors at every step.
+    _native.keep_freed_memory()
     baseline = TorchDecoder(module, options, translator.threads)
     ours = timing.native(translator, **options.changed())
     # A sentence that we refuse should be reported before PyTorch spends minutes on it.

@@ -4,16 +4,15 @@ The loop has length-sorted batches, the output layer applied once to unpadded to
 flushed denormals and raised malloc thresholds; and bfloat16 too, where the CPU has it.
 """
 
-import argparse
 import copy
 import functools
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.nn import functional
 
-from benchmarks.common import best_seconds, markdown
+from benchmarks.survey.inputs import Inputs
+from benchmarks.survey.race import Race, uncompared
 from pys2s.nn import Seq2Seq, preset_config
 from pys2s.nn.seq2seq import pad
 from pys2s.text.lines import read_aligned
@@ -25,7 +24,7 @@ from pys2s.training.products import CpuArithmetic
 from pys2s.training.settings import TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
 
-BATCHES = 4
+BATCHES, THREADS = 4, 2
 SETTINGS = TrainingSettings()
 
 Step = Callable[[list[Example]], None]
@@ -81,31 +80,28 @@ def sorted_batches(sources: list[str], targets: list[str]) -> list[list[Example]
     return [examples[i:][: SETTINGS.batch_tokens // len(examples[i].target)] for i in starts]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", type=Path, nargs=2, help="source and target")
-    parser.add_argument("--threads", type=int, default=2)
-    arguments = parser.parse_args()
-    batches, threads = sorted_batches(*read_aligned(arguments.files)), arguments.threads
-    torch.set_flush_denormal(True)
+def races(inputs: Inputs) -> Iterator[Race]:
+    files = [inputs.data / f"multi30k/train.{language}.gz" for language in ("de", "en")]
+    batches = sorted_batches(*read_aligned(files))
     config = preset_config("conditional", SETTINGS.vocab_size)
     new = functools.partial(copy.deepcopy, Seq2Seq(config, dropout=0.3))
-    exact, mixed = CpuArithmetic(False, threads), CpuArithmetic(True, threads)
-    steps = {"PyTorch, float32, AdamW": pytorch_step(new(), threads, False)}
+    exact, mixed = CpuArithmetic(False, THREADS), CpuArithmetic(True, THREADS)
+    theirs = {"PyTorch, float32, AdamW": pytorch_step(new(), THREADS, False)}
     if torch.cpu._is_avx512_bf16_supported():
-        steps["PyTorch, bfloat16, AdamW"] = pytorch_step(new(), threads, True)
-    steps["pys2s, float32, AdamW"] = fused_step(new(), exact, False)
-    steps[f"pys2s, {mixed.precision}, AdamW"] = fused_step(new(), mixed, False)
-    steps[f"pys2s, {mixed.precision}, Muon (the default)"] = fused_step(new(), mixed, True)
-    runs = [lambda step=step: list(map(step, batches)) for step in steps.values()]
-    seconds = best_seconds(runs)
-    tokens = sum(len(example.target) for batch in batches for example in batch)
-    rows = [
-        [name, f"{tokens / each:,.0f}", f"{seconds[0] / each:.2f}×"]
-        for name, each in zip(steps, seconds, strict=True)
-    ]
-    print(markdown([["trainer", "target tokens/s", "speed-up"], *rows]))
+        theirs["PyTorch, bfloat16, AdamW"] = pytorch_step(new(), THREADS, True)
+    case = f"{BATCHES * SETTINGS.batch_tokens:,} tokens on two cores"
+    ours = {
+        f"{case}, float32, AdamW": fused_step(new(), exact, False),
+        f"{case}, {mixed.precision}, AdamW": fused_step(new(), mixed, False),
+        f"{case}, {mixed.precision}, Muon (the default)": fused_step(new(), mixed, True),
+    }
+    runs = (
+        {name: uncompared(_take, step, batches) for name, step in steps.items()}
+        for steps in (theirs, ours)
+    )
+    yield Race("`train`", next(runs), next(runs), cores=THREADS)
 
 
-if __name__ == "__main__":
-    main()
+def _take(step: Step, batches: list[list[Example]]) -> None:
+    for batch in batches:
+        step(batch)

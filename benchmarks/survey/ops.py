@@ -1,4 +1,4 @@
-"""`pys2s.ops` beside plain PyTorch, on one thread."""
+"""`pys2s.ops` beside plain PyTorch. A run is 20 calls, 256 wide."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.common import best_seconds, markdown
+from benchmarks.survey.inputs import Inputs
+from benchmarks.survey.race import Race
 from pys2s import ops
 
-SIZE, TIME, CALLS = 256, 30, 30
+SIZE, TIME, CALLS = 256, 30, 20
 
 
 def plain_attention(
@@ -75,22 +76,13 @@ def repeat(function: Callable[..., Any], arguments: list[Any], backward: bool) -
                 (result[0] if isinstance(result, tuple) else result).sum().backward()
 
 
-def main() -> None:
-    torch.set_num_threads(1)
-    rows = [["op", "PyTorch, µs", "pys2s, µs", "speed-up", "with backward"]]
-    for name, *functions, arguments in cases():
-        times = [
-            best_seconds(
-                [functools.partial(repeat, each, arguments, backward) for each in functions]
+def races(inputs: Inputs) -> Iterator[Race]:
+    for case, theirs, ours, arguments in cases():
+        for backward in (False, True)[: 1 + arguments[0].requires_grad]:
+            calls = functools.partial(repeat, arguments=arguments, backward=backward)
+            yield Race(
+                "`ops`",
+                {"PyTorch": functools.partial(calls, theirs)},
+                {case + ", with backward" * backward: functools.partial(calls, ours)},
+                rounds=4,
             )
-            for backward in (False, True)[: 1 + arguments[0].requires_grad]
-        ]
-        ratios = [f"{slow / fast:.1f}×" for slow, fast in times]
-        rows.append(
-            [name, *(f"{each / CALLS * 1e6:,.0f}" for each in times[0]), *[*ratios, ""][:2]]
-        )
-    print(markdown(rows))
-
-
-if __name__ == "__main__":
-    main()

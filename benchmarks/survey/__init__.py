@@ -1,0 +1,1 @@
+"""Every feature through every interface, beside the best alternative: `make bench`."""

@@ -1,0 +1,3 @@
+from benchmarks.survey.command import main
+
+main()

@@ -1,0 +1,105 @@
+"""CTC decoders at beam 16, on wav2vec2's emissions for AN4's test clips."""
+
+import functools
+import importlib
+import io
+import itertools
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from transformers import AutoProcessor, Wav2Vec2ForCTC
+
+import pys2s
+from benchmarks.survey.inputs import Inputs
+from benchmarks.survey.race import Race, Run, uncompared
+from pys2s.statistical.kneser_ney import estimate_arpa
+from pys2s.text.lines import read_lines
+
+NAME = "facebook/wav2vec2-base-960h"
+CACHE = Path("build/emissions.npz")
+BEAM = 16
+
+
+def races(inputs: Inputs) -> Iterator[Race]:
+    processor = AutoProcessor.from_pretrained(NAME)
+    clips = emissions(inputs.data / "speech", processor)
+    labels = processor.tokenizer.convert_ids_to_tokens(range(clips[0].shape[1]))
+    words = [text.split() for _, text in _listed(inputs.data / "speech", "train")]
+    lm = pys2s.NgramModel(estimate_arpa(words, 2))
+
+    def ours(**options: Any) -> list[str]:
+        found = pys2s.ctc_beam_search(clips, None, 0, BEAM, labels=labels, threads=1, **options)
+        return [best[0].text for best in found]
+
+    decoder = importlib.import_module("pyctcdecode").build_ctcdecoder(labels)
+
+    def python() -> list[str]:
+        return [decoder.decode(clip, beam_width=BEAM) for clip in clips]
+
+    yield Race(
+        "`ctc_beam_search`",
+        {"pyctcdecode, without a language model": python},
+        {"130 clips, every label, with bigrams": uncompared(ours, lm=lm)},
+    )
+    for cut in (0, 0.001, 0.03):
+        case = f"130 clips, labels from {cut}" if cut else "130 clips, every label"
+        run = functools.partial(ours, min_probability=cut)
+        yield Race(
+            "`ctc_beam_search`",
+            native_peers(clips, labels, cut) | {"pyctcdecode": python},
+            {case: run},
+            rounds=4 * bool(cut),
+        )
+
+
+def emissions(folder: Path, processor: Any) -> list[np.ndarray]:
+    if not CACHE.exists():
+        model, clips = Wav2Vec2ForCTC.from_pretrained(NAME).requires_grad_(False), []
+        with tarfile.open(folder / "an4.tar.gz") as archive:
+            for name, _ in _listed(folder, "test"):
+                member: Any = archive.extractfile(name)
+                samples, rate = soundfile.read(io.BytesIO(member.read()))
+                inputs = processor(samples, sampling_rate=rate, return_tensors="pt")
+                clips.append(model(**inputs).logits[0].log_softmax(1).numpy())
+        CACHE.parent.mkdir(exist_ok=True)
+        np.savez(CACHE, *clips)
+    return list(np.load(CACHE).values())
+
+
+def native_peers(clips: list[np.ndarray], labels: list[str], cut: float) -> dict[str, Run]:
+    """`cut` is the least probability of a label that is tried. Flashlight prunes its own way."""
+    fast = importlib.import_module("fast_ctc_decode").beam_search
+    letters, probabilities = [label[0] for label in labels], list(map(np.exp, clips))
+    text: Any = importlib.import_module("flashlight.lib.text.decoder")
+    tokens, threshold = (4, 5.0) if cut else (len(labels), 25.0)
+    options = text.LexiconFreeDecoderOptions(
+        BEAM, tokens, threshold, 0, 0, True, text.CriterionType.CTC
+    )
+    search = text.LexiconFreeDecoder(options, text.ZeroLM(), labels.index("|"), 0, [])
+    return {
+        "fast-ctc-decode": lambda: [
+            _spaced(fast(clip, letters, BEAM, cut)[0]) for clip in probabilities
+        ],
+        "flashlight-text": functools.partial(flashlight, search, clips, labels),
+    }
+
+
+def flashlight(search: Any, clips: list[np.ndarray], labels: list[str]) -> list[str]:
+    paths = (
+        max(search.decode(c.ctypes.data, *c.shape), key=lambda h: h.score).tokens for c in clips
+    )
+    return [
+        _spaced("".join(labels[id] for id, _ in itertools.groupby(path) if id)) for path in paths
+    ]
+
+
+def _spaced(text: str) -> str:
+    return " ".join(text.replace("|", " ").split())
+
+
+def _listed(folder: Path, split: str) -> list[list[str]]:
+    return [line.split("\t") for line in read_lines(folder / f"an4.{split}.tsv.gz")]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pys2s.text.ngrams import NgramModel
     from pys2s.training.text import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Captioner",
     "DecodingOptions",

@@ -11,6 +11,9 @@ from pys2s.arguments import fits
 from pys2s.errors import DeviceError, InputError
 
 MAX_THREADS = 1024
+_FIRST_PROCESS = os.getpid()
+# Linux's flag for a process that was forked and has run no new program.
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
@@ -26,6 +29,13 @@ def thread_count(asked: int | None) -> int:
     if asked is not None and not (fits(asked, int) and 1 <= asked <= MAX_THREADS):
         raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {asked!r}")
     return int(asked or 0) or available_cpus()
+
+
+def is_forked() -> bool:
+    """Whether this process is a fork, even if it was made before pys2s was imported."""
+    status = Path("/proc/self/stat")
+    flags = int(status.read_bytes().rpartition(b")")[2].split()[6]) if status.exists() else 0
+    return os.getpid() != _FIRST_PROCESS or bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 def instruction_set() -> str:

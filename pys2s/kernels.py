@@ -13,13 +13,11 @@ from torch import Tensor
 
 from pys2s import _native, hardware
 
-_FIRST_PROCESS = os.getpid()
-
 
 def _torchs_threads() -> int:
     """The address of the OpenMP entry that torch uses, or 0. Its threads do not survive a fork."""
     entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if not entry or os.getpid() != _FIRST_PROCESS:
+    if not entry or hardware.is_forked():
         return 0
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 

@@ -1,4 +1,4 @@
-"""The slow and obvious twin of the search in docs/search.md."""
+"""The slow and obvious twin of the search in docs/definitions.md."""
 
 import itertools
 from typing import NamedTuple

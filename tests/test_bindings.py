@@ -1,10 +1,14 @@
 """Bad buffers raise; they never crash."""
 
+import ast
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 from pys2s import _native
+from tests.emulator import emulated_kernels
 from tests.rig import Rig
 
 GOOD = np.zeros((2, 8), np.float32)
@@ -47,3 +51,22 @@ def test_a_launch_past_the_buffers(cuda):
             [rig.backend.kernel(count, _native.combine(count.value, rig.poisoned(2, 8), []))],
             rows=3,
         )
+
+
+def stubbed(body):
+    nodes = [node for node in body if not isinstance(node, ast.Import | ast.ImportFrom | ast.Expr)]
+    named = {getattr(node, "name", None) or node.target.id: node for node in nodes}
+    return {name: node for name, node in named.items() if not name.startswith("_")}
+
+
+@pytest.mark.parametrize("name", ["_native", "_cuda"])
+def test_the_stubs_name_what_the_extensions_have(name):
+    def public(thing):
+        return {name for name in dir(thing) if not name.startswith("_")}
+
+    module = _native if name == "_native" else emulated_kernels()
+    nodes = stubbed(ast.parse(Path(_native.__file__).with_name(f"{name}.pyi").read_text()).body)
+    assert nodes.keys() == public(module)
+    for node in nodes.values():
+        if isinstance(node, ast.ClassDef):
+            assert stubbed(node.body).keys() == public(getattr(module, node.name))

@@ -45,11 +45,15 @@ def test_import_checkpoint(run, shared):
     )
 
 
-def test_hugging_face(run, tmp_path):
+def save_tiny_t5(folder):
     tokenizer = transformers.ByT5Tokenizer()
     config = transformers.T5Config(
         vocab_size=len(tokenizer), d_model=8, d_kv=4, d_ff=8, num_layers=1, decoder_start_token_id=0
     )
-    tokenizer.save_pretrained(tmp_path)
-    transformers.T5ForConditionalGeneration(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(folder)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(folder)
+
+
+def test_hugging_face(run, tmp_path):
+    save_tiny_t5(tmp_path)
     assert run("hugging_face", tmp_path).count("\n") >= 2

@@ -2,6 +2,8 @@
 
 import math
 import mmap
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -181,3 +183,23 @@ def test_more_logits_than_32_bits_can_index(cpu, tmp_path):
     op = _native.top_k(logits, None, None, 9, True, torch.zeros(4), 4, 1, 1, best)
     _native.Runner(cpu.name).run([op])
     assert best[::4].tolist() == [1, 8, 3, 5]
+
+
+def test_torchs_threads_are_shared_but_not_after_a_fork():
+    script = """if True:
+        import os, signal, torch
+
+        def rank(threads):
+            from pys2s import ops
+
+            torch.set_num_threads(threads)
+            return [each.tolist() for each in ops.beam_topk(logits, logits[:, :, 0], 3)]
+
+        torch.set_num_threads(2)
+        logits = torch.randn(4, 4, 50_000).tanh()
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(rank(2) != rank(1))
+        assert os.wait()[1] == 0 and rank(2) == rank(1)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,6 +10,7 @@ import pytest
 
 from pys2s import InputError, Translator
 from tests.test_cli import COMMAND
+from tests.test_docs import RAY_PAGE, blocks, run_commands
 
 # Ray reads these as it is imported.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -72,3 +73,10 @@ def test_a_file_keeps_its_order_though_a_worker_dies(cluster, expected, tmp_path
             time.sleep(0.02)
     assert killed and job.returncode == 0
     assert (tmp_path / "out").read_text().splitlines() == expected
+
+
+def test_the_examples_in_the_docs(cluster, capsys):
+    (_, commands), (_, code) = blocks(RAY_PAGE)
+    run_commands(commands)
+    exec(code, {})
+    assert "cold" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""The rules of docs/search.md, on every back end."""
+"""The rules of docs/definitions.md, on every back end."""
 
 import itertools
 import math

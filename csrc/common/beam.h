@@ -1,5 +1,5 @@
-// The rules of beam search (docs/search.md), for the CPU and for CUDA. Sentences may advance at
-// the same time.
+// The rules of beam search (docs/definitions.md), for the CPU and for CUDA. Sentences may advance
+// at the same time.
 #pragma once
 
 #include <math.h>

@@ -108,7 +108,9 @@ class CpuBackend:
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Step]]:
-        bound = [(features, *weights, kind, weight) for features, weights, kind, weight in heads]
+        bound: list[Any] = [
+            (features, *weights, kind, weight) for features, weights, kind, weight in heads
+        ]
         return [[_native.output(batch, parity, bound)] for parity in (0, 1)]
 
     def program(

@@ -38,7 +38,8 @@ def _glued(plan: Plan) -> Buffer | None:
 
 
 def _weights(plan: Plan) -> Weights:
-    exact = plan.mode.draws_from_many
+    # A heavy language model multiplies its rounding errors past what screening can mend.
+    exact = plan.mode.draws_from_many or plan.mode.lm_weight > 1
     return plan.shared(
         f"output, exact {exact}",
         lambda: plan.backend.pack_output(

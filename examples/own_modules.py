@@ -63,7 +63,8 @@ sources = torch.randint(3, TOKENS, (100, 9)).tolist()
 print(
     pys2s.compare(
         model.greedy,
-        pys2s.Translator(module),
+        # Untrained weights give many near-ties, which `default` may break the other way.
+        pys2s.Translator(module, compute_type="float32"),
         sources,
         beam_size=1,
         min_decoding_length=0,

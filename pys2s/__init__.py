@@ -10,6 +10,9 @@ from pys2s.text.tokenizer import Tokenizer
 from pys2s.translator import Translator
 
 if TYPE_CHECKING:
+    from pys2s import integrations as integrations
+    from pys2s import nn as nn
+    from pys2s import ops as ops
     from pys2s.evaluation.matching import compare
     from pys2s.search.ctc import ctc_beam_search
     from pys2s.search.generic import beam_search, sample
@@ -62,9 +65,13 @@ _LAZY = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in ("nn", "ops", "integrations"):
         return importlib.import_module(f"pys2s.{name}")
     if name in _LAZY:
         return getattr(importlib.import_module(f"pys2s.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'pys2s' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a misspelt name would pass for one of these
+    __getattr__ = _load

@@ -78,7 +78,14 @@ class Batch:
 class Op: ...
 
 class PackedWeights:
-    def __init__(self, isa: str, weights: Any, format: str, bias: Any = None) -> None: ...
+    def __init__(
+        self,
+        isa: str,
+        weights: Any,
+        format: str,
+        bias: Any = None,
+        exact: Callable[[], PackedWeights] | None = None,
+    ) -> None: ...
     def error(self, largest: float, squared_norm: float, /) -> float: ...
 
 class Team:

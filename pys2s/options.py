@@ -67,7 +67,7 @@ class DecodingOptions:
         check_fields(self, InputError)
         ranges: dict[str, tuple[float, float]] = {
             "beam_size": (1, MAX_BEAM_SIZE),
-            "num_hypotheses": (1, MAX_SAMPLES if self.sampling else self.beam_size),
+            "num_hypotheses": (1, MAX_SAMPLES),
             "length_penalty": (-MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY),
             "phrase_length_penalty": (-MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY),
             "max_decoding_length": (1, MAX_DECODING_LENGTH),
@@ -83,6 +83,11 @@ class DecodingOptions:
             "sampling_topp": (1e-6, 1),
             "seed": (0, (1 << 64) - 1),
         }
+        if not self.sampling and 0 < self.beam_size < self.num_hypotheses:
+            raise InputError(
+                f"num_hypotheses must be from 1 to {self.beam_size}, the beam size, "
+                f"not {self.num_hypotheses}"
+            )
         check_ranges(self, ranges)
         for name in ("suppress_sequences", "target_prefix", "required_phrases"):
             object.__setattr__(self, name, _as_lists(getattr(self, name)))

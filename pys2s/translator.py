@@ -17,7 +17,7 @@ from pys2s.pipeline.call import Call, Sources
 from pys2s.pipeline.serving import Server
 from pys2s.pipeline.stream import translate_windows
 from pys2s.pipeline.text import TextCall
-from pys2s.results import GeneratedToken, Translation
+from pys2s.results import GeneratedToken, Hypothesis, Translation
 
 if TYPE_CHECKING:
     from pys2s.nn import Seq2Seq
@@ -124,6 +124,14 @@ class Translator:
         PyTorch's RNNs take it: [layers, batch, hidden], or (h, c).
         """
         return self._open(parse_options(**options)).decode(memory, state, mask)
+
+    @overload
+    def score(self, sources: str | None, targets: str, **options: Any) -> Hypothesis: ...
+
+    @overload
+    def score(
+        self, sources: Iterable[Any] | None, targets: Iterable[Any], **options: Any
+    ) -> list[Hypothesis]: ...
 
     def score(self, sources: Any, targets: Any, **options: Any) -> Any:
         """The `Hypothesis` that each target would be, given its source.

@@ -149,3 +149,8 @@ def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, arguments, given, m
     (line,) = result.stderr.decode().splitlines()
     assert result.returncode != 0 and message in line
     assert (tmp_path / "two").read_text() == "a\nb\n"
+
+
+def test_the_version_and_a_file_in_the_models_place():
+    assert re.fullmatch(rb"pys2s [\d.]+\n", pys2s("--version").stdout)
+    assert b"pass -i" in pys2s("translate", __file__).stderr

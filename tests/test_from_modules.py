@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch import nn
 
 import pys2s
 from pys2s import ModelError, Translator
@@ -107,3 +108,19 @@ def test_compare_shows_the_first_difference():
     comparison = pys2s.compare(theirs, translator, lines)
     assert comparison.identical == 0.75 and comparison.first_difference[:2] == (1, 1)
     assert "warm" in str(comparison) and comparison.speed_up > 0
+
+
+def test_tokenizers_take_the_models_special_ids():
+    source = pys2s.Tokenizer("whitespace", ["<pad>", "x", "y", "z", "</s>"])
+    target = pys2s.Tokenizer("whitespace", ["<pad>", "<s>", "</s>", "a", "b"])
+    module = Seq2Seq.from_modules(
+        encoder=nn.GRU(5, 3),
+        rnn=nn.GRU(5, 3),
+        output=nn.Linear(3, 5),
+        pad_id=0,
+        **IDS,
+        source_tokenizer=source,
+        target_tokenizer=target,
+    )
+    assert module.source_tokenizer.encode(["x y z </s>"]) == [[1, 2, 3, 0]]
+    assert module.target_tokenizer.decode([[3, 4, 2]]) == ["a b"]

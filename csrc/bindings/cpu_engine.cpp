@@ -15,8 +15,21 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
+// `make` is called on whichever thread first needs the float32 weights, and must give the same
+// ones.
+cpu::PackedWeights::MakeExact exact_maker(const py::object& make) {
+  if (make.is_none()) return {};
+  return [make, kept = py::list()]() mutable {
+    const py::gil_scoped_acquire acquire;
+    const py::object exact = make();
+    kept.append(exact);
+    return exact.cast<const cpu::PackedWeights*>();
+  };
+}
+
 std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights,
-                                         const std::string& format_name, py::handle bias) {
+                                         const std::string& format_name, py::handle bias,
+                                         const py::object& exact) {
   const View view = on_host(weights, "weights");
   const auto format = choose<cpu::Format>(format_name, {"float32", "int16", "int8"});
   // Beyond this, a sum of int8 products could overflow 32 bits.
@@ -25,7 +38,7 @@ std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weig
   const float* biases =
       bias.is_none() ? nullptr : row_of<float>(on_host(bias, "bias", 1, view.rows).matrix, 0);
   return std::make_unique<cpu::PackedWeights>(kernels_named(isa), view.matrix, view.rows, biases,
-                                              format);
+                                              format, exact_maker(exact));
 }
 
 cpu::Op for_cpu(const BoundOp& op) {
@@ -93,7 +106,8 @@ const cpu::Kernels& kernels_named(const std::string& name) {
 void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
-      .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none())
+      .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none(),
+           "exact"_a = py::none())
       .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
         return weights.error({largest / weights.kernels().bytes.levels, squared_norm});
       });

@@ -52,14 +52,14 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
       const Quantized rounded = weights.round(row, place);
       const float error = weights.error(rounded);
       if (errors && weights.format() == Format::int8) errors[r] = error;
-      if (weights.exact() && !(error <= kLargestInt16Error)) {
+      if (weights.has_exact() && !(error <= kLargestInt16Error)) {
         add_row(rough, row, 1, output);
       } else {
         add_row(block, place, rounded.scale, output);
       }
     }
     if (block.rows) multiply_block(block, weights, context.team);
-    if (rough.rows) multiply_block(rough, *weights.exact(), context.team);
+    if (rough.rows) multiply_block(rough, weights.exact(), context.team);
   }
 }
 

@@ -37,8 +37,11 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 }
 
 PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
-                             const float* bias, Format format)
-    : kernels_(kernels), format_(format), inputs_(weights.columns) {
+                             const float* bias, Format format, MakeExact make_exact)
+    : kernels_(kernels),
+      format_(format),
+      inputs_(weights.columns),
+      make_exact_(std::move(make_exact)) {
   const int width = padded(outputs, kernels.panel), per_step = 1 << static_cast<int>(format);
   panels_.depth = padded(inputs_, format == Format::int8 ? kPadding : per_step);
   panels_.outputs = bias ? width : outputs;
@@ -52,8 +55,6 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
   panels_.data = at_least(words_, size_t{1} * width * steps);
   if (format != Format::float32) panels_.scales = at_least(scales_, width);
   if (format == Format::int8) panels_.sums = at_least(sums_, width);
-  if (format == Format::int16)
-    exact_ = std::make_unique<PackedWeights>(kernels, weights, outputs, bias, Format::float32);
 
   std::vector<int16_t> integers(padded(inputs_, kPadding));
   for (int output = 0; output < outputs; ++output) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <memory>
+#include <atomic>
+#include <functional>
 
 #include "cpu/aligned.h"
 #include "cpu/kernels.h"
@@ -15,9 +16,12 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 // A weight matrix [outputs, inputs], laid out for one instruction set's matrix product.
 class PackedWeights {
  public:
+  // Makes the same weights in float32, and keeps them alive. Few models ever need them.
+  using MakeExact = std::function<const PackedWeights*()>;
+
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
   PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias,
-                Format format);
+                Format format, MakeExact make_exact);
   PackedWeights(const PackedWeights&) = delete;
 
   const Kernels& kernels() const { return kernels_; }
@@ -27,8 +31,12 @@ class PackedWeights {
   int panel_count() const { return padded(panels_.outputs, kernels_.panel) / kernels_.panel; }
   int64_t bytes() const { return words_.size() * sizeof(float); }
 
-  // The same in float32, for rows that int16 would round too far. Null in the other formats.
-  const PackedWeights* exact() const { return exact_.get(); }
+  // For rows that int16 would round too far.
+  bool has_exact() const { return static_cast<bool>(make_exact_); }
+  const PackedWeights& exact() const {
+    if (!exact_) exact_ = make_exact_();
+    return *exact_;
+  }
 
   // Turns a row of inputs into integers of this format. `out` has room for whole vectors.
   Quantized round(const float* row, void* out) const;
@@ -45,7 +53,8 @@ class PackedWeights {
   Panels panels_{};
   AlignedVector<float> words_, scales_, bias_;
   AlignedVector<int> sums_;
-  std::unique_ptr<PackedWeights> exact_;
+  const MakeExact make_exact_;
+  mutable std::atomic<const PackedWeights*> exact_{nullptr};
   float largest_scale_ = 0, largest_squared_norm_ = 0;
 };
 

@@ -10,6 +10,7 @@ import typer
 
 from pys2s.cli.progress import JobProgress, progress_bar, say
 from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
+from pys2s.errors import InputError
 from pys2s.jobs.formats import Format
 from pys2s.jobs.scoring import score_files
 from pys2s.jobs.translation import Handling, Worker, translate_file
@@ -39,6 +40,8 @@ def translate(
 
     With several hypotheses, each is written as its line number, score and text, between tabs.
     """
+    if model and model.is_file() and not source:
+        raise InputError(f"{model} is not a model folder: to translate a file, pass -i {model}")
     # A bar would be drawn over lines that are typed or shown on the same terminal.
     shares_terminal = (not output and sys.stdout.isatty()) or (not source and sys.stdin.isatty())
     with (

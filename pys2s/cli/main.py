@@ -4,9 +4,11 @@ import contextlib
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
+from pys2s import __version__
 from pys2s.cli import bench, decode, evaluate, models, tasks, train
 from pys2s.cli.flags import expand_dataclasses
 from pys2s.errors import Pys2sError
@@ -33,6 +35,21 @@ for command in (
     bench.bench,
 ):
     app.command()(expand_dataclasses(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"pys2s {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

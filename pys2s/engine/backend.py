@@ -62,7 +62,8 @@ class Backend(Protocol):
 
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer: ...
 
-    def pack(self, weight: np.ndarray) -> Weights: ...
+    def pack(self, *parts: np.ndarray) -> Weights:
+        """One matrix, whose rows are those of the parts."""
 
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights: ...
 

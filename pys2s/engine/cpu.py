@@ -1,8 +1,9 @@
 """The CPU back end: numpy buffers, and op lists that run natively."""
 
+import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class CpuBackend:
 
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
         table = self.zeros((len(embedding), len(weight)))
-        weights = _native.PackedWeights(self.isa, self.constant(weight), "float32")
+        weights = _pack(self.isa, [weight], "float32")
         for first in range(0, len(table), _TABLE_ROWS):
             x = self.constant(embedding[first : first + _TABLE_ROWS])
             product = _native.linear(np.array([len(x)], np.int32), table[first:], x, weights)
@@ -71,8 +72,8 @@ class CpuBackend:
         table += self.constant(bias)
         return table
 
-    def pack(self, weight: np.ndarray) -> Weights:
-        return _native.PackedWeights(self.isa, self.constant(weight), self._format)
+    def pack(self, *parts: np.ndarray) -> Weights:
+        return _pack(self.isa, parts, self._format)
 
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return [self.pack(weight) for weight in directions]
@@ -84,7 +85,7 @@ class CpuBackend:
             # Judged on features spread evenly from -1 to 1; each row is judged again as it comes.
             if packed.error(1.0, weight.shape[1] / 3) <= _LARGEST_SCREENING_ERROR:
                 return packed, weight
-        return _native.PackedWeights(self.isa, weight, self._fine, bias), None
+        return _pack(self.isa, [weight], self._fine, bias), None
 
     def kernel(self, count: Count, op: _native.Op) -> Step:
         return op
@@ -139,3 +140,10 @@ class CpuBackend:
 
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer
+
+
+def _pack(isa: str, parts: Sequence[np.ndarray], format: str, bias: Buffer = None) -> Weights:
+    """The parts are the model's own arrays, so keeping them for a later float32 costs nothing."""
+    exact = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
+    whole = np.concatenate(parts, dtype=np.float32)
+    return _native.PackedWeights(isa, np.ascontiguousarray(whole), format, bias, exact)

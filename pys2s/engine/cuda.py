@@ -71,8 +71,8 @@ class CudaBackend:
         with self.gpu.full_precision():
             return table.copy_(torch.addmm(b, x, w.T))
 
-    def pack(self, weight: np.ndarray) -> Weights:
-        return self._matrices(self.constant(weight))
+    def pack(self, *parts: np.ndarray) -> Weights:
+        return self._matrices(self.constant(np.concatenate(parts)))
 
     def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
         return Matrices(self.constant(np.stack(directions)))

@@ -30,7 +30,7 @@ class Projection:
         self.whole = plan.buffer(rows, self._width + spare)
         self.parts = split_columns(self.whole, widths | {"spare": spare})
         if weights:
-            self._packed = plan.shared(key, lambda: plan.backend.pack(np.concatenate(matrices)))
+            self._packed = plan.shared(key, lambda: plan.backend.pack(*matrices))
 
     def apply(self, count: Count, x: Buffer) -> list[Step]:
         if not self._width:

@@ -45,6 +45,7 @@ def _align(translator: Translator, pairs: list[tuple[str, str]]) -> Iterator[Ali
     for (source, target), hypothesis in zip(pairs, scored, strict=True):
         words = source.split(), target.split()
         numbers = model.source_tokenizer.words_of(source), model.target_tokenizer.words_of(target)
+        assert hypothesis.attention is not None
         weights = hypothesis.attention[: len(numbers[1]), skipped:][:, : len(numbers[0])]
         weights = word_attention(weights, *numbers, (len(words[1]), len(words[0])))
         yield Aligned(*words, weights, strongest(weights))

@@ -52,7 +52,8 @@ class Model:
     def load(cls, folder: str | os.PathLike[str]) -> "Model":
         folder = Path(folder)
         if not (folder / "config.json").is_file():
-            raise ModelError(f"{folder} is not a model folder: it has no config.json")
+            hint = "; another toolkit's model needs pys2s convert first" * folder.exists()
+            raise ModelError(f"{folder} is not a model folder: it has no config.json{hint}")
         if is_statistical(folder):
             raise ModelError(
                 f"{folder} is a statistical model: only translate, evaluate and "

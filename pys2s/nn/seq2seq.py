@@ -44,7 +44,9 @@ class Seq2Seq(nn.Module):
         if not isinstance(config, ModelConfig):
             raise ModelError(f"config must be a ModelConfig, not {type(config).__name__}")
         self.config = config
-        self.source_tokenizer, self.target_tokenizer = source_tokenizer, target_tokenizer
+        self.source_tokenizer, self.target_tokenizer = _fitted(
+            config, source_tokenizer, target_tokenizer
+        )
         self.decoder = Decoder(config.decoder, dropout)
         if config.encoder:
             self.encoder = Encoder(config.encoder, dropout)
@@ -189,6 +191,22 @@ class Seq2Seq(nn.Module):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         self.to_model().save(folder)
+
+
+def _fitted(
+    config: ModelConfig, source: Tokenizer | None, target: Tokenizer | None
+) -> tuple[Tokenizer | None, Tokenizer | None]:
+    """A source's special tokens are those put around it, and those spelt as the target's are."""
+    joint, ids = source is target, {config.eos_id, config.bos_id, config.pad_id}
+    if target:
+        target = target.for_model({id for id in ids if id is not None and id < len(target.tokens)})
+    if joint or not source or not target or not config.encoder:
+        return target if joint else source, target
+    names = {token for id, token in enumerate(target.tokens) if id in target.special_ids}
+    named = {id for id, token in enumerate(source.tokens) if token in names}
+    return source.for_model(
+        {*named, *config.encoder.prefix_ids, *config.encoder.suffix_ids}
+    ), target
 
 
 def _mask(lengths: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Text to token ids and back."""
 
+import copy
 import json
 import re
 import unicodedata
@@ -10,7 +11,7 @@ from typing import Any, Literal, get_args
 
 import sentencepiece
 
-from pys2s.errors import ModelError
+from pys2s.errors import InputError, ModelError
 from pys2s.text import bpe
 
 TokenizerKind = Literal["sentencepiece", "whitespace", "characters", "bpe"]
@@ -37,8 +38,9 @@ class Tokenizer:
     """Splits text by `kind` and numbers the parts by their place in `tokens`.
 
     A SentencePiece model may come without `tokens`, and then keeps its own ids. `special_ids`
-    are neither read from text nor written to it. With `known_pieces_only`, BPE splits a piece that
-    is not among the tokens. With `fold_capitals`, a line typed in capitals is read in lower case.
+    are neither read from text nor written to it; by default they are the model's, or 1 to 3 without
+    one. With `known_pieces_only`, BPE splits a piece that is not among the tokens. With
+    `fold_capitals`, a line typed in capitals is read in lower case.
     """
 
     def __init__(
@@ -50,14 +52,16 @@ class Tokenizer:
         bpe_codes: bytes | None = None,
         known_pieces_only: bool = False,
         unk_id: int = 0,
-        special_ids: Sequence[int] = (1, 2, 3),
+        special_ids: Sequence[int] | None = None,
         normalized: bool = False,
         lowercase: bool = False,
         fold_capitals: bool = False,
     ) -> None:
         if kind not in get_args(TokenizerKind):
-            raise ModelError(f"unknown tokenizer {kind!r}")
-        self.kind, self.unk_id, self.special_ids = kind, unk_id, frozenset(special_ids)
+            kinds = ", ".join(get_args(TokenizerKind))
+            raise ModelError(f"unknown tokenizer {kind!r:.30}; the kinds are {kinds}")
+        self.kind, self.unk_id, self._guesses = kind, unk_id, special_ids is None
+        self.special_ids = frozenset((1, 2, 3) if special_ids is None else special_ids)
         self.normalized, self.lowercase, self.fold_capitals = normalized, lowercase, fold_capitals
         self._own_ids = tokens is None
         self._model, self._known_pieces_only = sentencepiece_model or bpe_codes, known_pieces_only
@@ -76,6 +80,14 @@ class Tokenizer:
             raise ModelError(f"unk_id {unk_id} is not in the vocabulary")
         if kind == "bpe":
             self._merges = bpe.BytePairs(bpe_codes or b"", self._ids if known_pieces_only else None)
+
+    def for_model(self, special_ids: set[int]) -> "Tokenizer":
+        """With the model's special ids, unless it was given its own."""
+        if not self._guesses or special_ids == self.special_ids:
+            return self
+        fitted = copy.copy(self)
+        fitted.special_ids = frozenset(special_ids)
+        return fitted
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -154,6 +166,8 @@ class Tokenizer:
         return [owners[number] if 0 <= number < len(owners) else -1 for number in numbers]
 
     def _clean(self, lines: Sequence[str]) -> list[str]:
+        if isinstance(lines, str):
+            raise InputError("a tokenizer takes a list of lines, not one")
         lines = list(map(normalize if self.normalized else str.strip, lines))
         lines = list(map(_fold_capitals, lines)) if self.fold_capitals else lines
         return [line.lower() for line in lines] if self.lowercase else lines

@@ -23,6 +23,7 @@ from pys2s.training.settings import Learning, Observer
 
 # Without a limit, a run has this many epochs, or more if they would give fewer updates than that.
 _USUAL_EPOCHS, _USUAL_UPDATES, _MOST_EPOCHS = 10, 4000, 100
+_FEW_UPDATES = 300
 # These may change when a run is resumed.
 _FREE_SETTINGS = ("resume", "threads", "device")
 
@@ -78,6 +79,8 @@ def run(
         loop.run(observer)
         best = str(loop.progress.best_name)
         processes.first(lambda: checkpoints.publish(best, loop.progress.log))
+    if loop.progress.step < _FEW_UPDATES and not settings.initial_model:
+        observer.say(f"only {loop.progress.step} updates: a new model needs a thousand or more")
     observer.say(f"saved {output}, from {best.replace('-', ' ')}")
 
 

@@ -121,6 +121,9 @@ def _cell(tensors: Sequence[Any], role: str) -> list[Tensor]:
 def _tensor(value: Any, role: str, dimensions: int) -> Tensor:
     if getattr(value, "ndim", None) != dimensions:
         found = list(value.shape) if hasattr(value, "shape") else type(value).__name__
-        raise ModelError(f"{role} needs a tensor or array of {dimensions} dimensions, not {found}")
+        hint = "; pass its bare layer, and check finds the activation" * (found == "Sequential")
+        raise ModelError(
+            f"{role} needs a tensor or array of {dimensions} dimensions, not {found}{hint}"
+        )
     tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
     return tensor.to("cpu", torch.float32, copy=True)

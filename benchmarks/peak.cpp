@@ -1,11 +1,12 @@
 // The arithmetic limit of one core: independent multiply-adds that never touch memory.
+#pragma GCC diagnostic ignored "-Wunused-function"
 #include "cpu/isa/matmul.h"
 
 using namespace pys2s::cpu::PYS2S_ISA;
 
 namespace {
 
-constexpr int kChains = 12;
+constexpr int kChains = kFewRegisters ? 10 : 16;
 #ifdef __aarch64__
 #define PYS2S_VECTOR_REGISTER "w"
 #else
@@ -18,7 +19,7 @@ double spin(long rounds) {
   using Vector = typename Format::Vector;
   volatile int opaque = 1;
   Vector sums[kChains];
-  for (Vector& sum : sums) sum = static_cast<short>(opaque) - Vector{};
+  PYS2S_UNROLL for (int i = 0; i < kChains; ++i) sums[i] = static_cast<short>(opaque) - Vector{};
   Vector x = sums[0];
   const Vector w[] = {sums[1], sums[2]};
   for (long round = 0; round < rounds; ++round) {
@@ -28,7 +29,9 @@ double spin(long rounds) {
       Format::add(sums + i, x, w);
     }
   }
-  PYS2S_UNROLL for (const Vector& sum : sums) opaque = sum[0] > 0;
+  Vector total{};
+  PYS2S_UNROLL for (int i = 0; i < kChains; ++i) total += sums[i];
+  opaque = total[0] > 0;
   return 2.0 * rounds * kChains * kLanes * Format::kDepthPerStep;
 }
 

@@ -59,7 +59,7 @@ def stubbed(body):
     return {name: node for name, node in named.items() if not name.startswith("_")}
 
 
-@pytest.mark.parametrize("name", ["_native", "_cuda"])
+@pytest.mark.parametrize("name", ["_native", "_cuda"], ids=["native", "emulator"])
 def test_the_stubs_name_what_the_extensions_have(name):
     def public(thing):
         return {name for name in dir(thing) if not name.startswith("_")}

@@ -51,21 +51,7 @@ void OutputStage::run(const Output& op, Context& context) {
   const int width = op.heads[0].weights->panels().outputs, heads = op.heads.size();
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
   auto& [ranking, scratch] = workers_[0];
-  mixture_.members.resize(heads);
-  const auto ranking_of = [&](int head) -> Ranking& {
-    return heads > 1 ? mixture_.members[head].ranking : workers_[0].ranking;
-  };
-  for (int h = 0; h < heads; ++h) {
-    const auto& [features, weights, exact, blend] = op.heads[h];
-    mixture_.members[h].blend = blend;
-    ranking_of(h).source = {&weights->kernels(),   search.vocabulary, width, true, no_mask(), exact,
-                            weights->panels().bias};
-  }
-  if (heads > 1) {
-    ranking.source = {&op.heads[0].weights->kernels(), search.vocabulary, width, false};
-    ranking.source.judge = &mixture_;
-  }
-  ranking.source.mask = mask_at(search, counts.step);
+  set_sources(op);
   Link* links = at_least(links_, search.candidates);
   clear_next_rows(search);
 
@@ -86,26 +72,52 @@ void OutputStage::run(const Output& op, Context& context) {
 
     for (int slot = first; slot < last; ++slot) {
       const Turn turn = turn_of(search, sentences[slot]);
-      const auto [own_first, live, finished] = turn.progress;
-      for (int h = 0; h < heads; ++h) {
-        ranking_of(h).rows.resize(live);
-        for (int beam = 0; beam < live; ++beam) {
-          const size_t place = h * rows + own_first - first_row + beam;
-          ranking_of(h).rows[beam] = {logits + place * width, 0, nullptr,
-                                      row_of<float>(op.heads[h].features, own_first + beam),
-                                      errors_[place]};
-        }
-      }
-      ranking.rows.resize(live);
-      for (int beam = 0; beam < live; ++beam) {
-        ranking.rows[beam].total = search.current.total[own_first + beam];
-        ranking.rows[beam].hidden = hidden_if_any(search.edits, own_first + beam);
-      }
-      const bool is_number = heads == 1 || mixture_.blend_into(ranking, own_first);
+      set_rows(op, turn, logits, rows, turn.progress.first_row - first_row);
+      const bool is_number = heads == 1 || mixture_.blend_into(ranking, turn.progress.first_row);
       const Matrix own = heads > 1 ? mixture_.own() : Matrix{};
       advance(search, turn, links,
               is_number ? choose(ranking, search, turn, own, links) : kNotANumber);
     }
+  }
+}
+
+Ranking& OutputStage::ranking_of(const Output& op, int head) {
+  return op.heads.size() > 1 ? mixture_.members[head].ranking : workers_[0].ranking;
+}
+
+void OutputStage::set_sources(const Output& op) {
+  const Kernels* kernels = &op.heads[0].weights->kernels();
+  const int vocabulary = op.search.vocabulary, width = op.heads[0].weights->panels().outputs;
+  Ranking::Source& ranked = workers_[0].ranking.source;
+  // A lone head's source takes the place of this one, which is the blend's.
+  ranked = {kernels, vocabulary, width, false, {}, {}, nullptr, &mixture_};
+  mixture_.members.resize(op.heads.size());
+  for (size_t h = 0; h < op.heads.size(); ++h) {
+    const auto& [features, weights, exact, blend] = op.heads[h];
+    mixture_.members[h].blend = blend;
+    ranking_of(op, h).source = {
+        kernels, vocabulary, width, true, no_mask(), exact, weights->panels().bias};
+  }
+  ranked.mask = mask_at(op.search, op.search.current.counts->step);
+}
+
+void OutputStage::set_rows(const Output& op, const Turn& turn, float* logits, int rows,
+                           int offset) {
+  const auto [first_row, live, finished] = turn.progress;
+  for (size_t h = 0; h < op.heads.size(); ++h) {
+    Ranking& head = ranking_of(op, h);
+    head.rows.resize(live);
+    for (int beam = 0; beam < live; ++beam) {
+      const size_t place = h * rows + offset + beam;
+      head.rows[beam] = {logits + place * head.source.width, 0, nullptr,
+                         row_of<float>(op.heads[h].features, first_row + beam), errors_[place]};
+    }
+  }
+  std::vector<Ranking::Row>& ranked = workers_[0].ranking.rows;
+  ranked.resize(live);
+  for (int beam = 0; beam < live; ++beam) {
+    ranked[beam].total = op.search.current.total[first_row + beam];
+    ranked[beam].hidden = hidden_if_any(op.search.edits, first_row + beam);
   }
 }
 

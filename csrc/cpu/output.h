@@ -35,6 +35,11 @@ class OutputStage {
               const Edits& edits);
   };
 
+  Ranking& ranking_of(const Output& op, int head);
+  void set_sources(const Output& op);
+  // `logits` has `rows` rows for each head, and the sentence's begin at `offset` among them.
+  void set_rows(const Output& op, const Turn& turn, float* logits, int rows, int offset);
+
   // Calls work(worker, sentence) for each sentence, on the whole team if that pays.
   template <class Work>
   void share_sentences(const Logits& logits, const Mask& mask, int sentences, int rows,

@@ -95,16 +95,26 @@ Team::~Team() {
   for (auto& helper : helpers_) static_cast<void>(helper.release());
 }
 
+void Team::run_on_host(int parts, Call call, const void* work) {
+  struct Job {
+    std::atomic<int> left, joined;
+    Call call;
+    const void* work;
+  } job{{0}, {0}, call, work};
+  // OpenMP orders the threads already. The two counters also show that order to a sanitizer.
+  job.left = parts;
+  const auto take = [](void* erased) {
+    Job& job = *static_cast<Job*>(erased);
+    for (int part; (part = --job.left) >= 0;) job.call(job.work, part);
+    ++job.joined;
+  };
+  // It may start fewer threads than it is asked for. Asking for fewer would end some of its own.
+  parallel_(take, &job, size_, 0);
+  static_cast<void>(job.joined.load());
+}
+
 void Team::run(int parts, Call call, const void* work) {
-  if (parallel_) {
-    // It may start fewer threads than it is asked for. Asking for fewer would end some of its own.
-    std::atomic<int> next{0};
-    auto take = [&] {
-      for (int part; (part = next++) < parts;) call(work, part);
-    };
-    return parallel_([](void* erased) { (*static_cast<decltype(take)*>(erased))(); }, &take, size_,
-                     0);
-  }
+  if (parallel_) return run_on_host(parts, call, work);
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->offer(call, work);
   call(work, 0);
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->finish();

@@ -35,6 +35,7 @@ class Team {
   class Helper;
 
   void run(int parts, Call call, const void* work);
+  void run_on_host(int parts, Call call, const void* work);
 
   int size_;
   Parallel parallel_;

@@ -95,7 +95,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
       }
       offset += input_step;
       panel += kStepBytes;
-      // Else GCC advances a pointer for each row, and the loop waits for its instructions.
+      // Else GCC advances a pointer for each row.
       if constexpr (!Format::kFixedRun) asm("" : "+r"(offset), "+r"(panel), "+r"(ahead));
     };
     const auto add = [](Vector* pair, Vector x, const Vector* w) { Format::add(pair, x, w); };

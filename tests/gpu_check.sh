@@ -26,7 +26,7 @@ sanitize() {
 }
 declare -A jobs
 # These need extras, and have no test for a GPU.
-limited "$python" -m pytest -m gpu --ignore=tests/test_{ray,tasks,examples}.py > reports/tests.log 2>&1 &
+limited "$python" -m pytest -m gpu --ignore=tests/test_{ray,tasks,examples,docs}.py > reports/tests.log 2>&1 &
 jobs[tests]=$!
 sanitize memcheck cuda &
 jobs[memcheck]=$!

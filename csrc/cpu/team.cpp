@@ -96,21 +96,23 @@ Team::~Team() {
 }
 
 void Team::run_on_host(int parts, Call call, const void* work) {
+  // OpenMP orders the threads' start and end. This counter shows that order to a sanitizer.
+  static std::atomic<unsigned> meetings{0};
   struct Job {
-    std::atomic<int> left, joined;
+    std::atomic<int> left;
     Call call;
     const void* work;
-  } job{{0}, {0}, call, work};
-  // OpenMP orders the threads already. The two counters also show that order to a sanitizer.
-  job.left = parts;
+  } job{{parts}, call, work};
   const auto take = [](void* erased) {
+    ++meetings;
     Job& job = *static_cast<Job*>(erased);
     for (int part; (part = --job.left) >= 0;) job.call(job.work, part);
-    ++job.joined;
+    ++meetings;
   };
+  ++meetings;
   // It may start fewer threads than it is asked for. Asking for fewer would end some of its own.
   parallel_(take, &job, size_, 0);
-  static_cast<void>(job.joined.load());
+  ++meetings;
 }
 
 void Team::run(int parts, Call call, const void* work) {

@@ -76,7 +76,9 @@ def main() -> None:
         os.environ["LD_PRELOAD"] = str(preloadable("mkl_fix", MKL_FIX_SOURCE))
     for isa in sorted(arguments.isa, key=sets.index):
         print(f"## {isa}\n", flush=True)
-        os.environ |= {"PYS2S_ISA": isa} | (_AVX2 if isa == "avx2" != sets[0] else {})
+        os.environ["PYS2S_ISA"] = isa
+        if isa == "avx2" and "avx512" in sets:
+            os.environ |= _AVX2
         # Libraries read these settings only as they load.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(survey, arguments.shared, arguments.groups, arguments.only).result()

@@ -143,7 +143,7 @@ class CpuBackend:
 
 
 def _pack(isa: str, parts: Sequence[np.ndarray], format: str, bias: Buffer = None) -> Weights:
-    """The parts are the model's own arrays, so keeping them for a later float32 costs nothing."""
+    """In int16 it keeps the parts, most of them the model's own arrays, for a later float32."""
     exact = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
     whole = np.concatenate(parts, dtype=np.float32)
     return _native.PackedWeights(isa, np.ascontiguousarray(whole), format, bias, exact)

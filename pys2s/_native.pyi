@@ -113,12 +113,15 @@ class Ngrams:
     def read_lines(self, lines: Sequence[str], first_number: int, /) -> None: ...
     def finish(self) -> None: ...
     def score(self, words: Sequence[str], /) -> float: ...
-    def spells_any(self, letters: str, /) -> bool: ...
+    def spells_any(self, letters: bytes, /) -> bool: ...
+
+class Labels:
+    def __init__(self, texts: Sequence[bytes], /) -> None: ...
 
 class Speller:
     def __init__(
         self,
-        labels: Sequence[str],
+        labels: Labels,
         lm: Ngrams | None,
         hot: Sequence[str],
         lm_weight: float,
@@ -141,6 +144,7 @@ def search_ctc(
     beam: int,
     wanted: int,
     cut: float,
+    labels: Labels | None,
     speller: Speller | None,
     threads: int,
     /,

@@ -4,7 +4,13 @@ import collections
 import gzip
 import itertools
 import math
+import os
 import random
+import re
+import string
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +57,34 @@ def enumerated(log_probs, blank=0):
     return {ids: math.log(mass) for ids, mass in masses.items()}
 
 
+def enumerated_texts(log_probs, labels):
+    masses = collections.defaultdict(float)
+    for ids, log_prob in enumerated(log_probs).items():
+        text = re.sub("[|▁]", " ", "".join(labels[i] for i in ids)).replace("<s>", "")
+        masses[" ".join(text.split())] += math.exp(log_prob)
+    return {text: math.log(mass) for text, mass in masses.items()}
+
+
+def spoken(script, labels, sure=0.98):
+    """A frame and then a blank for each item, which is a label or some labels' probabilities."""
+    rows = []
+    for item in itertools.chain.from_iterable((item, "_") for item in script):
+        likely = item if isinstance(item, dict) else {item: sure}
+        rest = (1 - sum(likely.values())) / (len(labels) - len(likely))
+        rows.append([likely.get(label, rest) for label in labels])
+    return np.log([rows])
+
+
+def word_model(words, unknown=-5):
+    grams = ["-99 <s>", "-1 </s>", *(f"-1 {word}" for word in words.split())]
+    grams += [] if unknown is None else [f"{unknown} <unk>"]
+    return NgramModel(["\\data\\", f"ngram 1={len(grams)}", "\\1-grams:", *grams, "\\end\\"])
+
+
+def best_text(log_probs, labels, **options):
+    return ctc_beam_search(log_probs, labels=labels, **options)[0][0].text
+
+
 def plain_search(log_probs, beam_size):
     beam = {(): (1.0, 0.0)}
     for row in np.exp(log_probs.astype(float)):
@@ -81,18 +115,138 @@ def test_a_wide_beam_equals_enumeration(seed, blank):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_wide_beam_with_a_language_model_and_hot_words_equals_enumeration(seed):
-    log_probs, lm = emissions(seed, 6), NgramModel(estimate_arpa(TEXT, 3))
+    # With <unk> this likely in every context, it is never raised to its floor.
+    arpa = estimate_arpa([*TEXT, ["<unk>"] * 3, ["a", "<unk>", "b", "<unk>", "ab", "<unk>"]], 3)
+    log_probs, lm = emissions(seed, 6), NgramModel(arpa)
     expected, known = {}, {"a", "b", "ab", "ba", "bab"}
-    for ids, log_prob in enumerated(log_probs).items():
-        words = "".join(LABELS[i] for i in ids).replace("|", " ").split()
-        fluency = lm.score(words) - 10 * sum(word not in known for word in words)
-        expected[ids] = log_prob + 0.7 * fluency + 1.5 * len(words) + 3 * words.count("bab")
+    by_text = enumerated_texts(log_probs, LABELS)
+    for text, log_prob in by_text.items():
+        words = text.split()
+        spelling = sum(1.5 * (len(w) + min(len(w), 3)) for w in words if w not in known)
+        fluency = lm.score(words) - spelling
+        expected[text] = log_prob + 0.7 * fluency + 1.5 * len(words) + 3 * words.count("bab")
     options = {"labels": LABELS, "lm": lm, "lm_weight": 0.7, "word_bonus": 1.5}
-    options |= {"hot_words": ["bab"], "hot_word_weight": 3}
+    options |= {"hot_words": ["bab"], "hot_word_weight": 3, "min_probability": 0}
     (found,) = ctc_beam_search([log_probs], None, 0, 2000, 2000, **options)
-    assert {tuple(h.ids): h.score for h in found} == pytest.approx(expected, abs=1e-4)
-    assert found[0].log_prob == pytest.approx(enumerated(log_probs)[tuple(found[0].ids)], abs=1e-4)
+    assert {h.text: h.score for h in found} == pytest.approx(expected, abs=1e-4)
+    assert found[0].log_prob == pytest.approx(by_text[found[0].text], abs=1e-4)
     assert ctc_beam_search([log_probs], beam_size=40, **options)[0][0].ids == found[0].ids
+
+
+@pytest.mark.parametrize("labels", [LABELS, ["_", "▁a", "a", "▁", "aa"], ["_", "a", "<s>", " "]])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_text_comes_once_with_the_sum_of_its_spellings(labels, seed):
+    log_probs = emissions(seed, 5, len(labels))
+    (found,) = ctc_beam_search([log_probs], None, 0, 4000, 4000, labels=labels)
+    expected = enumerated_texts(log_probs, labels)
+    assert len(found) == len(expected)
+    assert {h.text: h.log_prob for h in found} == pytest.approx(expected)
+    assert [h.score for h in found] == sorted((h.log_prob for h in found), reverse=True)
+
+
+@pytest.mark.parametrize("unknown", [None, -0.5, -5, -99])
+@pytest.mark.parametrize("sure", [0.98, 0.9999])
+def test_clearly_spoken_words_that_the_model_lacks_are_kept(unknown, sure):
+    labels, lm = ["_", "|", *string.ascii_lowercase], word_model("we saw in the park", unknown)
+    for said in (
+        "we saw kiro zumba flint in the park",
+        "the bark",
+        "x y z parks",
+        "o" * 40 + " we",
+    ):
+        assert best_text(spoken(said.replace(" ", "|"), labels, sure), labels, lm=lm) == said
+
+
+def test_unknown_words_are_not_run_together_where_the_space_is_merely_likely():
+    labels, said = ["_", "|", *string.ascii_lowercase], "we saw kiro zumba flint"
+    clip = spoken(said.replace(" ", "|"), labels, 0.85)
+    assert best_text(clip, labels, lm=word_model("we saw", -99)) == said
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ["▁we", "▁are", "▁l", "até", "âte"],
+        ["we", "are", "l", "##até", "##âte"],
+        ["we▁", "are▁", "l", "até▁", "âte▁"],
+        ["we</w>", "are</w>", "l", "até</w>", "âte</w>"],
+        ["we", "are", "l@@", "até", "âte"],
+        ["Ġwe", "Ġare", "Ġl", "atÃ©", "Ã¢te"],
+        ["▁we▁a", "re▁", "l", "até", "âte"],
+    ],
+)
+def test_every_style_of_label_gives_words_for_the_model_and_for_hot_words(pieces):
+    labels = ["_", *pieces]
+    clip = spoken([*pieces[:3], {pieces[3]: 0.5, pieces[4]: 0.45}], labels)
+    assert best_text(clip, labels) == "we are laté"
+    assert best_text(clip, labels, lm=word_model("we are lâte")) == "we are lâte"
+    assert best_text(clip, labels, hot_words=["lâte"]) == "we are lâte"
+
+
+def test_labels_for_single_bytes_make_up_letters():
+    labels = ["_", "▁a", *(f"<0x{byte:02X}>" for byte in range(256))]
+    clip = spoken(["▁a", "<0xC3>", {"<0xA9>": 0.5, "<0xA8>": 0.45}], labels)
+    assert best_text(clip, labels) == "aé"
+    assert best_text(clip, labels, hot_words=["aè"]) == "aè"
+
+
+@pytest.mark.parametrize("others", [[], ["|"]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lm": "今 天 气 很 好"},
+        {"lm": "今 天气 天气很冷 很 好"},
+        {"hot_words": ["天气"]},
+        {"hot_words": ["今天下", "天气"]},
+        {"lm": "今 天 汽 很 好", "hot_words": ["气很"]},
+    ],
+)
+def test_a_script_without_spaces_is_steered_too(others, options):
+    labels = ["_", *"今天下气汽很好冷", *others]
+    clip = spoken(["今", "天", {"汽": 0.5, "气": 0.45}, "很", "好"], labels)
+    assert best_text(clip, labels) == "今天汽很好"
+    lm = options.get("lm") and word_model(options["lm"])
+    assert best_text(clip, labels, **options | {"lm": lm}) == "今天气很好"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_words_without_spaces_are_the_longest_that_the_model_has(seed):
+    labels, log_probs = ["_", *"天气好"], emissions(seed, 6)
+    words = ["天气好天", "气好", "天气", "天", "气", "好"]
+    lm = NgramModel(estimate_arpa([words, words[::-2]], 2))
+    expected = {}
+    for text, log_prob in enumerated_texts(log_probs, labels).items():
+        found = re.findall("|".join(words), text)
+        expected[text] = log_prob + 0.7 * lm.score(found) + 2 * len(found)
+    options = {"labels": labels, "lm": lm, "min_probability": 0}
+    (found,) = ctc_beam_search([log_probs], None, 0, 2000, 2000, **options)
+    assert {h.text: h.score for h in found} == pytest.approx(expected, abs=1e-4)
+    assert best_text([log_probs], beam_size=100, **options) == found[0].text
+
+
+def test_a_long_search_frees_the_prefixes_that_it_dropped():
+    log_probs = emissions(0, 400, 8, spread=1)
+    (found,) = ctc_beam_search([log_probs], None, 0, 300, 300)
+    assert {tuple(h.ids): h.score for h in found} == pytest.approx(plain_search(log_probs, 300))
+    assert all(h.timestamps == sorted(set(h.timestamps)) for h in found)
+    program = """
+import resource, numpy, pys2s
+clip = numpy.log(numpy.random.default_rng(0).dirichlet(numpy.ones(8), 600))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+pys2s.ctc_beam_search([clip], beam_size=16384)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 100_000  # kB
+
+
+def test_two_models_with_one_relative_name_and_time_are_told_apart(tmp_path, monkeypatch):
+    clip = spoken([{"a": 0.48, "b": 0.48}], LABELS)
+    for word in "ab":
+        (tmp_path / word).mkdir()
+        monkeypatch.chdir(tmp_path / word)
+        Path("lm").write_text("\n".join(estimate_arpa([[word]], 2)))
+        os.utime("lm", (0, 0))
+        assert best_text(clip, LABELS, lm="lm") == word
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -177,6 +331,8 @@ def test_an_estimated_model_is_a_distribution(order):
 def test_a_damaged_arpa_file_is_refused_or_works():
     with pytest.raises(ModelError, match="line 10 has no logarithm"):
         NgramModel(ARPA.replace("-0.5\ta", "-0,5\ta").split("\n"))
+    with pytest.raises(ModelError, match="iARPA format.*compile-lm"):
+        NgramModel(["iARPA", *ARPA.split("\n")])
     refused = 0
     for seed in range(500):
         rng = random.Random(seed)

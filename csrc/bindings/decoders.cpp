@@ -1,10 +1,10 @@
 // The n-gram model, and the CTC and phrase-based searches that use it.
 #include <pybind11/stl.h>
 
-#include <atomic>
 #include <cmath>
 
 #include "bindings/bound_op.h"
+#include "bindings/parallel.h"
 #include "decoders/ctc.h"
 #include "decoders/phrase_search.h"
 
@@ -36,47 +36,41 @@ double score_words(const Ngrams& lm, const std::vector<std::string>& words) {
 }
 
 bool spells_any(const Ngrams& lm, const std::string& letters) {
+  std::array<bool, 256> is_known{};
+  for (const unsigned char byte : letters) is_known[byte] = true;
   return std::any_of(lm.words().begin(), lm.words().end(), [&](const auto& entry) {
-    return entry.first[0] != '<' && entry.first.find_first_not_of(letters) == std::string::npos;
-  });
-}
-
-// Calls work(item) for each, with a `make_work` for each thread, which may not throw.
-template <class MakeWork>
-void in_parallel(int count, int threads, const MakeWork& make_work) {
-  const py::gil_scoped_release release;
-  cpu::Team team(std::clamp(threads, 1, std::max(count, 1)) - 1);
-  std::atomic<int> next{0};
-  team.split(team.size(), [&](int) {
-    auto work = make_work();
-    for (int item; (item = next++) < count;) work(item);
+    const std::string& word = entry.first;
+    return word[0] != '<' && std::all_of(word.begin(), word.end(),
+                                         [&](unsigned char byte) { return is_known[byte]; });
   });
 }
 
 // A clip with a value that is NaN or above zero gets None.
 py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted, float cut,
-                    const Speller* speller, int threads) {
+                    const Labels* labels, const Speller* speller, int threads) {
   require(beam_size > 0 && wanted > 0, "the beam size", "is out of range");
   std::vector<View> views;
   for (const py::handle clip : clips) {
     const View& view = views.emplace_back(on_host(clip, "log_probs"));
     require(view.rows < 1 << 24, "log_probs", "has too many frames");
     require(0 <= blank && blank < view.matrix.columns &&
+                (!labels || static_cast<int>(labels->texts.size()) == view.matrix.columns) &&
                 (!speller || speller->labels() == view.matrix.columns),
             "log_probs", "does not fit the blank or the labels");
   }
   std::vector<std::vector<Transcript>> found(views.size());
   std::vector<char> valid(views.size());
-  in_parallel(views.size(), threads, [&] {
-    return [&, search = CtcSearch(blank, beam_size, std::log(cut), speller)](int i) mutable {
+  in_parallel(views.size(), threads, [&](const auto& cancelled) {
+    return [&, search = CtcSearch(blank, beam_size, std::log(cut), labels, speller, cancelled)](
+               int i) mutable {
       valid[i] = search.run(views[i].matrix, views[i].rows, wanted, found[i]);
     };
   });
   py::list results;
   for (size_t i = 0; i < views.size(); ++i) {
     py::list best;
-    for (const auto& [ids, frames, log_probs, score, log_prob] : found[i])
-      best.append(py::make_tuple(ids, frames, log_probs, score, log_prob));
+    for (const auto& [ids, frames, log_probs, score, log_prob, text] : found[i])
+      best.append(py::make_tuple(py::bytes(text), ids, frames, log_probs, score, log_prob));
     results.append(valid[i] ? py::object(best) : py::none());
   }
   return results;
@@ -121,9 +115,9 @@ auto translate_phrases(const PhraseSearch& search, const std::vector<std::vector
   for (const std::vector<int>& ids : sources) check_ids(ids, search);
   const PhraseSearch::Weights weights{{w[0], w[1], w[2], w[3]}, w[4], w[5], w[6], w[7]};
   std::vector<std::pair<std::vector<int>, float>> results(sources.size());
-  in_parallel(sources.size(), threads, [&] {
+  in_parallel(sources.size(), threads, [&](const auto& cancelled) {
     return [&](int i) {
-      auto [ids, score] = search.translate(sources[i], weights, beam_size);
+      auto [ids, score] = search.translate(sources[i], weights, beam_size, cancelled);
       results[i] = {std::move(ids), score};
     };
   });
@@ -139,11 +133,11 @@ void register_decoders(py::module_& module) {
       .def("finish", &Ngrams::finish)
       .def("score", &score_words)
       .def("spells_any", &spells_any);
+  py::class_<Labels>(module, "Labels").def(py::init<std::vector<std::string>>());
   py::class_<Speller>(module, "Speller")
-      .def(py::init([](std::vector<std::string> labels, const Ngrams* lm,
-                       const std::vector<std::string>& hot, float lm_weight, float word_bonus,
-                       float hot_weight) {
-             return Speller(std::move(labels), lm ? &whole(*lm) : nullptr, hot,
+      .def(py::init([](const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
+                       float lm_weight, float word_bonus, float hot_weight) {
+             return Speller(labels, lm ? &whole(*lm) : nullptr, hot,
                             {lm_weight, word_bonus, hot_weight});
            }),
            py::keep_alive<1, 3>());

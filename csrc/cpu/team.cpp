@@ -5,7 +5,9 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 namespace pys2s::cpu {
@@ -85,8 +87,13 @@ class alignas(128) Team::Helper {
 
 Team::Team(int helpers, Parallel parallel)
     : size_(helpers + 1), parallel_(parallel), process_(getpid()) {
-  for (int part = 1; !parallel && part <= helpers; ++part)
-    helpers_.push_back(std::make_unique<Helper>(part));
+  try {
+    for (int part = 1; !parallel && part <= helpers; ++part)
+      helpers_.push_back(std::make_unique<Helper>(part));
+  } catch (const std::system_error&) {
+    // The system has no room for more threads, and fewer give the same results.
+    size_ = helpers_.size() + 1;
+  }
 }
 
 Team::~Team() {
@@ -116,7 +123,27 @@ void Team::run_on_host(int parts, Call call, const void* work) {
 }
 
 void Team::run(int parts, Call call, const void* work) {
-  if (parallel_) return run_on_host(parts, call, work);
+  // An exception that left a helper would end the process, and one that left the caller would free
+  // what the helpers are still using. So the first is kept until all have finished.
+  struct Guarded {
+    Call call;
+    const void* work;
+    mutable std::atomic<bool> failed{false};
+    mutable std::exception_ptr error{};
+  } guarded{call, work};
+  const Call catching = [](const void* erased, int part) {
+    const Guarded& job = *static_cast<const Guarded*>(erased);
+    try {
+      job.call(job.work, part);
+    } catch (const std::exception&) {
+      if (!job.failed.exchange(true)) job.error = std::current_exception();
+    }
+  };
+  parallel_ ? run_on_host(parts, catching, &guarded) : run_on_helpers(parts, catching, &guarded);
+  if (guarded.error) std::rethrow_exception(guarded.error);
+}
+
+void Team::run_on_helpers(int parts, Call call, const void* work) {
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->offer(call, work);
   call(work, 0);
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->finish();

@@ -23,6 +23,7 @@ class Team {
   int size() const { return size_; }
 
   // Calls work(part) for each part. The caller takes over any part that no helper has begun.
+  // An exception from any part is thrown once they have all ended.
   template <class Work>
   void split(int parts, const Work& work) {
     run(
@@ -35,6 +36,7 @@ class Team {
   class Helper;
 
   void run(int parts, Call call, const void* work);
+  void run_on_helpers(int parts, Call call, const void* work);
   void run_on_host(int parts, Call call, const void* work);
 
   int size_;

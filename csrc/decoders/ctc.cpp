@@ -11,6 +11,15 @@ namespace {
 
 // Rounding may leave a log-probability a little above zero.
 constexpr float kLargestLogProb = 1e-2f;
+// Garbage is collected when there are this many prefixes and stamps, and twice as many as last
+// time.
+constexpr size_t kLeastGarbage = 1 << 16;
+// The search asks whether it is cancelled after about this many pairs of a prefix and a label.
+constexpr int64_t kWorkBetweenChecks = 1 << 18;
+
+double log_add(double a, double b) {
+  return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+}
 
 }  // namespace
 
@@ -25,6 +34,7 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
   weighed_at_.assign(log_probs.columns, kNone);
   double log_scale = 0;
   bool was_blank = false;
+  size_t collect_at = kLeastGarbage;
   for (int frame = 0; frame < frames && !beam_.empty(); ++frame) {
     const float* row = row_of<float>(log_probs, frame);
     int valid = 0, taken = 0;
@@ -43,6 +53,11 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
     const float peak = std::max(-3e38f, row[likeliest]);
     extend(row, taken > 1 ? log_probs.columns : 0, likeliest, stay(row, peak, frame));
     prune(frame);
+    if (is_cancelled(beam_.size() + log_probs.columns)) return true;
+    if (prefixes_.size() + stamps_.size() > collect_at) {
+      collect_garbage();
+      collect_at = std::max(kLeastGarbage, 2 * (prefixes_.size() + stamps_.size()));
+    }
 
     double best = 0;
     for (const Entry& entry : beam_) best = std::max(best, entry.mass());
@@ -52,17 +67,7 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
     for (Entry& entry : beam_) entry.blank.mass /= best, entry.label.mass /= best;
   }
 
-  std::vector<std::pair<double, int>> ranks;
-  for (size_t slot = 0; slot < beam_.size(); ++slot) {
-    const float last = speller_ ? speller_->finish(prefixes_[beam_[slot].prefix].state) : 0;
-    ranks.emplace_back(-(std::log(beam_[slot].mass()) + log_scale + last), slot);
-  }
-  std::sort(ranks.begin(), ranks.end());
-  ranks.resize(std::min<size_t>(wanted, ranks.size()));
-  for (const auto& [cost, slot] : ranks) {
-    found.push_back(trace(beam_[slot], log_probs, log_scale));
-    found.back().score = -cost;
-  }
+  rank(log_probs, log_scale, wanted, found);
   return true;
 }
 
@@ -96,7 +101,10 @@ double CtcSearch::stay(const float* row, float peak, int frame) {
     const Prefix& prefix = prefixes_[entry.prefix];
     Entry next{entry.prefix, entry.both(), entry.label};
     next.blank.mass *= blank;
-    if (prefix.label != kNone) {
+    if (prefix.label == kNone) {
+      if (space_ != kNone) next.blank.mass += entry.mass() * weight(space_);
+    } else {
+      if (prefix.label == space_) next.label = entry.both();
       if (const int slot = prefixes_[prefix.parent].slot; slot != kNone) {
         const Paths arriving = before(beam_[slot], prefix.label);
         if (arriving.mass * prefix.factor > next.label.mass) {
@@ -124,6 +132,7 @@ void CtcSearch::extend(const float* row, int size, int likeliest, double floor) 
     for (const Entry& entry : beam_) {
       const Prefix& prefix = prefixes_[entry.prefix];
       if (entry.mass() * weight * prefix.headroom <= floor) continue;
+      if (label == space_ && (prefix.label == space_ || prefix.label == kNone)) continue;
       int known = prefix.first_child;
       while (known != kNone && prefixes_[known].label != label) known = prefixes_[known].sibling;
       if (known != kNone && prefixes_[known].slot != kNone) continue;
@@ -146,8 +155,22 @@ void CtcSearch::extend(const float* row, int size, int likeliest, double floor) 
     reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].headroom);
   const float least = std::max<float>(log_cut_, peak + std::log(floor / reach) - 1e-3f);
   for (int label = 0; label < size; ++label) {
-    if (row[label] >= least && label != blank_ && label != likeliest) try_label(label);
+    if (row[label] < least || label == blank_ || label == likeliest) continue;
+    try_label(label);
+    if (is_cancelled(beam_.size())) return;
+    if (extensions_.size() < 4 * beam_size_) continue;
+    const auto is_out = [&](const Extension& each) { return each.mass < floor; };
+    extensions_.erase(std::remove_if(extensions_.begin(), extensions_.end(), is_out),
+                      extensions_.end());
   }
+}
+
+bool CtcSearch::is_cancelled(int64_t work) {
+  work_ += work;
+  if (work_ < kWorkBetweenChecks) return false;
+  if (cancelled_()) return true;
+  work_ = 0;
+  return false;
 }
 
 // Keeps the beam's worth of largest masses in a heap, and returns the floor that they set.
@@ -200,20 +223,101 @@ int CtcSearch::child(int parent, int label) {
   return prefixes_[parent].first_child = prefixes_.size() - 1;
 }
 
-Transcript CtcSearch::trace(const Entry& entry, const Matrix& log_probs, double log_scale) const {
-  Transcript found{};
-  found.log_prob = std::log(entry.mass()) + log_scale - prefixes_[entry.prefix].earned;
-  int stamp = entry.both().stamp;
-  for (int at = entry.prefix; at != 0; at = prefixes_[at].parent, stamp = stamps_[stamp].earlier) {
-    found.ids.push_back(prefixes_[at].label);
-    found.frames.push_back(stamps_[stamp].frame);
-    found.frame_log_probs.push_back(
-        row_of<float>(log_probs, found.frames.back())[found.ids.back()]);
+// Drops the prefixes and the stamps that nothing in the beam leads back to.
+void CtcSearch::collect_garbage() {
+  // A prefix or a stamp always comes after the one that it points to, so one pass renumbers them.
+  std::vector<int> moved(prefixes_.size(), kNone);
+  for (const Entry& entry : beam_) {
+    for (int at = entry.prefix; at != kNone && moved[at] == kNone; at = prefixes_[at].parent)
+      moved[at] = 0;
   }
-  std::reverse(found.ids.begin(), found.ids.end());
-  std::reverse(found.frames.begin(), found.frames.end());
-  std::reverse(found.frame_log_probs.begin(), found.frame_log_probs.end());
-  return found;
+  int kept = 0;
+  for (size_t old = 0; old < prefixes_.size(); ++old) {
+    if (moved[old] == kNone) continue;
+    moved[old] = kept;
+    Prefix& prefix = prefixes_[kept] = prefixes_[old];
+    prefix.first_child = kNone;
+    if (prefix.parent != kNone) {
+      prefix.parent = moved[prefix.parent];
+      prefix.sibling = std::exchange(prefixes_[prefix.parent].first_child, kept);
+    }
+    ++kept;
+  }
+  prefixes_.resize(kept);
+  for (Entry& entry : beam_) entry.prefix = moved[entry.prefix];
+
+  moved.assign(stamps_.size(), kNone);
+  for (const Entry& entry : beam_) {
+    for (int at : {entry.blank.stamp, entry.label.stamp}) {
+      for (; at != kNone && moved[at] == kNone; at = stamps_[at].earlier) moved[at] = 0;
+    }
+  }
+  const auto renumbered = [&](int stamp) { return stamp == kNone ? kNone : moved[stamp]; };
+  kept = 0;
+  for (size_t old = 0; old < stamps_.size(); ++old) {
+    if (moved[old] == kNone) continue;
+    moved[old] = kept;
+    stamps_[kept++] = {stamps_[old].frame, renumbered(stamps_[old].earlier)};
+  }
+  stamps_.resize(kept);
+  for (Entry& entry : beam_) {
+    entry.blank.stamp = renumbered(entry.blank.stamp);
+    entry.label.stamp = renumbered(entry.label.stamp);
+  }
+}
+
+std::vector<int> CtcSearch::ids_of(int prefix) const {
+  std::vector<int> ids;
+  for (; prefix != 0; prefix = prefixes_[prefix].parent) ids.push_back(prefixes_[prefix].label);
+  std::reverse(ids.begin(), ids.end());
+  return ids;
+}
+
+// Makes transcripts of the beam's best texts. Prefixes that spell the same text are added up, and
+// the best of them gives the ids and the frames.
+void CtcSearch::rank(const Matrix& log_probs, double log_scale, int wanted,
+                     std::vector<Transcript>& found) {
+  struct Candidate {
+    double score, log_prob;
+    const Entry* entry;
+  };
+  std::vector<Candidate> candidates;
+  for (const Entry& entry : beam_) {
+    const Prefix& prefix = prefixes_[entry.prefix];
+    const double log_mass = std::log(entry.mass()) + log_scale;
+    const float last = speller_ ? speller_->finish(prefix.state) : 0;
+    candidates.push_back({log_mass + last, log_mass - prefix.earned, &entry});
+  }
+  const auto is_better = [](const Candidate& a, const Candidate& b) { return a.score > b.score; };
+  std::stable_sort(candidates.begin(), candidates.end(), is_better);
+  if (labels_) {
+    std::vector<Candidate> merged;
+    std::unordered_map<std::string, int> places;
+    for (const Candidate& each : candidates) {
+      const auto [place, is_new] =
+          places.try_emplace(labels_->spell(ids_of(each.entry->prefix)), merged.size());
+      if (is_new) {
+        merged.push_back(each);
+        continue;
+      }
+      Candidate& first = merged[place->second];
+      first.score = log_add(first.score, each.score);
+      first.log_prob = log_add(first.log_prob, each.log_prob);
+    }
+    std::stable_sort(merged.begin(), merged.end(), is_better);
+    candidates = std::move(merged);
+  }
+  candidates.resize(std::min<size_t>(wanted, candidates.size()));
+  for (const auto& [score, log_prob, entry] : candidates) {
+    const std::vector<int> ids = ids_of(entry->prefix);
+    std::vector<int> frames(ids.size());
+    std::vector<float> values(ids.size());
+    for (int i = ids.size() - 1, at = entry->both().stamp; i >= 0; --i, at = stamps_[at].earlier) {
+      frames[i] = stamps_[at].frame;
+      values[i] = row_of<float>(log_probs, frames[i])[ids[i]];
+    }
+    found.push_back({ids, frames, values, score, log_prob, labels_ ? labels_->spell(ids) : ""});
+  }
 }
 
 }  // namespace pys2s::decoders

@@ -48,6 +48,11 @@ void Ngrams::read_line(std::string_view line) {
   split(line, fields_);
   if (fields_.empty() || ended_) return;
   if (section_ < 0) {
+    // IRSTLM's intermediate format looks the same, but its probabilities are not yet interpolated.
+    if (fields_.size() == 1 && (fields_[0] == "iARPA" || fields_[0] == "qARPA")) {
+      throw std::invalid_argument("says that this is IRSTLM's " + std::string(fields_[0]) +
+                                  " format, not ARPA: convert it with compile-lm --text=yes");
+    }
     section_ += fields_[0] == "\\data\\";
   } else if (fields_[0] == "\\end\\") {
     ended_ = true;

@@ -81,7 +81,8 @@ std::vector<PhraseSearch::Option> PhraseSearch::options_at(const std::vector<int
 }
 
 PhraseSearch::Result PhraseSearch::translate(const std::vector<int>& source, const Weights& weights,
-                                             int beam_size) const {
+                                             int beam_size,
+                                             const std::function<bool()>& cancelled) const {
   const int length = source.size();
   std::vector<std::vector<Option>> options;
   // A token is expected to cost its share of the best phrase that covers it.
@@ -119,6 +120,7 @@ PhraseSearch::Result PhraseSearch::translate(const std::vector<int>& source, con
     stacks[count].push_back(next);
   };
   for (int done = 0; done <= length; ++done) {
+    if (cancelled()) return {};
     std::vector<Hypothesis> kept;
     std::stable_sort(
         stacks[done].begin(), stacks[done].end(),

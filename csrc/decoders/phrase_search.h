@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "decoders/ngrams.h"
 
@@ -29,7 +30,9 @@ class PhraseSearch {
   // The phrases of one source must be added in a row.
   void add(const std::vector<int>& source, const std::vector<int>& target, const float* features);
 
-  Result translate(const std::vector<int>& source, const Weights& weights, int beam_size) const;
+  // Gives up, with an empty result, once `cancelled` returns true.
+  Result translate(const std::vector<int>& source, const Weights& weights, int beam_size,
+                   const std::function<bool()>& cancelled) const;
 
  private:
   struct Phrase {

@@ -1,52 +1,60 @@
 #pragma once
 
+#include <cmath>
+
+#include "decoders/labels.h"
+#include "decoders/lexicon.h"
 #include "decoders/ngrams.h"
 
 namespace pys2s::decoders {
 
 // Scores words as CTC's labels spell them: by a language model, a bonus for each, and hot words.
-// A word in the making is lent the most that it could earn, which its end then settles.
+// An unfinished word is credited with the most that it could score, so that it competes fairly in
+// the beam. Its end replaces that estimate by its real score.
 class Speller {
  public:
   struct Weights {
     float lm, word, hot;
   };
   struct State {
-    int letters, context;
+    Lexicon::Cursor word, hot_word;
+    int context;  // the language model's state
+    Utf8Decoder decoder;
   };
 
-  // A label that begins with a space begins a word, and has no other. `lm` may be null.
-  Speller(std::vector<std::string> labels, const Ngrams* lm, const std::vector<std::string>& hot,
+  // `lm` may be null.
+  Speller(const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
           Weights weights);
 
   int labels() const { return labels_.size(); }
-  State start() const { return {0, lm_ ? lm_->start() : 0}; }
+  State start() const { return {{}, {}, lm_ ? lm_->start() : 0, {}}; }
   // Each returns the change of the score.
   float advance(State& state, int label) const;
   float finish(State state) const;
   // No label earns more from here, unless the model's back-offs are above zero.
-  float most(State state) const;
+  float most(const State& state) const;
 
  private:
+  // What is known of a node of `words_`.
   struct Prefix {
-    float likeliest;  // of the words that begin so
-    float hot_share;  // how much of a hot word it is
-    int word;
+    float likeliest = -INFINITY;  // the log-probability of the likeliest word that begins so
+    int word = Ngrams::kUnknown;
   };
 
-  template <class Visit>
-  int add(const std::string& text, const Visit& visit);
-  float lent(int letters) const;
-  float end_word(State& state) const;
-
-  static constexpr int kMisspelt = 1;
+  void add_word(const std::u32string& text, int word, float log_prob);
+  void add_hot_word(const std::u32string& text);
+  float read(State& state, const std::string& text) const;
+  float score_word(Lexicon::Cursor word, int& context) const;
+  float estimate(const State& state) const;
 
   const std::vector<std::string> labels_;
   const Ngrams* const lm_;
   const Weights weights_;
-  std::vector<Prefix> prefixes_;
-  Edges edges_;
-  float unknown_ = 0;
+  Lexicon words_, hot_words_;
+  std::vector<Prefix> prefixes_{2};
+  std::vector<float> hot_shares_{0, 0};  // for each node of `hot_words_`: how much of one it is
+  float unknown_ = 0;                    // the log-probability of <unk> without a context
+  int most_words_in_label_ = 0;
 };
 
 }  // namespace pys2s::decoders

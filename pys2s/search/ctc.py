@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,15 @@ from pys2s.arguments import check_fields, check_ranges, plain
 from pys2s.errors import InputError, SentenceError
 from pys2s.hardware import MAX_THREADS, available_cpus
 from pys2s.results import Hypothesis
+from pys2s.search.ctc_labels import label_texts
 from pys2s.text.ngrams import NgramModel
 
 MAX_CTC_BEAM = 1 << 16
 # A thread must have this many frames times beams before starting it pays.
 _WORK_PER_THREAD = 50_000
+_WORD_BONUS_WITH_LM = 2.0
+# However much a language model prefers a word, it may not write letters that the audio rules out.
+_MIN_PROBABILITY_WITH_LM = 0.001
 
 
 @dataclass(frozen=True)
@@ -56,20 +60,20 @@ def ctc_beam_search(
     beam_size: int = 16,
     num_hypotheses: int = 1,
     *,
-    min_probability: float = 0.0,
+    min_probability: float | None = None,
     labels: Sequence[str] | None = None,
     lm: NgramModel | str | os.PathLike[str] | None = None,
-    lm_weight: float = 0.5,
+    lm_weight: float = 0.7,
     word_bonus: float | None = None,
     hot_words: Sequence[str] | None = None,
     hot_word_weight: float = 10.0,
     threads: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Each clip's best hypotheses. `log_probs` is [batch, time, labels], or a list of clips.
-
-    In `labels`, `|` is a space, and a leading space or `▁` begins a word.
-    """
-    word_bonus = float(lm is not None) if word_bonus is None else word_bonus
+    """Each clip's best hypotheses. `log_probs` is [batch, time, labels], or a list of clips."""
+    if word_bonus is None:
+        word_bonus = 0.0 if lm is None else _WORD_BONUS_WITH_LM
+    if min_probability is None:
+        min_probability = 0.0 if lm is None else _MIN_PROBABILITY_WITH_LM
     weights = (lm_weight, word_bonus, hot_word_weight)
     values = (blank_id, beam_size, num_hypotheses, min_probability, *weights, threads)
     (_settings if all(isinstance(each, Hashable) for each in values) else _Settings)(*values)
@@ -86,15 +90,11 @@ def ctc_beam_search(
         raise InputError("lm, hot_words and word_bonus need the labels")
     if labels is not None and len(labels) != size:
         raise InputError(f"log_probs has {size} labels, but {len(labels)} are named")
-    texts = None if labels is None else _texts(tuple(labels), blank)
+    alphabet = None if labels is None else _alphabet(tuple(labels), blank)
     speller = None
-    if texts and (lm is not None or hot or word_bonus):
-        model = (
-            lm
-            if lm is None or isinstance(lm, NgramModel)
-            else _read(Path(lm), Path(lm).stat().st_mtime_ns)
-        )
-        speller = _speller(texts, model, hot, *weights)
+    if alphabet and (lm is not None or hot or word_bonus):
+        model = lm if lm is None or isinstance(lm, NgramModel) else _open_lm(lm)
+        speller = _speller(alphabet, model, hot, *weights)
     # A clip without frames has one transcript, as one of a single certain blank does.
     if not all(map(len, clips)):
         silence = np.where(np.arange(size) == blank, 0, -np.inf).astype(np.float32)[None]
@@ -102,19 +102,32 @@ def ctc_beam_search(
     useful = sum(map(len, clips)) * beam_size // _WORK_PER_THREAD
     threads = min(threads or available_cpus(), useful) if useful > 1 else 1
     results = _native.search_ctc(
-        clips, blank, beam_size, num_hypotheses, min_probability, speller, threads
+        clips,
+        blank,
+        beam_size,
+        num_hypotheses,
+        min_probability,
+        alphabet.native if alphabet else None,
+        speller,
+        threads,
     )
     if None in results:
         raise SentenceError(results.index(None), "has NaN or a value above 0: pass log_softmax's")
-    return [[_hypothesis(labels, texts, *each) for each in found] for found in results]
+    return [[_hypothesis(labels, *each) for each in found] for found in results]
 
 
 def _hypothesis(
-    labels: Any, texts: Any, ids: list[int], frames: list[int], log_probs: list[float], *sums: float
+    labels: Sequence[str] | None,
+    text: bytes,
+    ids: list[int],
+    frames: list[int],
+    log_probs: list[float],
+    score: float,
+    log_prob: float,
 ) -> Hypothesis:
-    text = " ".join("".join(map(texts.__getitem__, ids)).split()) if texts else ""
-    tokens = list(map(labels.__getitem__, ids)) if texts else []
-    return Hypothesis(text, tokens, ids, log_probs, sums[0], sums[1], False, timestamps=frames)
+    tokens = [] if labels is None else [labels[id] for id in ids]
+    words = text.decode(errors="replace")
+    return Hypothesis(words, tokens, ids, log_probs, score, log_prob, False, timestamps=frames)
 
 
 def _clips(log_probs: Any, lengths: Any) -> list[np.ndarray]:
@@ -144,32 +157,41 @@ def _array(values: Any) -> np.ndarray:
         raise InputError(f"log_probs must hold numbers: {error}") from error
 
 
+class _Alphabet(NamedTuple):
+    native: _native.Labels
+    letters: bytes  # the texts of all the labels, joined
+
+
 @functools.lru_cache(maxsize=4)
-def _texts(labels: tuple[str, ...], blank: int) -> tuple[str, ...]:
-    if not all(isinstance(label, str) for label in labels):
-        raise InputError("labels must be strings")
-    texts = [" " if label == "|" else label.replace("▁", " ") for label in labels]
-    texts = [
-        "" if i == blank or text in ("<s>", "</s>", "<pad>") else text
-        for i, text in enumerate(texts)
-    ]
-    if odd := [text for text in texts if " " in text[1:]]:
-        raise InputError(f"a label may have a space only at its start, unlike {odd[0]!r}")
-    return tuple(texts)
+def _alphabet(labels: tuple[str, ...], blank: int) -> _Alphabet:
+    texts = label_texts(labels, blank)
+    return _Alphabet(_native.Labels(texts), b"".join(texts))
+
+
+def _open_lm(path: str | os.PathLike[str]) -> NgramModel:
+    status = Path(path).stat()
+    # The time of the last change of status, unlike that of the contents, cannot be set back.
+    return _read_lm(Path(path), (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @functools.lru_cache(maxsize=1)
-def _read(path: Path, version: int) -> NgramModel:
+def _read_lm(path: Path, identity: tuple[int, ...]) -> NgramModel:
     return NgramModel(path)
 
 
 @functools.lru_cache(maxsize=2)
 def _speller(
-    texts: tuple[str, ...], lm: NgramModel | None, hot_words: tuple[str, ...], *weights: float
+    alphabet: _Alphabet, lm: NgramModel | None, hot_words: tuple[str, ...], *weights: float
 ) -> _native.Speller:
-    words, letters = " ".join(hot_words).split(), set("".join(texts))
-    if odd := [word for word in words if not letters.issuperset(word)]:
-        raise InputError(f"the labels cannot spell the hot word {odd[0]!r}: check its case")
-    if lm and not lm.native.spells_any("".join(letters)):
+    words = " ".join(hot_words).split()
+    for word in words:
+        if not all(_can_spell(alphabet.letters, letter.encode()) for letter in word):
+            raise InputError(f"the labels cannot spell the hot word {word!r}: check its case")
+    if lm and not lm.native.spells_any(alphabet.letters):
         raise InputError("the labels spell none of the language model's words: check their case")
-    return _native.Speller(texts, lm.native if lm else None, words, *weights)
+    return _native.Speller(alphabet.native, lm.native if lm else None, words, *weights)
+
+
+def _can_spell(letters: bytes, letter: bytes) -> bool:
+    """Some label must have the letter, unless there are labels for single bytes."""
+    return letter in letters or len(set(letters)) == 256

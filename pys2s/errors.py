@@ -1,5 +1,7 @@
 """Errors that a user can put right. The command line prints them as one line."""
 
+import re
+
 
 class Pys2sError(Exception):
     """The base of every error below."""
@@ -30,3 +32,16 @@ class DeviceError(Pys2sError, RuntimeError):
 
 class MissingExtraError(Pys2sError, ImportError):
     """An optional dependency that is not installed."""
+
+
+# What torch, pybind11 and Python's threads say when they report a failed allocation.
+_FAILED_ALLOCATION = re.compile(
+    "out of memory|can't allocate memory|Could not allocate|bad_alloc|can't start new thread"
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error reports a lack of memory. Several libraries raise RuntimeError for that."""
+    if isinstance(error, RuntimeError):
+        return bool(_FAILED_ALLOCATION.search(str(error)))
+    return isinstance(error, MemoryError)

@@ -13,11 +13,25 @@ from pys2s.errors import InputError
 @contextmanager
 def replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
     """Writes the draft, which takes the path's place once it is on the disk."""
-    with draft.open("wb") as stream:
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(path)
+    try:
+        with naming(path), draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Adds a file's name to an error that lacks one, as that of a full disk does."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
 
 
 def lock(file: Any, refusal: str) -> None:

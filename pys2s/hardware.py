@@ -1,8 +1,10 @@
 """What this machine and this build can run."""
 
+import contextlib
 import importlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,39 @@ _FIRST_PROCESS = os.getpid()
 _FORKED_WITHOUT_EXEC = 0x40
 
 
-def available_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
-    """The CPUs that this process may use, within its container's quota."""
+def available_cpus(root: Path = Path("/")) -> int:
+    """The CPUs that this process may use, within its container's quota.
+
+    `root` is the folder that holds Linux's `proc` and `sys`.
+    """
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
-    return count if quota == "max" else min(count, math.ceil(int(quota) / int(period)))
+    quotas = filter(None, map(_cpu_quota, _control_groups(root)))
+    return min([count, *quotas])
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """The folders of this process's cgroups for CPU time, and of all the groups above them."""
+    listing, mounts = root / "proc/self/cgroup", root / "sys/fs/cgroup"
+    for line in os.fsdecode(listing.read_bytes()).splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        # Version 2 has one hierarchy, which names no controllers.
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # A container sees its own group at the mount itself, whatever the listing calls it.
+        path = Path(group.lstrip("/"))
+        for mount in {mounts / controllers, mounts / "cpu"} if controllers else {mounts}:
+            yield from (mount / each for each in (path, *path.parents))
+
+
+def _cpu_quota(group: Path) -> int | None:
+    """How many CPUs a cgroup may keep busy, rounded up; None if it sets no limit."""
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError):
+            quota, period = " ".join((group / name).read_text() for name in names).split()
+            return None if quota in ("max", "-1") else math.ceil(int(quota) / int(period))
+    return None
 
 
 def thread_count(asked: int | None) -> int:

@@ -1,6 +1,7 @@
 """The front door."""
 
 import functools
+import itertools
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -15,7 +16,7 @@ from pys2s.options import DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Call, Sources
 from pys2s.pipeline.serving import Server
-from pys2s.pipeline.stream import translate_windows
+from pys2s.pipeline.stream import translate_all, translate_windows
 from pys2s.pipeline.text import TextCall
 from pys2s.results import GeneratedToken, Hypothesis, Translation
 
@@ -70,7 +71,7 @@ class Translator:
     ) -> Translation | list[Translation]:
         """Translates one line, or a list of them. Threads that each send one line share batches."""
         if not isinstance(text, str):
-            return list(self.translate_iterable(text, **options))
+            return translate_all(self.open_text(parse_options(**options)), text)
         return self._own_server().translate(text, *self._request(options)).checked(0)
 
     async def translate_async(self, text: str, **options: Any) -> Translation:
@@ -93,7 +94,7 @@ class Translator:
         source, call = inputs.iterate(lines), self.open_text(parse_options(**options))
         if isinstance(lines, Sequence):
             call.check_count(len(lines))
-        results = (result for window in translate_windows(call, source) for result in window)
+        results = itertools.chain.from_iterable(translate_windows(call, source))
         if on_error == "skip":
             return results
         return (result.checked(index) for index, result in enumerate(results))

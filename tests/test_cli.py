@@ -78,7 +78,7 @@ def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
         assert process.stderr.read() == b""
 
 
-def test_ctrl_c_ends_quietly_and_leaves_no_whole_output(tmp_path):
+def test_ctrl_c_says_how_to_resume_and_leaves_no_whole_output(tmp_path):
     (tmp_path / "in").write_text("".join(f"J'ai {i} livres.\n" for i in range(200_000)))
     with subprocess.Popen(
         [*COMMAND, "translate", "-i", "in", "-o", "out"],
@@ -91,7 +91,8 @@ def test_ctrl_c_ends_quietly_and_leaves_no_whole_output(tmp_path):
         while process.poll() is None and not (partial.exists() and partial.stat().st_size):
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
-        assert (process.stderr.read(), process.wait()) == (b"", 130)
+        (line,) = process.stderr.read().splitlines()
+        assert b"--resume" in line and process.wait() == 130
     assert partial.read_text().endswith(".\n") and not (tmp_path / "out").exists()
 
 
@@ -117,6 +118,9 @@ def test_info_and_bench():
         ("translate --colour", b"", "No such option"),
         ("translate nowhere", b"", "nowhere is not a model folder"),
         ("translate -i nowhere -o two", b"", "nowhere: No such file"),
+        ("translate -i one --input two", b"", "--input is given 2 times"),
+        ("translate --glossary terms --glossary two", b"", "--glossary is given 2 times"),
+        ("train --target one --target two -o model", b"", "--target is given 2 times"),
         ("translate -i .", b"", "Is a directory"),
         ("translate -i two -o two", b"", "would overwrite the input"),
         ("translate -i one --glossary terms -o terms", b"", "would overwrite the input"),

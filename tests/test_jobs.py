@@ -1,6 +1,7 @@
 """File jobs: formats, bad lines, and going on after a kill."""
 
 import gzip
+import itertools
 import json
 import os
 import pty
@@ -11,7 +12,10 @@ import time
 
 import pytest
 
-from pys2s import Translator
+from pys2s import DecodingOptions, Pys2sError, Translator
+from pys2s.jobs.formats import Format
+from pys2s.jobs.translation import Handling, Observer, Worker, translate_file
+from pys2s.jobs.windows import render_windows
 from tests import models
 from tests.test_cli import COMMAND, pys2s
 
@@ -182,3 +186,89 @@ def test_standard_output_by_name_is_appended_to(tmp_path):
     with (tmp_path / "log").open("a") as log:
         subprocess.run([*COMMAND, "translate", "-o", "/dev/stdout"], input=b"Oui.", stdout=log)
     assert (tmp_path / "log").read_text().splitlines() == ["kept", *translated(["Oui."])]
+
+
+def run_job(folder, windows=None, observer=None):
+    """Translates `in` to `out`, in windows of 64 lines."""
+    open_text = Translator(threads=1).open_text
+
+    def all_windows(*job):
+        return (windows or iter)(render_windows(open_text, *job))
+
+    worker, options = Worker(all_windows, str, ""), DecodingOptions(beam_size=1, max_batch_size=2)
+    paths = folder / "in", folder / "out"
+    return translate_file(worker, *paths, options, Format(), Handling(), observer or Observer())
+
+
+@pytest.mark.parametrize("windows", [0, 1, 3])
+def test_a_job_that_ends_early_without_an_error_publishes_nothing(tmp_path, windows):
+    write(tmp_path, LINES[:200])
+    (tmp_path / "out").write_text("old")
+    with pytest.raises(Pys2sError, match=f"stopped after {64 * windows} lines"):
+        run_job(tmp_path, lambda all: itertools.islice(all, windows))
+    assert (tmp_path / "out").read_text() == "old"
+
+
+@pytest.mark.parametrize("kilobytes", [450_000, 650_000, 734_003])
+def test_a_job_with_little_memory_is_whole_or_says_so(tmp_path, kilobytes):
+    write(tmp_path, LINES[:100])
+    (tmp_path / "out").write_text("old")
+    flags = "translate -i in -o out --threads 2 --sampling-topk 5 --num-hypotheses 512"
+    result = subprocess.run(
+        [*COMMAND, *flags.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (kilobytes << 10,) * 2),
+    )
+    if result.returncode:
+        assert b"out of memory" in result.stderr and (tmp_path / "out").read_text() == "old"
+    else:
+        assert (tmp_path / "out").read_text().count("\n") == 100 * 512
+
+
+def test_samples_count_towards_a_window():
+    read = itertools.count()
+    lines = (LINES[i] for i in read)
+    next(Translator(threads=1).translate_iterable(lines, sampling_topk=2, num_hypotheses=512))
+    assert next(read) <= 4
+
+
+@pytest.mark.parametrize("change", ["emptied", "rewritten", "replaced"])
+@pytest.mark.parametrize("copies", [1, 300])
+def test_an_input_that_changes_stops_the_job(tmp_path, change, copies):
+    class Meddler(Observer):
+        def wrote(self, summary):
+            path = tmp_path / ("new" if change == "replaced" else "in")
+            path.write_text("" if change == "emptied" else text.upper())
+            path.replace(tmp_path / "in")
+
+    write(tmp_path, LINES[:100] * copies)
+    text = (tmp_path / "in").read_text()
+    with pytest.raises(Pys2sError, match="in changed while it was in use"):
+        run_job(tmp_path, observer=Meddler())
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_read_only_output_is_refused(tmp_path):
+    (tmp_path / "out").write_text("old")
+    (tmp_path / "out").chmod(0o444)
+    result = pys2s("translate", "-o", "out", given=b"Oui.", cwd=tmp_path)
+    assert result.returncode == 1 and b"out: it is read-only" in result.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "output", "message"),
+    [
+        ("2>&-", 0, "It's raining.\n", ""),
+        ("2>/dev/full", 0, "It's raining.\n", ""),
+        ("--beam-size 0 2>&-", 1, "", ""),
+        (">&-", 1, "", "pys2s: standard input or output is closed\n"),
+        ("<&-", 1, "", "pys2s: standard input or output is closed\n"),
+    ],
+)
+def test_closed_standard_streams(redirection, status, output, message):
+    command = ["sh", "-c", f'"$@" translate {redirection}', "sh", *COMMAND]
+    result = subprocess.run(command, input="Il pleut.", capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (status, output, message)

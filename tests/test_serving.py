@@ -18,9 +18,9 @@ def batches(monkeypatch):
     """Each batch's size and back end."""
     seen, run = [], Workspace.run
 
-    def recorded(self, job, size, alone):
+    def recorded(self, job, size, *others):
         seen.append((size.sentences, self._backend))
-        return run(self, job, size, alone)
+        return run(self, job, size, *others)
 
     monkeypatch.setattr(Workspace, "run", recorded)
     return seen
@@ -110,3 +110,19 @@ def test_a_request_keeps_the_glossary_that_it_was_sent_with():
         return await asyncio.gather(*tasks)
 
     assert all(word in result.text for word, result in zip(words, asyncio.run(ask()), strict=True))
+
+
+@pytest.mark.parametrize("failure", [ValueError, MemoryError, SystemExit, GeneratorExit])
+def test_a_request_that_fails_spoils_no_other(monkeypatch, failure):
+    def fail_on_one(line):
+        if line == LINES[7]:
+            raise failure
+
+    translator = Translator(threads=1)
+    expected = [result.text for result in translator.translate(LINES)]
+    monkeypatch.setattr("pys2s.pipeline.text.line_problem", fail_on_one)
+    for _ in range(2):
+        with concurrent.futures.ThreadPoolExecutor(32) as pool:
+            answers = [pool.submit(translator.translate, line) for line in LINES]
+        assert isinstance(answers.pop(7).exception(), failure)
+        assert [answer.result().text for answer in answers] == expected[:7] + expected[8:]

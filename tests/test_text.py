@@ -7,7 +7,7 @@ import pytest
 
 from pys2s import InputError, Translator
 from pys2s.text import lines as reader
-from pys2s.text.lines import BadLine, read_blocks, read_lines
+from pys2s.text.lines import BadLine, LineReader, read_lines
 from pys2s.text.sentences import split_sentences
 
 
@@ -66,7 +66,7 @@ def test_lines_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, seed):
     lines = ["".join(rng.choices("aé😀 ", k=rng.choice((0, 3, 12, 13, 70)))) for _ in range(30)]
     end = rng.choice(("\n", "\r\n"))
     path = saved(tmp_path, (end.join(lines) + end).encode())
-    found = [line for block in read_blocks(path) for line in block]
+    found = [line for block in LineReader(path).blocks() for line in block]
     assert [None if isinstance(line, BadLine) else line for line in found] == [
         line if len(line) <= 12 else None for line in lines
     ]
@@ -151,3 +151,45 @@ def test_a_bad_line_can_be_skipped(translator):
     results = list(translator.translate_iterable(["Oui.", "oui " * 5000, None, "Oui."], "skip"))
     assert [bool(result.error) for result in results] == [False, True, True, False]
     assert [result.text for result in results] == [results[0].text, "", "", results[0].text]
+
+
+@pytest.mark.parametrize("space", "\u00a0\u202f\u2009\u3000\x85")
+def test_any_space_may_stand_before_a_full_stop(translator, space):
+    assert translator.translate(f"Plan B{space}. Oui.") == translator.translate("Plan B . Oui.")
+
+
+@pytest.mark.parametrize("language", ["fr", "en", "de", "ja", "ru"])
+def test_the_sentences_of_any_line_add_up_to_it(language):
+    rng = random.Random(language)
+    bits = [*"....!?…。 \t\u00a0\u2028«»()'’-1ÉßİB中😀\u0301\u200b", "M", "Oui", "etc", " A"]
+    for _ in range(2000):
+        line = "".join(rng.choices(bits, k=rng.randint(1, 14)))
+        assert "".join(split_sentences(line, language)) == line
+
+
+def test_a_panic_of_the_segmenter_fails_only_its_line(translator, monkeypatch):
+    def panic(*_):
+        raise type("PanicException", (BaseException,), {})
+
+    monkeypatch.setattr("sentencex.segment", panic)
+    bad, good = translator.translate_iterable(["Oui. Non.", "Il pleut."], on_error="skip")
+    assert "cannot be split into sentences" in bad.error and good.text == "It's raining."
+
+
+def test_a_long_run_of_combining_marks_is_refused(translator, tmp_path):
+    line = "a" + "\u0301\u0316" * 500_000
+    for call in (
+        lambda: translator.translate(line),
+        lambda: translator.score("Oui.", line),
+        lambda: translator.translate("Oui.", target_prefix=line),
+        lambda: translator.translate("Oui.", glossary={line: "a"}),
+        lambda: read_lines(saved(tmp_path, line.encode())),
+    ):
+        with pytest.raises(InputError, match="more than 256 combining marks in a row"):
+            call()
+    assert translator.translate("Oui" + "\u0301\u0316" * 128 + " " + "😀" * 300).text
+
+
+def test_attention_for_a_very_long_line_is_refused(translator):
+    with pytest.raises(InputError, match="with return_attention the limit for a line is 16,384"):
+        translator.translate("Il pleut. " * 100_000, return_attention=True)

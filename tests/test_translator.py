@@ -140,11 +140,29 @@ def test_translating_does_not_import_torch():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
-def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch):
+def version_1(group, quota):
+    return {f"{group}/cpu.cfs_quota_us": quota, f"{group}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "quotas", "expected"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/a/b", {"a/b/cpu.max": "300000 100000", "c/cpu.max": "100000 100000"}, 3),
+        ("0::/a/b", {"a/cpu.max": "400000 100000", "a/b/cpu.max": "max 100000"}, 4),
+        ("4:memory:/x\n3:cpu,cpuacct:/docker/1", version_1("cpu,cpuacct", "250000"), 3),
+        ("3:cpuacct,cpu:/job\n0::/", version_1("cpu/job", "500000") | version_1("cpu", "-1"), 5),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, groups, quotas, expected):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    for quota, expected in [("200000 100000", 2), ("50000 100000", 1), ("max 100000", 64)]:
-        (tmp_path / "cpu.max").write_text(quota)
-        assert available_cpus(tmp_path / "cpu.max") == expected
+    named = {f"sys/fs/cgroup/{name}": text for name, text in quotas.items()}
+    for name, text in (named | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert available_cpus(tmp_path) == expected
 
 
 @pytest.mark.parametrize(

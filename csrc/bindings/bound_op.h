@@ -37,6 +37,7 @@ DeviceOp narrow(const BoundOp& op) {
 
 const cpu::Kernels& kernels_named(const std::string& isa);
 
+void register_exit_handler();
 void register_cpu(py::module_& module);
 void register_decoders(py::module_& module);
 void register_training(py::module_& module);

@@ -64,6 +64,7 @@ void register_batch(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  register_exit_handler();
   register_batch(module);
   register_layer_ops(module);
   register_search_ops(module);

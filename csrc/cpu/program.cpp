@@ -18,9 +18,13 @@ int64_t attention_cost(const Attend& op) {
 
 }  // namespace
 
-void Runner::run(const std::vector<Op>& ops, Team* team) {
+void Runner::run(const Op& op, Team* team) {
   context_.team = team;
-  for (const Op& op : ops) std::visit([this](const auto& body) { execute(body); }, op);
+  std::visit([this](const auto& body) { execute(body); }, op);
+}
+
+void Runner::run(const std::vector<Op>& ops, Team* team) {
+  for (const Op& op : ops) run(op, team);
 }
 
 void Runner::execute(const Start& op) {
@@ -88,8 +92,12 @@ Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> p
 bool Program::run(bool restart, Team* team, bool stepwise) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
   if (restart) {
-    runner_.run(prologue_, team);
+    prologue_done_ = 0;
     parity_ = 0;
+  }
+  while (prologue_done_ < prologue_.size()) {
+    runner_.run(prologue_[prologue_done_++], team);
+    if (!stepwise && std::chrono::steady_clock::now() > deadline) return false;
   }
   while (counts_[parity_]->sentences > 0) {
     runner_.run(steps_[parity_], team);

@@ -17,6 +17,7 @@ class Runner {
  public:
   explicit Runner(const Kernels& kernels) : context_{kernels} {}
 
+  void run(const Op& op, Team* team);
   void run(const std::vector<Op>& ops, Team* team);
 
  private:
@@ -55,6 +56,7 @@ class Program {
   Runner runner_;
   const Counts* counts_[2];
   std::vector<Op> prologue_, steps_[2];
+  size_t prologue_done_ = 0;
   int parity_ = 0;
 };
 

@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from pys2s.cli.progress import JobProgress, progress_bar, say
 from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
 from pys2s.errors import InputError
 from pys2s.jobs.formats import Format
+from pys2s.jobs.output import is_stream
 from pys2s.jobs.scoring import score_files
 from pys2s.jobs.translation import Handling, Worker, translate_file
 from pys2s.jobs.windows import render_windows
@@ -45,6 +47,7 @@ def translate(
     # A bar would be drawn over lines that are typed or shown on the same terminal.
     shares_terminal = (not output and sys.stdout.isatty()) or (not source and sys.stdin.isatty())
     with (
+        _saying_how_to_resume(output),
         _worker(model, runtime, ray) as worker,
         progress_bar(not quiet and not shares_terminal) as update,
     ):
@@ -55,6 +58,16 @@ def translate(
         say(summary)
     if summary.skipped:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _saying_how_to_resume(output: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not is_stream(output):
+            say(f"interrupted: to finish {output}, run the same command with --resume")
+        raise
 
 
 def _worker(

@@ -1,14 +1,33 @@
-"""Makes command-line flags from the fields of a dataclass."""
+"""Makes command-line flags from the fields of a dataclass, and checks for repeated ones."""
 
+import collections
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
 
 import typer
+from typer.core import TyperCommand
 
 Command = Callable[..., None]
+
+
+class SingleValueCommand(TyperCommand):
+    """Refuses a file or a field that is named twice, where the parser would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        assert self.callback
+        types = get_type_hints(self.callback)
+        for option, count in collections.Counter(given).items():
+            names_one = (
+                types.get(option.name or "") in (Path, Path | None) or option.name == "field"
+            )
+            if count > 1 and names_one:
+                ctx.fail(f"{option.opts[0]} is given {count} times, but takes one value")
+        return super().parse_args(ctx, args)
 
 
 def expand_dataclasses(command: Command) -> Command:

@@ -10,8 +10,9 @@ import typer
 
 from pys2s import __version__
 from pys2s.cli import bench, decode, evaluate, models, tasks, train
-from pys2s.cli.flags import expand_dataclasses
-from pys2s.errors import Pys2sError
+from pys2s.cli.flags import SingleValueCommand, expand_dataclasses
+from pys2s.cli.progress import say
+from pys2s.errors import Pys2sError, is_out_of_memory
 
 app = typer.Typer(
     help="Fast inference for recurrent encoder-decoder models.",
@@ -34,7 +35,7 @@ for command in (
     models.info,
     bench.bench,
 ):
-    app.command()(expand_dataclasses(command))
+    app.command(cls=SingleValueCommand)(expand_dataclasses(command))
 
 
 def _show_version(asked: bool) -> None:
@@ -58,6 +59,10 @@ def main() -> None:
     # Loading an image network would report its unused classifier, under a progress bar.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if sys.stderr is None:
+        # Otherwise the next file to be opened would take its place, and get the messages.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        sys.stderr = os.fdopen(2, "w")
     if sys.stdout is None or sys.stdin is None:
         _fail("standard input or output is closed", 1)
     try:
@@ -67,16 +72,18 @@ def main() -> None:
         _fail(f"{error.format_message()} (see --help)", 2)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-    except MemoryError:
-        _fail("out of memory", 1)
     except Pys2sError as error:
         _fail(str(error), 1)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _fail("out of memory", 1)
     if status:
         _leave(status)
 
 
 def _fail(message: str, status: int) -> None:
-    print(f"pys2s: {' '.join(message.split())}", file=sys.stderr, flush=True)
+    say(" ".join(message.split()))
     _leave(status)
 
 

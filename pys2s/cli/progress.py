@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pys2s.jobs.journal import Summary
@@ -12,7 +12,9 @@ from pys2s.training import settings
 
 
 def say(message: object) -> None:
-    print(f"pys2s: {message}", file=sys.stderr, flush=True)
+    # A message that cannot be shown is no reason to stop the work.
+    with suppress(OSError):
+        print(f"pys2s: {message}", file=sys.stderr, flush=True)
 
 
 @contextmanager

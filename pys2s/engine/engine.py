@@ -1,16 +1,19 @@
 """Spreads jobs over worker threads, each with a workspace of its own and shared weights."""
 
+import functools
 import operator
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from typing import Any
 
 from pys2s.engine.backend import Backend
 from pys2s.engine.batching import split_job
 from pys2s.engine.job import Found, Generated, Job, Mode
+from pys2s.engine.workers import Workers
 from pys2s.engine.workspace import Workspace
 from pys2s.errors import DeviceError, ModelError
 from pys2s.model.ensemble import Ensemble
@@ -32,7 +35,7 @@ class _Process:
         # Kept, because freeing the parent's workspaces would call CUDA.
         self._inherited = inherited
         self.pid = os.getpid()
-        self.pool = ThreadPoolExecutor(sum(backend.workers for backend in backends), "pys2s")
+        self.workers = Workers(sum(backend.workers for backend in backends))
         self.lock, self.building = threading.Lock(), threading.Lock()
         # For each device.
         self.idle: list[list[Workspace]] = [[] for _ in backends]
@@ -64,7 +67,8 @@ class Engine:
         """Starts a job, and returns a function that gives its results in order.
 
         The caller's own thread does the work if it is the only worker, or is going to `wait` for a
-        single batch. Without `share`, a small job stays one batch though workers are idle.
+        single batch. Without `share`, a small job stays one batch though workers are idle. The work
+        stops if the function is interrupted, or dropped before it is called.
         """
         process, count, workers = self._own_process(), len(job.task.lengths), self.workers
         if count <= 1:
@@ -74,20 +78,32 @@ class Engine:
             most = min(most, -(-count // workers))
         batches = list(split_job(job, most))
 
-        def work(indices: list[int]) -> list[Any]:
-            return finish(self._run(job.select(indices), alone=len(batches) == 1))
+        abandoned = threading.Event()
+        futures: list[Future[list[Any]]] = []
 
-        inline = workers == 1 or (wait and len(batches) == 1)
-        # `Executor.map` cancels the batches that have not begun if its reader is interrupted.
-        finished = map(work, batches) if inline else process.pool.map(work, batches)
+        def work(indices: list[int]) -> list[Any]:
+            if abandoned.is_set():
+                raise CancelledError
+            return finish(self._run(job.select(indices), len(batches) == 1, abandoned))
 
         def collect() -> list[Any]:
+            # A forked child has none of the threads that the batches were given to.
+            on_threads = futures and process.pid == os.getpid()
             ordered: list[Any] = [None] * count
-            for indices, results in zip(batches, finished, strict=True):
-                for index, result in zip(indices, results, strict=True):
-                    ordered[index] = result
+            try:
+                for number, indices in enumerate(batches):
+                    results = futures[number].result() if on_threads else work(indices)
+                    for index, result in zip(indices, results, strict=True):
+                        ordered[index] = result
+            except BaseException:
+                abandoned.set()
+                raise
             return ordered
 
+        inline = workers == 1 or (wait and len(batches) == 1)
+        if not inline and process.workers.start():
+            weakref.finalize(collect, abandoned.set).atexit = False  # type: ignore[misc]
+            futures += [process.workers.submit(functools.partial(work, each)) for each in batches]
         return collect
 
     def generate(self, job: Job) -> Iterator[Generated]:
@@ -100,12 +116,12 @@ class Engine:
             self._process = _Process(self.backends, self._process)
         return self._process
 
-    def _run(self, job: Job, alone: bool) -> list[Found]:
+    def _run(self, job: Job, alone: bool, abandoned: threading.Event | None = None) -> list[Found]:
         """Out of memory, halves the batch and goes on."""
         size = job.size()
         try:
             with self._workspace(job.mode, size) as (workspace, idle):
-                return workspace.run(job, size, alone and idle)
+                return workspace.run(job, size, alone and idle, abandoned)
         except self.backend.out_of_memory as error:
             if size.sentences == 1:
                 raise DeviceError(
@@ -116,7 +132,9 @@ class Engine:
             self._process.idle = [[] for _ in self.backends]
             self._rows_that_fit = min(self._rows_that_fit, half * job.mode.rules.beam_size)
         halves = (range(half), range(half, size.sentences))
-        return [result for part in halves for result in self._run(job.select(part), alone)]
+        return [
+            result for part in halves for result in self._run(job.select(part), alone, abandoned)
+        ]
 
     @contextmanager
     def _workspace(self, mode: Mode, size: Size) -> Iterator[tuple[Workspace, bool]]:
@@ -140,6 +158,9 @@ class Engine:
         except FloatingPointError as error:
             raise ModelError(f"{error}: its values overflow {backend.description}") from error
         finally:
+            if process.pid != os.getpid():
+                # Forked during a paused search, perhaps while another thread held the lock.
+                process.lock = threading.Lock()
             with process.lock:
                 process.running[device] -= 1
         with process.lock:

@@ -1,6 +1,8 @@
 """One batch's worth of buffers, with the whole search bound to them."""
 
+import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -51,10 +53,13 @@ class Workspace:
         ]
         self._program = backend.program(plan.batch, prologue, steps)
 
-    def run(self, job: Job, size: Size, alone: bool) -> list[Found]:
+    def run(
+        self, job: Job, size: Size, alone: bool, abandoned: threading.Event | None
+    ) -> list[Found]:
         self._load(job)
         for _ in self._program(size, alone, False):
-            pass
+            if abandoned and abandoned.is_set():
+                raise CancelledError
         results = self._batch.results()
         return self._with_attention(results, job, size) if self.mode.attention else results
 

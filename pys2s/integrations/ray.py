@@ -157,9 +157,10 @@ def _windows(
     task = ray.remote(max_retries=MAX_RETRIES, max_calls=0, **recipe.resources())(_translate_lines)
     running: collections.deque[Any] = collections.deque()
     source, shared, most, ended = iter(lines), ray.put(options), 3 * recipe.capacity(), False
+    size = max(1, _BATCH_LINES[recipe.device] // options.samples)
     while not ended:
         window: list[Any] = []
-        ended, paused = fill_window(window, source, _BATCH_LINES[recipe.device])
+        ended, paused = fill_window(window, source, size)
         if window:
             running.append(task.remote(recipe, window, first_line, shared, form))
             first_line += len(window)

@@ -1,6 +1,7 @@
 """Output files that cannot be mistaken for whole until they are."""
 
 import gzip
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pys2s.errors import InputError
-from pys2s.files import lock
+from pys2s.files import lock, replacing
 
 _SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
 
@@ -48,6 +49,9 @@ def open_output(
     final, draft = path.resolve(), beside(path, ".partial")
     if not final.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    # Renaming over a file asks only the folder's permission, and root needs none at all.
+    if final.exists() and not (final.stat().st_mode & 0o222 and os.access(final, os.W_OK)):
+        raise InputError(f"cannot write {path}: it is read-only")
     with draft.open("a+b") as stream:
         lock(stream, f"another job is writing {path}")
         if final.exists():
@@ -65,16 +69,18 @@ def open_output(
 
 
 def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None:
-    whole = beside(draft, ".gz") if gzipped else draft
+    mode = (final if final.exists() else draft).stat().st_mode
     if gzipped:
         stream.seek(0)
-        with whole.open("wb") as packed, gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
-            whole.chmod(draft.stat().st_mode)
-            shutil.copyfileobj(stream, packer)
-    if final.exists():
-        whole.chmod(final.stat().st_mode)
-    whole.replace(final)
-    draft.unlink(missing_ok=True)
+        with replacing(final, beside(draft, ".gz")) as packed:
+            os.fchmod(packed.fileno(), mode)
+            with gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
+                shutil.copyfileobj(stream, packer)
+        draft.unlink()
+    else:
+        os.fsync(stream.fileno())
+        draft.chmod(mode)
+        draft.replace(final)
 
 
 def _refuse_inputs(path: Path | None, inputs: Sequence[Path | None]) -> None:

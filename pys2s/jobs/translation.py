@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 from pys2s.arguments import option
-from pys2s.errors import InputError
+from pys2s.errors import InputError, Pys2sError
 from pys2s.jobs.formats import Format
 from pys2s.jobs.journal import Journal, Summary, digest_values
 from pys2s.jobs.output import beside, is_stream, open_output
 from pys2s.jobs.windows import Window, Windows
 from pys2s.options import DecodingOptions
 from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import name_of, read_blocks
+from pys2s.text.lines import LineReader, name_of
 
 # An unfinished job that took longer than this is not thrown away unasked.
 _WORTH_KEEPING_SECONDS = 60
@@ -99,8 +99,10 @@ class _Job:
     ) -> None:
         self.journal, self._stream, self._record = journal, stream, record
         self._name, self._handling, self._observer = name_of(source), handling, observer
-        blocks = read_blocks(source, handling.encoding, observer.read)
-        self._lines = itertools.chain.from_iterable(block or [PAUSE] for block in blocks)
+        self._reader = LineReader(source, handling.encoding, observer.read)
+        self._lines = itertools.chain.from_iterable(
+            block or [PAUSE] for block in self._reader.blocks()
+        )
         self._unwritten: collections.deque[Any] = collections.deque()
         self._input_digest, self._output_digest = hashlib.sha256(), hashlib.sha256()
 
@@ -147,6 +149,16 @@ class _Job:
                 self._write(outputs)
             if failure:
                 raise failure
+        self._check_complete()
+
+    def _check_complete(self) -> None:
+        """Raises unless the whole input was read, and every line of it has been written."""
+        if self._unwritten or not self._reader.finished:
+            raise Pys2sError(
+                f"the job stopped after {self.journal.summary.lines:,} lines, before the end of "
+                f"{self._name}; it was probably out of memory"
+            )
+        self._reader.check_unchanged()
 
     def _read(self) -> Iterator[Any]:
         for line in self._lines:

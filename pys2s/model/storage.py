@@ -12,6 +12,7 @@ from typing import Any
 import safetensors.numpy
 
 from pys2s.errors import ModelError
+from pys2s.files import naming
 
 # Version 1 lacks some switches, and their defaults are what it meant.
 FORMAT_VERSION = 2
@@ -30,7 +31,8 @@ def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     draft.mkdir(parents=True)
     try:
-        yield draft
+        with naming(folder):
+            yield draft
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

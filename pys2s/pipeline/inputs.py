@@ -8,6 +8,7 @@ from pys2s.arguments import plain
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.options import MAX_SOURCE_LENGTH
 from pys2s.text.lines import MAX_LINE_LENGTH, BadLine
+from pys2s.text.marks import TOO_MANY_MARKS, has_too_many_marks
 from pys2s.text.tokenizer import Tokenizer
 
 
@@ -53,7 +54,7 @@ def line_problem(line: Any) -> str | None:
         line.encode()
     except UnicodeEncodeError:
         return "is not valid Unicode: it has a lone surrogate"
-    return None
+    return TOO_MANY_MARKS if has_too_many_marks(line) else None
 
 
 def encode_tokens(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from pys2s.engine.workers import start_daemon
 from pys2s.pipeline.text import TextCall
 from pys2s.results import Translation
 
@@ -13,10 +14,14 @@ from pys2s.results import Translation
 _LINGER_SECONDS = 0.002
 
 
+class _Request(NamedTuple):
+    line: Any
+    answer: "Future[Translation]"
+
+
 class _Queue(NamedTuple):
     call: TextCall
-    lines: list[Any]
-    answers: list["Future[Translation]"]
+    requests: list[_Request]
 
 
 class Server:
@@ -41,7 +46,7 @@ class Server:
         finally:
             with self._changed:
                 self._busy -= 1
-                self._staff()
+            self._add_worker()
 
     def submit(
         self, line: Any, key: Hashable, open_call: Callable[[], TextCall]
@@ -49,38 +54,33 @@ class Server:
         answer: Future[Translation] = Future()
         with self._changed:
             if key not in self._queues:
-                self._queues[key] = _Queue(open_call(), [], [])
-            queue = self._queues[key]
-            queue.lines.append(line)
-            queue.answers.append(answer)
+                self._queues[key] = _Queue(open_call(), [])
+            self._queues[key].requests.append(_Request(line, answer))
             self._waiting += 1
             if self._awaited and self._waiting >= min(self._awaited):
                 self._changed.notify_all()
-            self._staff()
+        self._add_worker()
         return answer
 
-    def _staff(self) -> None:
-        if self._queues and self._busy < self._workers:
-            threading.Thread(target=self._serve, name="pys2s-server").start()
+    def _add_worker(self) -> None:
+        """Starts a thread if one is needed. If none can start, the caller does the work."""
+        with self._changed:
+            if not self._queues or self._busy >= self._workers:
+                return
+            started = start_daemon(self._serve, "pys2s-server")
             self._busy += 1
+        if not started:
+            self._serve()
 
     def _serve(self) -> None:
         answered = 1
         while queue := self._next(answered):
-            lines, answers = [], []
-            for line, answer in zip(queue.lines, queue.answers, strict=True):
-                if answer.set_running_or_notify_cancel():
-                    lines.append(line)
-                    answers.append(answer)
-            queue.call.call.shares_work, answered = False, len(lines)
-            try:
-                results = queue.call.submit(lines, 0, wait=True)()
-            except Exception as error:
-                for answer in answers:
-                    answer.set_exception(error)
-                continue
-            for answer, result in zip(answers, results, strict=True):
-                answer.set_result(result)
+            requests = [
+                each for each in queue.requests if each.answer.set_running_or_notify_cancel()
+            ]
+            queue.call.call.shares_work = False
+            _answer(queue.call, requests)
+            answered = len(requests)
 
     def _next(self, expected: int) -> _Queue | None:
         """The oldest queue."""
@@ -95,5 +95,22 @@ class Server:
                 return None
             key = next(iter(self._queues))
             queue = self._queues.pop(key)
-            self._waiting -= len(queue.lines)
+            self._waiting -= len(queue.requests)
             return queue
+
+
+def _answer(call: TextCall, requests: list[_Request]) -> None:
+    """Translates the requests as one batch. A failure reaches only the request that caused it."""
+    try:
+        results = call.submit([request.line for request in requests], 0, wait=True)()
+        answers = list(zip(requests, results, strict=True))
+    except BaseException as error:  # A library written in Rust raises this kind when it panics.
+        if len(requests) == 1:
+            requests[0].answer.set_exception(error)
+            return
+    else:
+        for request, result in answers:
+            request.answer.set_result(result)
+        return
+    for request in requests:
+        _answer(call, [request])

@@ -1,9 +1,12 @@
 """Streams lines through the engine, a window at a time and in order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import collections
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from pys2s.pipeline.call import Pending
+from pys2s.pipeline.inputs import iterate
 from pys2s.results import Translation
 
 # Stands among the lines where their source would block: all lines before it are then answered.
@@ -19,30 +22,61 @@ class Windowed(Protocol):
     def window(self) -> int:
         """How many lines are best given at a time."""
 
+    def check_count(self, lines: int) -> None:
+        """Raises unless the options that have an entry for each line have this many."""
+
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending: ...
+
+
+def translate_all(call: Windowed, lines: Iterable[Any]) -> list[Translation]:
+    """Returns a result for every line, or raises the error of the first that has none."""
+    lines = list(iterate(lines))
+    call.check_count(len(lines))
+    results = itertools.chain.from_iterable(translate_windows(call, lines))
+    checked = [result.checked(index) for index, result in enumerate(results)]
+    if len(checked) != len(lines):
+        raise MemoryError  # see translate_windows
+    return checked
 
 
 def translate_windows(
     call: Windowed, lines: Iterable[Any], first_line: int = 0
 ) -> Iterator[list[Translation]]:
-    """Reads and tokenises each window while the one before it decodes."""
-    source, ended = iter(lines), False
-    pending: Pending = list
-    while not ended:
-        window: list[Any] = []
-        try:
-            ended, paused = fill_window(window, source, call.window)
-            following = call.submit(window, first_line, wait=ended or paused)
-        except Exception:
-            # What was read before the source failed is not lost.
-            yield pending()
-            yield call.submit(window, first_line, wait=True)()
-            raise
-        yield pending()
-        pending, first_line = following, first_line + len(window)
-        if ended or paused:
-            yield pending()
-            pending = list
+    """Yields the results of each window of lines, in order."""
+    ended = yield from _overlap_windows(call, iter(lines), first_line)
+    # Without memory for a traceback, CPython drops the MemoryError, and a generator just ends.
+    if not ended:
+        raise MemoryError
+
+
+def _overlap_windows(
+    call: Windowed, source: Iterator[Any], first_line: int
+) -> Generator[list[Translation], None, bool]:
+    """Reads and tokenises each window while the one before it decodes. Returns True at the end."""
+    submitted: collections.deque[Pending] = collections.deque()
+    ended = paused = False
+    try:
+        while not ended:
+            window: list[Any] = []
+            failure = None
+            try:
+                ended, paused = fill_window(window, source, call.window)
+            except Exception as error:
+                failure = error  # What was read before it is still translated.
+            drains = ended or paused or failure is not None
+            try:
+                submitted.append(call.submit(window, first_line, wait=drains))
+            except Exception as error:
+                failure, drains = error, True
+            first_line += len(window)
+            while len(submitted) > (0 if drains else 1):
+                yield submitted.popleft()()
+            if failure:
+                raise failure
+    finally:
+        # This stops the work on a window that was read ahead, though a traceback keeps the frame.
+        submitted.clear()
+    return True
 
 
 def fill_window(window: list[Any], source: Iterator[Any], size: int) -> tuple[bool, bool]:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pys2s.errors import ModelError, SentenceError
+from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.pipeline import joining
 from pys2s.pipeline.call import Call, Pending, Sources
 from pys2s.pipeline.inputs import encode_lines, line_problem, text_tokenizer
@@ -13,6 +13,9 @@ from pys2s.results import GeneratedToken, Translation
 from pys2s.search.task import Guide
 from pys2s.text.carrying import Carried
 from pys2s.text.sentences import split_sentences
+
+# A line's attention is one matrix, which grows with its square: a gigabyte at this length.
+_MOST_ATTENDED_TOKENS = 1 << 14
 
 
 class Sentence(NamedTuple):
@@ -43,7 +46,9 @@ class TextCall:
     def window(self) -> int:
         engine, options = self.call.engine, self.call.options
         batch = engine.batch_size(options.beam_size, options.max_batch_size)
-        return max(batch, engine.backend.window(batch) * len(engine.backends))
+        sentences = max(batch, engine.backend.window(batch) * len(engine.backends))
+        # Each sample is decoded and held as a sentence of its own.
+        return max(1, sentences // options.samples)
 
     def check_count(self, lines: int) -> None:
         self.call.steering.check_count(lines)
@@ -55,11 +60,13 @@ class TextCall:
         layout: list[Any] = []  # for each line: a problem, a sentence's place, or several
         shares = not self.call.steering.varies_by_line
         for number, line in enumerate(lines, first_line):
-            if problem := line_problem(line):
-                layout.append(problem)
+            try:
+                parts = self._parts(line, number)
+            except SentenceError as error:
+                layout.append(error.problem)
                 continue
             found = []
-            for part, text in enumerate(self._parts(line, number)):
+            for part, text in enumerate(parts):
                 place = places.setdefault(text, len(sentences)) if shares else len(sentences)
                 if place == len(sentences):
                     sentences.append(Sentence(text, number, part))
@@ -69,18 +76,33 @@ class TextCall:
         return lambda: self._assemble(layout, sentences, pending())
 
     def generate(self, line: str) -> Iterator[GeneratedToken]:
-        if problem := line_problem(line):
-            raise SentenceError(0, problem)
         parts = self._parts(line, 0)
         for part, text in enumerate(parts):
             yield from self._generate(Sentence(text, 0, part), part + 1 == len(parts))
 
     def _parts(self, line: str, number: int) -> list[str]:
-        """A prefix or a phrase belongs to the whole line, which then stays whole."""
+        """Checks a line, and splits it into the sentences that the model reads.
+
+        A prefix or a phrase belongs to the whole line, which then stays whole.
+        """
+        if problem := line_problem(line):
+            raise SentenceError(number, problem)
         steering = self.call.steering
         if not self._splits or (steering.guided and steering.steers(number)):
             return [line]
-        return split_sentences(line, self.call.model.config.language)
+        try:
+            parts = split_sentences(line, self.call.model.config.language)
+        except InputError as error:
+            raise SentenceError(number, str(error)) from error
+        if len(parts) > 1 and self.call.options.return_attention:
+            tokens = len(self._tokenizer.encode([line])[0])
+            if tokens > _MOST_ATTENDED_TOKENS:
+                raise SentenceError(
+                    number,
+                    f"has {tokens:,} tokens; with return_attention the limit for a line is "
+                    f"{_MOST_ATTENDED_TOKENS:,}",
+                )
+        return parts
 
     def _take(self, sentence: str, with_names: bool = True) -> Carried | None:
         """What the model is to read, unless that is the sentence as it stands."""

@@ -9,7 +9,7 @@ from pys2s.hardware import thread_count
 from pys2s.options import DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Pending
-from pys2s.pipeline.stream import translate_windows
+from pys2s.pipeline.stream import translate_all
 from pys2s.results import Hypothesis, Translation
 from pys2s.statistical.model import PhraseModel
 
@@ -31,9 +31,7 @@ class PhraseTranslator:
         """A `Translation` for a line, or a list of them for several."""
         if isinstance(text, str):
             return self.translate([text], **options)[0]
-        windows = translate_windows(self.open_text(parse_options(**options)), inputs.iterate(text))
-        results = (result for window in windows for result in window)
-        return [result.checked(index) for index, result in enumerate(results)]
+        return translate_all(self.open_text(parse_options(**options)), text)
 
     def open_text(self, options: DecodingOptions) -> "_Call":
         if others := options.changed().keys() - {"beam_size"}:
@@ -45,6 +43,9 @@ class _Call:
     def __init__(self, model: PhraseModel, stack: int, threads: int) -> None:
         self._model, self._stack, self._threads = model, stack, threads
         self.window = _LINES_PER_THREAD * threads
+
+    def check_count(self, lines: int) -> None:
+        """Takes any number: no option has an entry for each line."""
 
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
         model, tokenizer = self._model, self._model.tokenizer

@@ -1,7 +1,7 @@
 """Applies the merges of a subword-nmt codes file."""
 
 import functools
-import itertools
+import heapq
 from collections.abc import Container
 
 from pys2s.errors import ModelError
@@ -36,16 +36,44 @@ class BytePairs:
 
     def _merge(self, word: str) -> list[str]:
         parts = [*word, _END] if self._end_apart else [*word[:-1], word[-1] + _END]
-        while known := self._ranks.keys() & itertools.pairwise(parts):
-            best, merged, i = min(known, key=self._ranks.__getitem__), [], 0
-            while i < len(parts):
-                size = 2 if tuple(parts[i : i + 2]) == best else 1
-                merged.append("".join(parts[i : i + size]))
-                i += size
-            parts = merged
+        parts = self._apply_merges(parts)
         if parts[-1] == _END:
             parts[-2:] = [parts[-2] + _END]
         return [piece for part in parts for piece in self._pieces(part)]
+
+    def _apply_merges(self, symbols: list[str]) -> list[str]:
+        """Merges the best-ranked pair wherever it stands, from the left, until no pair is known.
+
+        A heap keeps the time for a very long word close to linear. A symbol that has been merged
+        into the one before it is left empty.
+        """
+        symbols = [*symbols, ""]
+        after = list(range(1, len(symbols) + 1))
+        before = list(range(-1, len(symbols)))
+        heap: list[tuple[int, int]] = []
+
+        def rank_at(place: int) -> int | None:
+            if place < 0 or not symbols[place]:
+                return None
+            return self._ranks.get((symbols[place], symbols[after[place]]))
+
+        changed = list(range(len(symbols)))
+        while True:
+            for place in changed:
+                if (rank := rank_at(place)) is not None:
+                    heapq.heappush(heap, (rank, place))
+            if not heap:
+                return list(filter(None, symbols))
+            best, changed = heap[0][0], []
+            while heap and heap[0][0] == best:
+                _, place = heapq.heappop(heap)
+                if rank_at(place) == best:
+                    second = after[place]
+                    symbols[place] += symbols[second]
+                    symbols[second] = ""
+                    after[place] = after[second]
+                    before[after[second]] = place
+                    changed += [before[place], place]
 
     def _pieces(self, part: str) -> list[str]:
         piece = part.removesuffix(_END) if part.endswith(_END) else part + JOINER

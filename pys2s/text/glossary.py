@@ -53,10 +53,12 @@ class Glossary:
             return source
         text = normalize(source)
         words = list(_WORD.finditer(text))
-        for first, last, translation in reversed(found):
+        pieces, copied = [], 0
+        for first, last, translation in found:
             if isinstance(translation, str):
-                text = text[: words[first].start()] + translation + text[words[last].end() :]
-        return text
+                pieces += [text[copied : words[first].start()], translation]
+                copied = words[last].end()
+        return "".join(pieces) + text[copied:]
 
     def _find(self, source: str | Sequence[Hashable]) -> list[tuple[int, int, Any]]:
         """Each term's first and last word, and its translation. The longest of rivals wins."""

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import itertools
 import os
 import select
 import stat
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pys2s.errors import InputError
+from pys2s.text.marks import TOO_MANY_MARKS, has_too_many_marks
 
 MAX_LINE_LENGTH = 1 << 20
 _BLOCK_BYTES = 1 << 17
@@ -35,40 +37,108 @@ def name_of(path: Path | None) -> str:
     return str(path or "standard input")
 
 
-def read_blocks(
-    path: Path | None, encoding: str = "utf-8", on_read: Callable[[float], None] | None = None
-) -> Iterator[list[str | BadLine]]:
-    """The lines of a file, gzipped or not; of standard input for `None`.
+class LineReader:
+    """Reads the lines of a file, gzipped or not; of standard input for `None`.
 
-    An empty block says that the next read would wait, so a pipe's lines should be answered now.
-    `on_read` hears what share of a regular file has been read.
+    `on_read` hears what share of a regular file has been read. `finished` becomes true once the
+    last line has been handed over.
     """
-    undecodable = BadLine(f"is not {encoding} text: name the file's encoding with --encoding")
-    rest, first, skipping = "", True, False
-    for text in _read_text(path, encoding, on_read):
-        if text is None:
-            yield []
-            continue
-        *lines, rest = (rest + text).split("\n")
-        if first and (lines or len(rest) > MAX_LINE_LENGTH):
-            _check_opening(lines[0] + "\n" if lines else rest, path)
-            first = False
-        if skipping and lines:
-            skipping, lines = False, lines[1:]
-        block = [_checked(line, undecodable) for line in lines]
-        if len(rest) > MAX_LINE_LENGTH + 1:
-            block += [] if skipping else [_TOO_LONG]
-            rest, skipping = "", True
-        if block:
-            yield block
-    if first:
-        _check_opening(rest, path)
-    if rest.removeprefix("\ufeff") and not skipping:
-        yield [_checked(rest, undecodable)]
+
+    def __init__(
+        self,
+        path: Path | None,
+        encoding: str = "utf-8",
+        on_read: Callable[[float], None] | None = None,
+    ) -> None:
+        self._path, self._encoding, self._on_read = path, encoding, on_read
+        self._version: _Version | None = None  # of a regular file, when it was opened
+        self._at_end = self.finished = False
+
+    def blocks(self) -> Iterator[list[str | BadLine]]:
+        """Yields the lines, many at a time.
+
+        An empty block says that the next read would wait, so a pipe's lines should be answered now.
+        """
+        undecodable = BadLine(
+            f"is not {self._encoding} text: name the file's encoding with --encoding"
+        )
+        rest, first, skipping = "", True, False
+        for text in self._texts():
+            if text is None:
+                yield []
+                continue
+            *lines, rest = (rest + text).split("\n")
+            if first and (lines or len(rest) > MAX_LINE_LENGTH):
+                _check_opening(lines[0] + "\n" if lines else rest, self._path)
+                first = False
+            if skipping and lines:
+                skipping, lines = False, lines[1:]
+            block = [_checked(line, undecodable) for line in lines]
+            if len(rest) > MAX_LINE_LENGTH + 1:
+                block += [] if skipping else [_TOO_LONG]
+                rest, skipping = "", True
+            if block:
+                yield block
+        if first:
+            _check_opening(rest, self._path)
+        if rest.removeprefix("\ufeff") and not skipping:
+            yield [_checked(rest, undecodable)]
+        self.finished = self._at_end
+
+    def check_unchanged(self) -> None:
+        """Raises if the file has been written to, or replaced, since it was opened."""
+        path = self._path or Path("/dev/stdin")
+        if self._version and path.exists():
+            self._check_version(path.stat())
+
+    def _check_version(self, status: os.stat_result) -> None:
+        if _Version.of(status) != self._version:
+            raise InputError(f"{name_of(self._path)} changed while it was in use")
+
+    def _texts(self) -> Iterator[str | None]:
+        """Yields the decoded text piece by piece, and None before a read that would wait."""
+        try:
+            io.TextIOWrapper(io.BytesIO(), self._encoding)
+        except LookupError as error:
+            raise InputError(f"there is no text encoding {self._encoding!r}") from error
+        path, decoder = self._path, codecs.getincrementaldecoder(self._encoding)("pys2s.mark")
+        opener: Any = gzip.open if path and path.suffix == ".gz" else open
+        stream: Any
+        with opener(path, "rb") if path else nullcontext(sys.stdin.buffer) as stream:
+            status = os.fstat(stream.fileno())
+            is_file = stat.S_ISREG(status.st_mode)
+            self._version = _Version.of(status) if is_file else None
+            while not self._at_end:
+                if not is_file and not select.select([stream], [], [], 0)[0]:
+                    yield None
+                try:
+                    chunk = stream.read1(_BLOCK_BYTES)
+                    text = decoder.decode(chunk, not chunk)
+                except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+                    self.check_unchanged()
+                    raise InputError(f"{name_of(path)}: {error}") from error
+                if is_file:
+                    self._check_version(os.fstat(stream.fileno()))
+                if self._on_read and is_file and status.st_size:
+                    self._on_read(os.lseek(stream.fileno(), 0, os.SEEK_CUR) / status.st_size)
+                yield text
+                self._at_end = not chunk
+
+
+class _Version(NamedTuple):
+    """What tells a file's contents from its later ones."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "_Version":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 def iterate_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
-    lines = (line for block in read_blocks(path, encoding) for line in block)
+    lines = itertools.chain.from_iterable(LineReader(path, encoding).blocks())
     for number, line in enumerate(lines, 1):
         if isinstance(line, BadLine):
             raise InputError(f"{name_of(path)}, line {number} {line.problem}")
@@ -86,34 +156,6 @@ def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[st
         if len(lines) != len(texts[0]):
             raise InputError(f"{paths[0]} has {len(texts[0])} lines, but {path} has {len(lines)}")
     return texts
-
-
-def _read_text(
-    path: Path | None, encoding: str, on_read: Callable[[float], None] | None
-) -> Iterator[str | None]:
-    """Gives None before a read that would wait."""
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError as error:
-        raise InputError(f"there is no text encoding {encoding!r}") from error
-    decoder = codecs.getincrementaldecoder(encoding)("pys2s.mark")
-    opener: Any = gzip.open if path and path.suffix == ".gz" else open
-    stream: Any
-    with opener(path, "rb") if path else nullcontext(sys.stdin.buffer) as stream:
-        status = os.fstat(stream.fileno())
-        while True:
-            if not stat.S_ISREG(status.st_mode) and not select.select([stream], [], [], 0)[0]:
-                yield None
-            try:
-                chunk = stream.read1(_BLOCK_BYTES)
-                text = decoder.decode(chunk, not chunk)
-            except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
-                raise InputError(f"{name_of(path)}: {error}") from error
-            if on_read and stat.S_ISREG(status.st_mode) and status.st_size:
-                on_read(os.lseek(stream.fileno(), 0, os.SEEK_CUR) / status.st_size)
-            yield text
-            if not chunk:
-                return
 
 
 def _check_opening(line: str, path: Path | None) -> None:
@@ -134,4 +176,8 @@ def _check_opening(line: str, path: Path | None) -> None:
 def _checked(line: str, undecodable: BadLine) -> str | BadLine:
     # Files that were joined end to end have a BOM on later lines too.
     line = line.rstrip("\r").removeprefix("\ufeff")
-    return _TOO_LONG if len(line) > MAX_LINE_LENGTH else undecodable if _UNDECODED in line else line
+    if len(line) > MAX_LINE_LENGTH:
+        return _TOO_LONG
+    if _UNDECODED in line:
+        return undecodable
+    return BadLine(TOO_MANY_MARKS) if has_too_many_marks(line) else line

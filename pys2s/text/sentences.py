@@ -2,34 +2,60 @@
 
 import re
 
+from pys2s.errors import InputError
+
 _STOP = re.compile("[.!?…。！？।؟]")
+_ALPHANUMERIC = re.compile(r"[^\W_]")
 # The segmenter ends a sentence at some titles and initials.
 _TITLE = re.compile(
     r"(?<![\w'’])(?:[A-ZÀ-Þ]|MM|Mmes?|Mlles?|Me|Mgr|Mrs?|Ms|Drs?|Pr|Prof|Sra?|Ste?|Hr|Fr)\.\s*$"
 )
 # The segmenter's time grows with the square of its input, so it gets a line in pieces.
 _PIECE = 2000
+# The segmenter assumes that white space takes one byte, and panics at any that takes more.
+_WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 
 def split_sentences(line: str, language: str | None) -> list[str]:
     """The parts add up to the line, spaces included."""
     if not _STOP.search(line, 0, len(line.rstrip()) - 1):
         return [line]
-    # Most lines never get here, so most runs save this import.
-    import sentencex
-
+    plain = _WIDE_SPACE.sub(" ", line)
     ends, start, reach = [0], 0, 0
+    next_word = _next_word(line, 0)
     while reach < len(line):
         reach = min(start + _PIECE, len(line))
         position = start
-        for part in list(sentencex.segment(language or "en", line[start:reach]))[:-1]:
-            found = line.find(part, position, reach)
+        for part in _segment(plain[start:reach], language or "en")[:-1]:
+            found = plain.find(part, position, reach)
             position = position if found < 0 else found + len(part)
-            sentence = line[ends[-1] : position][-_PIECE:]
-            if any(map(str.isalnum, sentence)) and not _TITLE.search(sentence[-12:]):
+            ending = line[max(ends[-1], position - 12) : position]
+            if next_word < position and not _TITLE.search(ending):
                 ends.append(position)
+                next_word = _next_word(line, position)
         start = max(position, start + _PIECE // 2)
     # What has no word of its own, such as an emoji, stays with the sentence before it.
-    if len(ends) > 1 and not any(map(str.isalnum, line[ends[-1] :])):
+    if len(ends) > 1 and next_word == len(line):
         ends.pop()
     return [line[first:last] for first, last in zip(ends, [*ends[1:], len(line)], strict=True)]
+
+
+def _next_word(line: str, start: int) -> int:
+    """The place of the first letter or digit from `start` on, or the line's length."""
+    found = _ALPHANUMERIC.search(line, start)
+    return found.start() if found else len(line)
+
+
+def _segment(text: str, language: str) -> list[str]:
+    # Most lines never get here, so most runs save this import.
+    import sentencex
+
+    try:
+        return list(sentencex.segment(language, text))
+    except BaseException as error:
+        # A panic in Rust is no `Exception`, and its class cannot be imported.
+        if type(error).__name__ != "PanicException":
+            raise
+        raise InputError(
+            "cannot be split into sentences: turn split_sentences off for it"
+        ) from error

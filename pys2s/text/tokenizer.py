@@ -13,6 +13,7 @@ import sentencepiece
 
 from pys2s.errors import InputError, ModelError
 from pys2s.text import bpe
+from pys2s.text.marks import TOO_MANY_MARKS, has_too_many_marks
 
 TokenizerKind = Literal["sentencepiece", "whitespace", "characters", "bpe"]
 
@@ -28,6 +29,8 @@ _TWO_CAPITALS = re.compile("[A-ZÀ-ÞΑ-ΩА-Я]{2}")
 
 def normalize(text: str) -> str:
     """Folds the ways of typing one sentence: spaces, composed accents and apostrophes."""
+    if has_too_many_marks(text):
+        raise InputError(f"a text {TOO_MANY_MARKS}")
     text = unicodedata.normalize("NFC", text).replace("’", "'")
     # The only printable white space is the plain space.
     is_tidy = text.isprintable() and "  " not in text

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import io
 import os
 import pickle
 import re
@@ -61,8 +62,11 @@ class Checkpoints:
                 os.fsync(stream.fileno())
 
     def save(self, state: dict[str, Any], log: list[dict[str, Any]], best: str | None) -> None:
+        # Writing to a file itself, torch would report a full disk as an internal error.
+        saved = io.BytesIO()
+        torch.save(state, saved)
         with replacing(self._checkpoint, self._checkpoint.with_suffix(".new")) as stream:
-            torch.save(state, stream)
+            stream.write(saved.getbuffer())
         for older in list(self.folder.glob("step-*")):
             if older.name != best and _is_ours(older):
                 _discard(older)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pys2s.errors import DeviceError, InputError
+from pys2s.errors import DeviceError, InputError, is_out_of_memory
 from pys2s.model.folder import Model
 from pys2s.nn.seq2seq import Seq2Seq
 from pys2s.training.batches import Example, make_batches
@@ -78,7 +78,9 @@ class Loop:
             for batch in batches[progress.batch :]:
                 try:
                     self._learn(batch)
-                except torch.OutOfMemoryError as error:
+                except (MemoryError, RuntimeError) as error:
+                    if not is_out_of_memory(error):
+                        raise
                     raise DeviceError("out of memory: lower --batch-tokens") from error
                 rate = (settings.learning_rate or 0) * progress.advance(len(batches), *limits)
                 self._optimizer.step(rate)

@@ -108,10 +108,21 @@ class Translator:
         return self._open_single(settings).generate(text)
 
     def translate_batch(
-        self, batch: Iterable[Sequence[str] | Sequence[int]], **options: Any
+        self,
+        batch: Iterable[Sequence[str] | Sequence[int]],
+        lengths: Iterable[int] | None = None,
+        **options: Any,
     ) -> list[Translation]:
-        """Translates lists of tokens or of ids. The model adds its own special tokens."""
+        """Translates lists of tokens or of ids. The model adds its own special tokens.
+
+        For a padded batch, `lengths` has each sentence's own length. Without it, padding at the end
+        is ignored if the model shows which id pads its sources.
+        """
         call, sentences = self._open(parse_options(**options)), list(inputs.iterate(batch))
+        if lengths is None:
+            sentences = self._without_padding(sentences)
+        else:
+            sentences = inputs.cut_to_lengths(sentences, lengths)
         ids = inputs.encode_tokens(sentences, self.model.source_tokenizer, call.encoder.vocab_size)
         return call.translate(Sources(ids, call.guides(len(ids), ids), sentences), wait=True)()
 
@@ -145,6 +156,8 @@ class Translator:
         if isinstance(targets, str):
             return self.score(sources if sources is None else [sources], [targets], **options)[0]
         call, model, config = self._open(parse_options(**options)), self.model, self.model.config
+        pad_id = None if config.pad_id == config.eos_id else config.pad_id
+        targets = inputs.without_padding(list(inputs.iterate(targets)), pad_id, lists_too=False)
         forced = inputs.encode_any(
             targets,
             model.target_tokenizer,
@@ -154,6 +167,7 @@ class Translator:
         )
         if sources is None and not config.encoder:
             return call.score(None, forced)
+        sources = self._without_padding(list(inputs.iterate(sources)))
         ids = inputs.encode_any(
             sources, model.source_tokenizer, call.encoder.vocab_size, [], self.threads
         )
@@ -164,6 +178,12 @@ class Translator:
     def open_text(self, options: DecodingOptions) -> TextCall:
         """For jobs, which feed the pipeline themselves."""
         return TextCall(self._open(options))
+
+    def _without_padding(self, sources: list[Any]) -> list[Any]:
+        # Only a tokenizer can promise that the padding's id is never a word, so without one a list
+        # is taken as it is.
+        lists_too = self.model.source_tokenizer is not None
+        return inputs.without_padding(sources, self.model.source_pad_id, lists_too)
 
     def _open(self, options: DecodingOptions) -> Call:
         return Call(self._engine, options, self.threads)

@@ -112,6 +112,30 @@ class SummedLuong(PlainLstm):
         return super().roles() | {"attention": attention, "readout": self.concat}
 
 
+class FedLuong(PlainLstm):
+    """Four LSTM layers with input feeding, in which everything has the same width."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.source, self.target = nn.Embedding(SOURCES, size), nn.Embedding(TARGETS, size)
+        self.encoder, self.decoder = nn.LSTM(size, size, 4), nn.LSTM(2 * size, size, 4)
+        self.attn, self.concat = nn.Linear(size, size, bias=False), nn.Linear(2 * size, size)
+        self.out = nn.Linear(size, TARGETS)
+
+    def forward(self, source, inputs):
+        memory, state = self.encoder(self.source(source[0]))
+        fed, logits = torch.zeros(memory.size(1)), []
+        for embedded in self.target(inputs[0]):
+            (h,), state = self.decoder(torch.cat([embedded, fed])[None], state)
+            context = (self.attn(memory) @ h).softmax(0) @ memory
+            fed = self.concat(torch.cat([context, h])).tanh()
+            logits.append(self.out(fed))
+        return torch.stack(logits)
+
+    def roles(self):
+        return super().roles() | {"attention": self.attn, "readout": self.concat}
+
+
 class Ocr(nn.Module):
     """One-hot input, and a memory from its author's own encoder."""
 

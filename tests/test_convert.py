@@ -1,19 +1,24 @@
 """Importing other toolkits' models."""
 
 import importlib
+import io
 import os
 import shutil
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 import sacrebleu
+import sentencepiece
 import torch
 import yaml
 
-from pys2s import ModelError, Translator
+from pys2s import ModelError, Tokenizer, Translator
 from pys2s.convert import joeynmt, marian, opennmt
 from pys2s.convert.files import TextFiles
+from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
 from pys2s.text.bpe import BytePairs
@@ -200,3 +205,97 @@ def test_a_pickle_that_names_other_code_is_refused(tmp_path, toolkit):
     with pytest.raises(ModelError, match="objects other than tensors"):
         convert(toolkit, tmp_path / "best.ckpt")
     assert not (tmp_path / "ran").exists()
+
+
+def tiny_marian(folder, name, vocabulary, size):
+    """An s2s model whose source and target both have the vocabulary file `name`."""
+    shapes = {"encoder_Wemb": (size, 4), "decoder_Wemb": (size, 4), "decoder_U_att": (8, 1)}
+    shapes |= {"decoder_W_comb_att": (4, 8), "decoder_Wc_att": (8, 8), "decoder_b_att": (1, 8)}
+    layers = {"state_{}": (8, 4), "logit_l2_{}": (4, size), "logit_l1_{}2": (8, 4)}
+    for layer, shape in (layers | {"logit_l1_{}0": (4, 4), "logit_l1_{}1": (4, 4)}).items():
+        shapes[f"decoder_ff_{layer.format('W')}"] = shape
+        shapes[f"decoder_ff_{layer.format('b')}"] = (1, shape[1])
+    for cell in ("encoder_bi", "encoder_bi_r", "decoder_cell1", "decoder_cell2"):
+        for kind, rows in (("W", 8 if cell == "decoder_cell2" else 4), ("U", 4), ("b", 1)):
+            shapes |= {f"{cell}_{kind}": (rows, 8), f"{cell}_{kind}x": (rows, 4)}
+    arrays = {key: torch.randn(shape).numpy() for key, shape in shapes.items()}
+    settings = {"type": "s2s", "dim-emb": 4, "dim-rnn": 4, "dim-vocabs": [size, size]}
+    arrays["special:model.yml"] = np.frombuffer(yaml.safe_dump(settings).encode(), np.int8)
+    np.savez(folder / "model.npz", **arrays)
+    (folder / name).write_bytes(vocabulary)
+    marian.convert(folder, TextFiles(None, None, folder / name, folder / name)).save(folder / "m")
+    return Model.load(folder / "m")
+
+
+def sentencepiece_model(**ids):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a b"]), model_writer=model, vocab_size=6, minloglevel=2, **ids
+    )
+    return model.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "vocabulary", "eos", "unk"),
+    [
+        ("v.spm", sentencepiece_model, 2, 0),
+        ("v.spm", lambda: sentencepiece_model(unk_id=3, eos_id=1, bos_id=0), 1, 3),
+        ("v.txt", lambda: b"a\r\n<unk>\r\nb\r\n</s>\r\n", 3, 1),
+        ("v.yml", lambda: b"<unk>: 0\na: 1\n</s>: 4", 4, 0),
+        ("v.json", lambda: b'{"eos": 0, "UNK": 1, "a": 2}', 0, 1),
+        ("v.yml", lambda: b"{a: 2, 'b': 3}", 0, 1),
+    ],
+)
+def test_marians_special_ids_come_from_its_vocabulary(tmp_path, name, vocabulary, eos, unk):
+    model = tiny_marian(tmp_path, name, vocabulary(), 6)
+    config, tokenizer = model.config, model.target_tokenizer
+    assert (config.eos_id, config.encoder.suffix_ids, config.banned_id) == (eos, (eos,), unk)
+    assert tokenizer.encode(["z"])[0][-1] == unk and tokenizer.decode([[eos]]) == [""]
+
+
+def test_a_marian_vocabulary_without_an_end_is_refused(tmp_path):
+    with pytest.raises(ModelError, match="</s> is not among the model's 2 words"):
+        tiny_marian(tmp_path, "v.txt", b"a\n<unk>\n</s>\n", 2)
+
+
+def test_marians_words_are_read_and_split_as_marian_does(tmp_path):
+    bare = ["x\x85y", "x\u2028y", "z" * 1100, "no", "10\xa0000", "\xa0", "---", "a\\b", "a\rb"]
+    quoted = {b'"x\xc1\xbfy"': "x\x7fy", b'"\\ufeff\xc2\x85"': "\ufeff\x85", b'"t\\tb: "': "t\tb: "}
+    keys = [b"</s>", b"<unk>", *(word.encode() for word in bare), *quoted]
+    lines = b"\n".join(b"%s: %d" % (key, id) for id, key in enumerate(keys))
+    tokenizer = tiny_marian(tmp_path, "v.yml", lines, len(keys)).source_tokenizer
+    assert tokenizer.tokens[2:] == [*bare, *quoted.values()]
+    assert tokenizer.encode(["\xa0 10\xa0000  x\u2028y no\tno"]) == [[7, 6, 3, 1]]
+
+
+def test_bpe_keeps_a_no_break_space_inside_its_word_unless_told_otherwise():
+    settings = {"tokens": ["?"], "bpe_codes": "#version: 0.2\n1 \xa0\n1\xa0 0</w>".encode()}
+    assert Tokenizer("bpe", **settings).split(["1\xa00 1"]) == [["1\xa00", "1"]]
+    assert Tokenizer("bpe", **settings, spaces_only=False).split(["1\xa00"]) == [["1", "0"]]
+
+
+def test_a_word_of_a_million_letters_is_merged():
+    assert BytePairs(b"#version: 0.2\na a\naa aa").split("a" * 1_000_001)[-2:] == ["aaaa@@", "a"]
+
+
+def test_an_opennmt_model_upgraded_from_version_2_is_the_same_model(shared, tmp_path):
+    path = copied(shared, "opennmt", tmp_path) / "model.pt"
+    expected, checkpoint = opennmt.convert(path), torch.load(path, weights_only=False)
+    checkpoint["generator"] = {f"0.{name}": each for name, each in checkpoint["generator"].items()}
+    del checkpoint["opt"].enc_hid_size, checkpoint["opt"].dec_hid_size
+    torch.save(checkpoint, path)
+    assert Ensemble((opennmt.convert(path),)).digest() == Ensemble((expected,)).digest()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_older_versions_of_the_toolkits_are_named(tmp_path, monkeypatch, zipped):
+    field = type("Field", (), {"__module__": "torchtext.data"})
+    monkeypatch.setitem(sys.modules, "torchtext", types.SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "torchtext.data", types.SimpleNamespace(Field=field))
+    path = tmp_path / "best.ckpt"
+    torch.save({"vocab": {"src": field()}}, path, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(ModelError, match="OpenNMT-py 1 or 2.*convertv2_v3"):
+        opennmt.convert(path)
+    (tmp_path / "config.yaml").write_text("data: {src: de, trg: en, level: word}")
+    with pytest.raises(ModelError, match="JoeyNMT 1.*Rewrite it"):
+        joeynmt.convert(tmp_path)

@@ -62,7 +62,7 @@ def test_a_decoder_under_the_users_own_encoder():
     assert [r.hypotheses[0].ids for r in results] == [greedy(model, each[None]) for each in memory]
 
 
-def test_numpy_arrays_need_no_check_where_nothing_is_joined():
+def test_parts_may_be_numpy_arrays():
     model = made("plain", 3)
 
     def arrays(part):
@@ -72,7 +72,7 @@ def test_numpy_arrays_need_no_check_where_nothing_is_joined():
         return found if found[1:] else found[0]
 
     module = Seq2Seq.from_modules(
-        **{role: arrays(part) for role, part in model.roles().items()}, **IDS
+        **{role: arrays(part) for role, part in model.roles().items()}, **IDS, check=model
     )
     logits = module(module.encode([[5, 6]]), torch.tensor([[7, 8]]))
     torch.testing.assert_close(
@@ -113,10 +113,12 @@ def test_compare_shows_the_first_difference():
 def test_tokenizers_take_the_models_special_ids():
     source = pys2s.Tokenizer("whitespace", ["<pad>", "x", "y", "z", "</s>"])
     target = pys2s.Tokenizer("whitespace", ["<pad>", "<s>", "</s>", "a", "b"])
+    encoder, rnn, output, one_hot = nn.GRU(5, 3), nn.GRU(5, 3), nn.Linear(3, 5), torch.eye(5)
     module = Seq2Seq.from_modules(
-        encoder=nn.GRU(5, 3),
-        rnn=nn.GRU(5, 3),
-        output=nn.Linear(3, 5),
+        check=lambda x, y: output(rnn(one_hot[y[0]], encoder(one_hot[x[0]])[1])[0]),
+        encoder=encoder,
+        rnn=rnn,
+        output=output,
         pad_id=0,
         **IDS,
         source_tokenizer=source,
@@ -124,3 +126,52 @@ def test_tokenizers_take_the_models_special_ids():
     )
     assert module.source_tokenizer.encode(["x y z </s>"]) == [[1, 2, 3, 0]]
     assert module.target_tokenizer.decode([[3, 4, 2]]) == ["a b"]
+
+
+def test_what_the_widths_do_not_show_is_found_or_refused():
+    model = made("plain", 3)
+    with pytest.raises(ModelError, match="pass check"):
+        Seq2Seq.from_modules(**model.roles(), **IDS)
+
+    def with_relu(source, inputs):
+        state = model.encoder(model.source(source.T))[1]
+        return model.out(model.decoder(model.target(inputs.T).relu(), state)[0])
+
+    module = Seq2Seq.from_modules(**model.roles(), **IDS, check=with_relu)
+    assert module.decoder.embedding.weight.equal(model.target.weight.relu())
+    other_gate_order = [
+        tuple(each.detach().roll(handwritten.SIZE, 0) for each in layer)
+        for layer in model.decoder.all_weights
+    ]
+    with pytest.raises(ModelError, match="no wiring"):
+        Seq2Seq.from_modules(**model.roles() | {"rnn": other_gate_order}, **IDS, check=model)
+
+
+@pytest.mark.parametrize("bridged", [True, False])
+@pytest.mark.parametrize("cell", [nn.GRU, nn.LSTM])
+def test_a_decoder_that_only_starts_from_the_mean_of_the_users_memory(cell, bridged, tmp_path):
+    embedding, rnn, output = nn.Embedding(19, 8), cell(8, 16), nn.Linear(16, 19)
+    width, bridge = (24, nn.Linear(24, 16)) if bridged else (16, None)
+    output.weight.data *= 8
+
+    def model(memory, inputs):
+        h = bridge(memory.mean(1)).tanh() if bridged else memory.mean(1)
+        return output(rnn(embedding(inputs[0]), h if cell is nn.GRU else (h, 0 * h))[0])
+
+    roles = {"embedding": embedding, "rnn": rnn, "output": output, "bridge": bridge}
+    size = None if bridged else width
+    Seq2Seq.from_modules(**roles, **IDS, memory_size=size, check=model).save(tmp_path / "m")
+    memory, options = 3 * torch.randn(6, 4, width), {"beam_size": 1, "min_decoding_length": 0}
+    results = Translator(tmp_path / "m").decode(memory, **options, max_decoding_length=8)
+    assert [r.hypotheses[0].ids for r in results] == [greedy(model, each[None]) for each in memory]
+
+
+def test_equal_widths_do_not_multiply_the_work():
+    """Every order of every concatenation fits, but they share their cells' work."""
+    model, calls = handwritten.FedLuong(16).eval(), []
+    hook = nn.modules.module.register_module_forward_hook(
+        lambda module, *_: calls.append(isinstance(module, nn.LSTMCell))
+    )
+    with hook:
+        module = Seq2Seq.from_modules(**model.roles(), **IDS, check=model)
+    assert module.config.decoder.feed == "readout" and sum(calls) < 300

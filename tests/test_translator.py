@@ -10,13 +10,14 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
-from pys2s import DecodingOptions, DeviceError, InputError, ModelError, Translator
+from pys2s import DecodingOptions, DeviceError, InputError, ModelError, Tokenizer, Translator
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.samples import french_sentences
 from pys2s.hardware import available_cpus
 from pys2s.model.folder import BUNDLED_MODEL
-from pys2s.nn import Seq2Seq
+from pys2s.nn import DecoderConfig, EncoderConfig, ModelConfig, Seq2Seq
 from tests import models
 
 LINES = french_sentences(60)
@@ -233,3 +234,48 @@ def test_options_take_arrays_as_lists():
         assert translator.translate("Il pleut.", required_phrases=given) == translator.translate(
             "Il pleut.", required_phrases=phrases.tolist()
         )
+
+
+def test_padding_is_not_read_as_words(translator):
+    lines, model = ["Il pleut.", "Où est la gare la plus proche ?"], translator.model
+    ids = model.source_tokenizer.encode(lines)
+    expected = translator.translate_batch(ids)
+
+    def padded(sentences, filler):
+        return pad_sequence(list(map(torch.tensor, sentences)), True, filler)
+
+    batch = padded(ids, model.config.pad_id)
+    for form in (batch, batch.numpy(), batch.tolist()):
+        assert translator.translate_batch(form) == expected
+    lengths = torch.tensor(list(map(len, ids)))
+    assert translator.translate_batch(padded(ids, -100), lengths=lengths) == expected
+    outputs = [result.hypotheses[0].ids for result in expected]
+    scored = translator.score(batch, padded(outputs, model.config.pad_id))
+    assert scored == translator.score(ids, outputs)
+    for wrong in ([1], [1, 99], [1, -1], [1.5, 2], 3):
+        with pytest.raises(InputError, match="length"):
+            translator.translate_batch(batch, lengths=wrong)
+
+
+@pytest.mark.parametrize(
+    ("source_tokens", "pad_id"), [(None, None), ("? a b c", None), ("? a b <pad>", 3)]
+)
+def test_the_targets_padding_id_may_be_a_source_word(source_tokens, pad_id):
+    config = ModelConfig(
+        DecoderConfig(5, 4, 4), EncoderConfig(4, 4, 4, "gru", 1, "forward"), "last"
+    )
+    source = source_tokens and Tokenizer("whitespace", source_tokens.split())
+    target = Tokenizer("whitespace", ["?", "<pad>", "<s>", "</s>", "x"])
+    translator = Translator(Seq2Seq(config, source, target))
+    assert config.pad_id == 1 and translator.model.source_pad_id == pad_id
+    for last in (1, 3):
+        length = 1 if last == pad_id else 2
+        batch = torch.tensor([[2, last]])
+        assert translator.translate_batch(batch) == translator.translate_batch(batch, [length])
+
+
+def test_a_table_is_not_taken_for_its_column_names(translator):
+    table = pytest.importorskip("pandas").DataFrame({"text": ["Il pleut."]})
+    with pytest.raises(InputError, match="not a DataFrame: pass a column"):
+        translator.translate(table)
+    assert translator.translate(table["text"])[0].text == "It's raining."

@@ -20,7 +20,6 @@ from pys2s.errors import ModelError
 from pys2s.model.config import STATES, DecoderConfig, EncoderConfig, ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.storage import reading
-from pys2s.text.lines import read_lines
 from pys2s.text.tokenizer import Tokenizer
 
 _SPECIALS = {"unk": "<unk>", "pad": "<pad>", "bos": "<s>", "eos": "</s>"}
@@ -44,8 +43,11 @@ def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
         raise ModelError(
             f"{checkpoint} does not exist: name a JoeyNMT model directory, or a checkpoint in one"
         )
+    config_path = folder / "config.yaml"
+    if config_path.exists():
+        _refuse_version_1(config_path)
     saved = load_checkpoint(checkpoint, "JoeyNMT")
-    with reading(folder / "config.yaml", yaml.YAMLError, AttributeError) as config_path:
+    with reading(config_path, yaml.YAMLError, AttributeError):
         settings = yaml.safe_load(config_path.read_bytes())
         data, architecture = settings["data"], settings["model"]
         ids, specials = _special_tokens(data.get("special_symbols") or {})
@@ -57,6 +59,17 @@ def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
         return Model(
             config, _weights(as_arrays(saved["model_state"]), architecture, config), source, target
         )
+
+
+def _refuse_version_1(config_path: Path) -> None:
+    """Version 1 has a language's name where version 2 has that side's settings."""
+    with reading(config_path, yaml.YAMLError):
+        if isinstance(yaml.safe_load(config_path.read_bytes())["data"]["src"], str):
+            raise ModelError(
+                "this is a configuration of JoeyNMT 1, and pys2s reads those of JoeyNMT 2. Rewrite "
+                "it as version 2 would, with a `level` under each of data.src and data.trg, and "
+                "`type: recurrent` under model.decoder"
+            )
 
 
 def _special_tokens(symbols: Settings) -> tuple[dict[str, int], list[str]]:
@@ -80,10 +93,10 @@ def _tokenizer(
     vocabulary = files.vocab(side) or folder / f"{_KEYS[side]}_vocab.txt"
     if not vocabulary.exists() and settings.get("voc_file"):
         vocabulary = find_file(folder, settings["voc_file"], f"--{side}-vocab")
-    tokens = list(dict.fromkeys(specials + read_lines(vocabulary)))
+    tokens = list(dict.fromkeys(specials + vocabulary.read_text("utf-8-sig").splitlines()))
     common: Settings = {"unk_id": ids["unk"], "special_ids": [ids["pad"], ids["bos"], ids["eos"]]}
     if files.pretokenized:
-        return Tokenizer("whitespace", tokens, **common)
+        return Tokenizer("whitespace", tokens, spaces_only=True, **common)
     options, common["lowercase"] = (
         settings.get("tokenizer_cfg") or {},
         settings.get("lowercase", False),
@@ -92,7 +105,7 @@ def _tokenizer(
     refuse_unless(settings, "normalize", False, False, remedy=USE_PRETOKENIZED)
     level = refuse_unless(settings, "level", None, "word", "char", "bpe", remedy="")
     if level == "word":
-        return Tokenizer("whitespace", tokens, **common)
+        return Tokenizer("whitespace", tokens, spaces_only=True, **common)
     if level == "char":
         return Tokenizer(
             "characters", [" " if token == "▁" else token for token in tokens], **common
@@ -104,7 +117,8 @@ def _tokenizer(
     refuse_unless(options, "separator", "@@", "@@", remedy=USE_PRETOKENIZED)
     name = options["codes" if kind == "subword-nmt" else "model_file"]
     path = files.subwords(side) or find_file(folder, name, f"--{side}-subwords")
-    return subword_tokenizer(path, tokens, known_pieces_only=True, **common)
+    # JoeyNMT splits subword-nmt's pieces again, at any white space.
+    return subword_tokenizer(path, tokens, known_pieces_only=True, spaces_only=False, **common)
 
 
 def _config(

@@ -9,7 +9,7 @@ import yaml
 
 from pys2s.convert.common import Settings, Weights, refuse_unless
 from pys2s.convert.files import NO_FILES, TextFiles
-from pys2s.convert.marian_text import EOS, UNK, find_tokenizers
+from pys2s.convert.marian_text import add_vocabularies
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig
 from pys2s.model.folder import Model
@@ -54,7 +54,7 @@ def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
         if settings["type"] == "amun":
             arrays = {_s2s_name(name): array for name, array in arrays.items()}
         model = Model(config, _Folding(arrays, settings, config).weights)
-    return Model(config, model.weights, *find_tokenizers(path, model, files))
+    return add_vocabularies(path, model, files)
 
 
 def _model_file(folder: Path) -> Path:
@@ -75,6 +75,7 @@ def _s2s_name(name: str) -> str:
 
 
 def _config(settings: Settings) -> ModelConfig:
+    """The architecture. Its special ids are set later, from the vocabularies."""
     refuse_unless(settings, "type", None, "s2s", "amun", remedy="")
     for name, value in _FIXED.items():
         refuse_unless(settings, name, value, value, remedy="")
@@ -92,9 +93,7 @@ def _config(settings: Settings) -> ModelConfig:
         settings["dim-rnn"],
     )
     layer_norm = settings.get("layer-normalization", False)
-    encoder = EncoderConfig(
-        sources, width, size, cells[0], depth, suffix_ids=(EOS,), layer_norm=layer_norm
-    )
+    encoder = EncoderConfig(sources, width, size, cells[0], depth, layer_norm=layer_norm)
     decoder = DecoderConfig(
         targets,
         width,
@@ -118,10 +117,9 @@ def _config(settings: Settings) -> ModelConfig:
         "mean",
         "tanh",
         "all" if both or (output and source) else "output" if output else "none",
-        eos_id=EOS,
+        eos_id=0,
         bos_id=None,
         pad_id=None,
-        banned_id=UNK,
     )
 
 

@@ -62,22 +62,43 @@ def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
     path = _latest_checkpoint(path) if path.is_dir() else path
     if not path.is_file():
         raise ModelError(f"{path} does not exist: name an OpenNMT-py checkpoint, or its folder")
-    checkpoint = load_checkpoint(path, "OpenNMT-py 3")
+    checkpoint = _load(path)
     with reading(path, AttributeError):
         settings, vocabularies = dict(vars(checkpoint["opt"])), checkpoint["vocab"]
         source, target = (
             _tokenizer(path.parent, side, settings, vocabularies[key], files)
             for side, key in (("source", "src"), ("target", "tgt"))
         )
-        config = _config(settings, source, target, vocabularies.get("decoder_start_token", "<s>"))
         if checkpoint.get("model"):
+            # A model upgraded from version 2 has its generator as the first layer of a Sequential.
             generator = {
-                f"generator.{name}": each for name, each in checkpoint["generator"].items()
+                f"generator.{name.removeprefix('0.')}": each
+                for name, each in checkpoint["generator"].items()
             }
             tensors = checkpoint["model"] | generator
         else:
             tensors = safetensors.torch.load_file(path.with_suffix(".safetensors"))
-        return Model(config, _weights(as_arrays(tensors), settings, config), source, target)
+        state = _renamed(as_arrays(tensors))
+        first_token = vocabularies.get("decoder_start_token", "<s>")
+        config = _config(settings, state, source, target, first_token)
+        return Model(config, _weights(state, settings, config), source, target)
+
+
+def _load(path: Path) -> Settings:
+    """Reads a checkpoint. Before version 3, the vocabularies were objects of torchtext."""
+    too_old = ModelError(
+        f"{path} is from OpenNMT-py 1 or 2, and pys2s reads version 3: upgrade it with "
+        "tools/convertv2_v3.py from OpenNMT-py 3, and import the result"
+    )
+    try:
+        checkpoint = load_checkpoint(path, "OpenNMT-py 3")
+    except ModelError:
+        if re.search(rb"torchtext\.|onmt\.(inputters|io)\b", path.read_bytes()):
+            raise too_old from None
+        raise
+    if isinstance(checkpoint.get("vocab"), list):
+        raise too_old
+    return checkpoint
 
 
 def _latest_checkpoint(folder: Path) -> Path:
@@ -113,14 +134,15 @@ def _tokenizer(
                 "src_subword_model" if settings.get("share_vocab") else f"{key}_subword_model"
             ]
             path = find_file(folder, name, f"--{side}-subwords")
-    return (
-        subword_tokenizer(path, tokens, **ids) if path else Tokenizer("whitespace", tokens, **ids)
-    )
+    if path:
+        return subword_tokenizer(path, tokens, **ids)
+    return Tokenizer("whitespace", tokens, spaces_only=True, **ids)
 
 
 def _config(
-    settings: Settings, source: Tokenizer, target: Tokenizer, first_token: str
+    settings: Settings, state: Weights, source: Tokenizer, target: Tokenizer, first_token: str
 ) -> ModelConfig:
+    """The hidden sizes come from the weights, since an upgraded model's settings lack them."""
     directions = 1 + (refuse_unless(settings, "encoder_type", "rnn", "rnn", "brnn") == "brnn")
     for name, value in _FIXED.items():
         refuse_unless(settings, name, value, value)
@@ -131,13 +153,13 @@ def _config(
     encoder = EncoderConfig(
         len(source.tokens),
         settings["src_word_vec_size"],
-        settings["enc_hid_size"] // directions,
+        state["encoder.rnn.weight_hh_l0"].shape[1],
         cell,
         settings["enc_layers"],
         "joined" if directions == 2 else "forward",
     )
     size, attends, feeds = (
-        settings["dec_hid_size"],
+        state["decoder.cells.0.weight_hh"].shape[1],
         attention != "none",
         settings.get("input_feed", 1),
     )
@@ -173,11 +195,16 @@ def _config(
     )
 
 
-def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights:
-    weights, size = {}, config.decoder.hidden_size
+def _renamed(state: Weights) -> Weights:
+    weights = {}
     for name, array in state.items():
         name = re.sub(r"decoder\.rnn\.(\w+)_l(\d+)$", r"decoder.cells.\2.\1", name)
         weights[_RENAMED.get(name, name.replace("decoder.rnn.layers.", "decoder.cells."))] = array
+    return weights
+
+
+def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights:
+    weights, size = dict(state), config.decoder.hidden_size
     # A file of safetensors holds a shared table once, under any of its names.
     tables = ["decoder.embedding.weight"]
     tables += ["encoder.embedding.weight"] * bool(settings.get("share_embeddings"))

@@ -44,6 +44,16 @@ class Model:
         source, target = self.source_tokenizer, self.target_tokenizer
         return Carrier(source.tokens, target.tokens) if source and target else None
 
+    @cached_property
+    def source_pad_id(self) -> int | None:
+        """The id that pads a source, where the model shows it. `config.pad_id` is the target's."""
+        pad, source, target = self.config.pad_id, self.source_tokenizer, self.target_tokenizer
+        if not source:
+            return pad if self.config.tied == "all" else None
+        name = target.tokens[pad] if target and pad is not None else "<pad>"
+        special = (id for id in source.special_ids if id < len(source.tokens))
+        return next((id for id in special if source.tokens[id] == name), None)
+
     def tensor(self, name: str) -> np.ndarray:
         """A tensor by its PyTorch name, tied or not."""
         return self.weights[stored_name(self.config, name)]

@@ -4,7 +4,9 @@ import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pys2s.arguments import plain
+import numpy as np
+
+from pys2s.arguments import fits, plain
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.options import MAX_SOURCE_LENGTH
 from pys2s.text.lines import MAX_LINE_LENGTH, BadLine
@@ -15,6 +17,10 @@ from pys2s.text.tokenizer import Tokenizer
 def iterate(sentences: Any) -> Iterator[Any]:
     if isinstance(sentences, str | bytes | Mapping) or not isinstance(sentences, Iterable):
         raise InputError(f"expected sentences, not one {type(sentences).__name__}")
+    # Iterating over a table gives the names of its columns, or the columns themselves.
+    if hasattr(sentences, "columns"):
+        kind = type(sentences).__name__
+        raise InputError(f'expected sentences, not a {kind}: pass a column, as in table["text"]')
     return iter(sentences)
 
 
@@ -82,6 +88,34 @@ def encode_tokens(
             raise SentenceError(index, f"has an id outside the vocabulary of {vocab_size}")
         encoded.append(items)
     return encoded
+
+
+def cut_to_lengths(sentences: list[Any], lengths: Any) -> list[Any]:
+    """Cuts each padded sentence to the length that the caller gave for it."""
+    lengths = [plain(each) for each in lengths] if np.iterable(lengths) else None
+    if lengths is None or len(lengths) != len(sentences):
+        raise InputError(f"lengths must have a number for each of the {len(sentences)} sentences")
+    for index, (sentence, length) in enumerate(zip(sentences, lengths, strict=True)):
+        if not (fits(length, int) and np.iterable(sentence) and 0 <= length <= len(sentence)):
+            raise SentenceError(index, f"cannot have the length {length!r}")
+    return [sentence[:length] for sentence, length in zip(sentences, lengths, strict=True)]
+
+
+def without_padding(sentences: list[Any], pad_id: int | None, lists_too: bool) -> list[Any]:
+    """Drops the `pad_id`s at the end of each array or tensor, and with `lists_too` of each list."""
+    if pad_id is None:
+        return sentences
+
+    def unpadded(sentence: Any) -> Any:
+        items = plain(sentence)
+        if not isinstance(items, list | tuple) or (items is sentence and not lists_too):
+            return sentence
+        end = len(items)
+        while end and items[end - 1] == pad_id:
+            end -= 1
+        return items[:end]
+
+    return list(map(unpadded, sentences))
 
 
 def check_lengths(lengths: list[int], limit: int) -> None:

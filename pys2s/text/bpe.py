@@ -32,7 +32,7 @@ class BytePairs:
         return BytePairs, self._arguments
 
     def split(self, line: str) -> list[str]:
-        return [piece for word in line.split() for piece in self._split_word(word)]
+        return [piece for word in split_at_spaces(line) for piece in self._split_word(word)]
 
     def _merge(self, word: str) -> list[str]:
         parts = [*word, _END] if self._end_apart else [*word[:-1], word[-1] + _END]
@@ -81,6 +81,11 @@ class BytePairs:
         if self._vocabulary is None or piece in self._vocabulary or not origin or _END in origin:
             return [piece]
         return [piece for half in origin for piece in self._pieces(half)]
+
+
+def split_at_spaces(line: str) -> list[str]:
+    """The words between plain spaces. Unlike in `str.split`, a no-break space is part of a word."""
+    return list(filter(None, line.split(" ")))
 
 
 def join(pieces: list[str]) -> str:

@@ -44,6 +44,9 @@ class Tokenizer:
     are neither read from text nor written to it; by default they are the model's, or 1 to 3 without
     one. With `known_pieces_only`, BPE splits a piece that is not among the tokens. With
     `fold_capitals`, a line typed in capitals is read in lower case.
+
+    With `spaces_only`, which is the default for BPE, only the plain space separates tokens, and
+    other white space stays inside them. Without `strip`, that holds at the ends of a line too.
     """
 
     def __init__(
@@ -54,16 +57,20 @@ class Tokenizer:
         sentencepiece_model: bytes | None = None,
         bpe_codes: bytes | None = None,
         known_pieces_only: bool = False,
-        unk_id: int = 0,
+        unk_id: int | None = None,
         special_ids: Sequence[int] | None = None,
         normalized: bool = False,
         lowercase: bool = False,
         fold_capitals: bool = False,
+        spaces_only: bool | None = None,
+        strip: bool = True,
     ) -> None:
         if kind not in get_args(TokenizerKind):
             kinds = ", ".join(get_args(TokenizerKind))
             raise ModelError(f"unknown tokenizer {kind!r:.30}; the kinds are {kinds}")
-        self.kind, self.unk_id, self._guesses = kind, unk_id, special_ids is None
+        self.kind, self._guesses = kind, special_ids is None
+        self._spaces_only = kind == "bpe" if spaces_only is None else spaces_only
+        self._strip = strip
         self.special_ids = frozenset((1, 2, 3) if special_ids is None else special_ids)
         self.normalized, self.lowercase, self.fold_capitals = normalized, lowercase, fold_capitals
         self._own_ids = tokens is None
@@ -76,11 +83,13 @@ class Tokenizer:
                 raise ModelError("the SentencePiece model is damaged") from error
             if tokens is None:
                 tokens = self._pieces.id_to_piece(list(range(len(self._pieces))))
+                unk_id = self._pieces.unk_id() if unk_id is None else unk_id
+        self.unk_id = unk_id or 0
         self.tokens = list(tokens or ())
         if not all(isinstance(token, str) for token in self.tokens):
             raise ModelError("a vocabulary must be a list of strings")
-        if not 0 <= unk_id < len(self.tokens):
-            raise ModelError(f"unk_id {unk_id} is not in the vocabulary")
+        if not 0 <= self.unk_id < len(self.tokens):
+            raise ModelError(f"unk_id {self.unk_id} is not in the vocabulary")
         if kind == "bpe":
             self._merges = bpe.BytePairs(bpe_codes or b"", self._ids if known_pieces_only else None)
 
@@ -110,8 +119,11 @@ class Tokenizer:
         lines = self._clean(lines)
         if self.kind == "sentencepiece":
             return _each(self._pieces.encode, lines, threads, out_type=str)
-        split: Any = self._merges.split if self.kind == "bpe" else str.split
-        return list(map(list if self.kind == "characters" else split, lines))
+        if self.kind == "characters":
+            return list(map(list, lines))
+        if self.kind == "bpe":
+            lines = [" ".join(self._merges.split(line)) for line in lines]
+        return list(map(bpe.split_at_spaces if self._spaces_only else str.split, lines))
 
     def join(self, sentences: Sequence[list[str]], threads: int = 1) -> list[str]:
         if self.kind == "sentencepiece":
@@ -171,7 +183,10 @@ class Tokenizer:
     def _clean(self, lines: Sequence[str]) -> list[str]:
         if isinstance(lines, str):
             raise InputError("a tokenizer takes a list of lines, not one")
-        lines = list(map(normalize if self.normalized else str.strip, lines))
+        if self.normalized:
+            lines = list(map(normalize, lines))
+        else:
+            lines = [line.strip(None if self._strip else " \r\n") for line in lines]
         lines = list(map(_fold_capitals, lines)) if self.fold_capitals else lines
         return [line.lower() for line in lines] if self.lowercase else lines
 
@@ -183,6 +198,7 @@ class Tokenizer:
             self.lowercase,
             self.fold_capitals,
             self._known_pieces_only,
+            *self._unusual_settings().items(),
         )
         return repr(settings).encode() + (self._model or b"")
 
@@ -202,7 +218,16 @@ class Tokenizer:
             "lowercase": self.lowercase,
             "fold_capitals": self.fold_capitals,
             "known_pieces_only": self._known_pieces_only,
-        }
+        } | self._unusual_settings()
+
+    def _unusual_settings(self) -> dict[str, bool]:
+        """Those that only some imported models need, if they differ from their defaults."""
+        settings = {}
+        if self._spaces_only != (self.kind == "bpe"):
+            settings["spaces_only"] = self._spaces_only
+        if not self._strip:
+            settings["strip"] = False
+        return settings
 
     @classmethod
     def load(cls, folder: Path, entry: dict[str, Any]) -> "Tokenizer":

@@ -24,6 +24,8 @@ MARIAN = {
     "alternating_3": "--enc-type alternating --enc-depth 3 --dec-cell lstm --tied-embeddings-src",
     "words": "--output-omit-bias",
     "bpe": "",
+    "own_pieces": "",
+    "word_list": "",
 }
 OPENNMT = {
     "gru_dot": {"rnn_type": "GRU", "global_attention": "dot", "encoder_type": "rnn", "layers": 1},
@@ -63,6 +65,7 @@ def run(*command):
 def write_data():
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdeilmnost", k=rng.randint(2, 6))) for _ in range(40)]
+    words[::10] = [f"{word}\xa0{word}" for word in words[::10]]
     for name, count in (("train", 600), ("test", 40)):
         sources = [rng.choices(words, k=rng.randint(1, 6)) for _ in range(count)]
         Path(f"{name}.src").write_text("".join(" ".join(line) + "\n" for line in sources))
@@ -95,6 +98,19 @@ def marian(name, flags):
     flags += "" if "--type" in flags else " --type s2s"
     end, plain = ".bpe" * (name == "bpe"), name in ("words", "bpe")
     vocabularies = "source.yml target.yml" if plain else "joint.spm joint.spm"
+    # In these two vocabularies, </s> is not the first entry.
+    if name == "own_pieces":
+        shutil.copy("../pieces.model", "joint.spm")
+    if name == "word_list":
+        words = [
+            *sorted(set(Path("../train.src").read_text().replace("\n", " ").split(" ")) - {""})[
+                :38
+            ],
+            "</s>",
+            "<unk>",
+        ]
+        Path("words.txt").write_text("\n".join(words) + "\n")
+        vocabularies = "words.txt words.txt"
     common = f"-m model.npz -v {vocabularies}"
     command(
         f"train {common} -t ../train.src{end} ../train.tgt{end} --dim-emb 12 --dim-rnn 20 "

@@ -1,5 +1,6 @@
 """The ways in which a decoder's parts could be wired, each folded into our weights."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,17 +17,17 @@ Weights = dict[str, Tensor]
 class Wiring(NamedTuple):
     config: DecoderConfig
     weights: Weights  # all but the embedding
-    guessed: bool  # whether equal widths could hide a wrong order
 
 
 def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
     """`memory_size` has an encoder's directions side by side. Summing them is left to the
-    weights."""
+    weights. Wirings share the tensors that they have in common."""
     two_way = parts.encoder is not None and parts.encoder.directions == 2
     layer = parts.readout or parts.output
     for copies in (1, 2)[: 1 + two_way]:
         widths = {"embedding": parts.embedding.size(1), "state": parts.rnn.size}
         widths |= {"context": memory_size // copies, "readout": parts.output.inputs}
+        reorder = functools.cache(functools.partial(_reorder, widths=widths, copies=copies))
         for (inputs, wiring), features, readout, (scoring, attention) in itertools.product(
             _cell_inputs(parts, widths),
             _orders(["state"], ["context", "embedding"], widths, layer.inputs),
@@ -62,12 +63,9 @@ def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
                 "cells.0.weight_ih",
                 "readout.weight" if parts.readout else "output.weight",
             )
-            ours = ["embedding", "context", "readout"]
-            weights[first] = _reorder(weights[first], inputs, ours, widths, copies)
-            weights[last] = _reorder(
-                weights[last], features, list(config.readout_inputs), widths, copies
-            )
-            yield Wiring(config, weights, len(inputs + features) > 2 or bool(parts.readout))
+            weights[first] = reorder(weights[first], inputs, ("embedding", "context", "readout"))
+            weights[last] = reorder(weights[last], features, tuple(config.readout_inputs))
+            yield Wiring(config, weights)
 
 
 def _orders(
@@ -124,7 +122,7 @@ def _attentions(parts: Parts, width: int, copies: int) -> Iterator[tuple[dict[st
                 yield (
                     {"score": "additive", "attention_size": len(key)},
                     {
-                        "attention.query.weight": query,
+                        "attention.query.weight": query.contiguous(),
                         "attention.query.bias": torch.stack([each.bias for each in maps]).sum(0),
                         "attention.key.weight": key.repeat(1, copies),
                         "attention.energy.weight": energy.weight,
@@ -141,7 +139,11 @@ def _query_and_key(maps: list[Linear], size: int, width: int) -> list[tuple[Tens
 
 
 def _reorder(
-    weight: Tensor, theirs: tuple[str, ...], ours: list[str], widths: dict[str, int], copies: int
+    weight: Tensor,
+    theirs: tuple[str, ...],
+    ours: tuple[str, ...],
+    widths: dict[str, int],
+    copies: int,
 ) -> Tensor:
     columns = dict(zip(theirs, weight.split([widths[name] for name in theirs], 1), strict=True))
     parts = [

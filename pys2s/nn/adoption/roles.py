@@ -36,6 +36,11 @@ def adopt(
 ) -> Any:
     if unknown:
         raise ModelError(f"there is no role {min(unknown)}; the decoder's cells are rnn")
+    if not callable(check):
+        raise ModelError(
+            "pass check, a function that gives your model's own logits: the parts alone do not "
+            "show the activations between them, or the order of their gates"
+        )
     if not all(isinstance(ids, Sequence) for ids in (source_prefix_ids, source_suffix_ids)):
         raise ModelError("source_prefix_ids and source_suffix_ids are lists of ids")
     last, decoder = as_linear(output, "output"), as_rnn(rnn, "rnn")
@@ -85,7 +90,7 @@ def adopt(
     ids = {"bos_id": bos_id, "eos_id": eos_id, "pad_id": pad_id}
     adoption = Adoption(parts, config, width, ids, build)
     device = output.weight.device if isinstance(output, nn.Linear) else torch.device("cpu")
-    return adoption.checked(check, device) if check else adoption.unchecked()
+    return adoption.checked(check, device)
 
 
 def _memory_size(parts: Parts) -> int:

@@ -1,18 +1,20 @@
 """Finds the wiring of a model's parts that gives its author's own logits."""
 
 import dataclasses
+import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pys2s.errors import ModelError
 from pys2s.model.config import EncoderConfig, ModelConfig
 from pys2s.nn.adoption.decoders import Weights, Wiring, wirings
 from pys2s.nn.adoption.parts import CELL_TENSORS, Parts
 from pys2s.nn.adoption.starts import Start, starts
+from pys2s.nn.layers import Layers, State
 
 Check = Callable[[Any, Tensor], Any]
 Build = Callable[[ModelConfig, Weights], Any]
@@ -30,6 +32,29 @@ class Probe(NamedTuple):
     logits: Tensor  # [time, vocabulary]
 
 
+class _RememberingLayers(Layers):
+    """Computes a layer once for each input. Most wirings agree up to their last few layers."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[Any, ...], Any] = {}
+
+    def linear(self, layer: nn.Module, x: Tensor, real: Tensor | None = None) -> Tensor:
+        return self._once(layer, [x], lambda: layer(x))
+
+    def cell(self, cell: nn.Module, x: Tensor, state: State) -> State:
+        return self._once(cell, [x, *state], lambda: Layers.cell(self, cell, x, state))
+
+    def _once(self, layer: nn.Module, inputs: list[Tensor], compute: Callable[[], Any]) -> Any:
+        digest = hashlib.sha256()
+        for tensor in inputs:
+            digest.update(tensor.contiguous().numpy())
+        key = (digest.digest(), *(weight.data_ptr() for weight in layer.parameters()))
+        if key not in self._results:
+            # The layer is kept too, so that no other weights can take its addresses.
+            self._results[key] = compute(), layer
+        return self._results[key][0]
+
+
 class Adoption:
     """`build` makes a Seq2Seq around weights; `base` has the model's special ids."""
 
@@ -44,31 +69,17 @@ class Adoption:
         self._parts, self._encoder, self._base, self._build = parts, encoder, base, build
         self._memory_size = memory_size
         self._starts = list(starts(parts, memory_size))
-        if not self._starts or not next(self._wirings(), None):
+        self._wirings = list(wirings(parts, memory_size))
+        if not self._starts or not self._wirings:
             raise ModelError(
                 f"the widths of these parts fit no decoder that pys2s has; {_ELSEWHERE}"
             )
-
-    def unchecked(self) -> Any:
-        wiring, start = next(self._wirings()), self._starts[0]
-        plain = not self._encoder or (
-            self._encoder.direction_count == 1
-            and self._encoder.layers == wiring.config.layers
-            and start.kind == "last"
-        )
-        if wiring.guessed or self._parts.bridges or not plain:
-            raise ModelError(
-                "these parts could be wired in several ways: pass check, so that the right one "
-                "is found"
-            )
-        return self._finish(wiring, start if self._encoder else self._starts[-1], 0)
 
     def checked(self, check: Check, device: torch.device) -> Any:
         probe = self._probe(check, device, 6)
         if not torch.equal(probe.logits, self._probe(check, device, 6).logits):
             raise ModelError("check gives other logits each time: turn dropout off with eval()")
-        _, wiring, start, table = min(self._trials(probe), key=lambda trial: trial[0])
-        module = self._finish(wiring, start, table)
+        module = self._finish(*self._closest(probe))
         for each in (probe, self._probe(check, device, 11)):
             logits = module(self._encode(module, each), each.targets)
             if not (error := float(_errors(logits, each.logits))) <= _TOLERANCE:
@@ -78,9 +89,6 @@ class Adoption:
                     f"in float32; {_ELSEWHERE}"
                 )
         return module
-
-    def _wirings(self, parts: Parts | None = None) -> Iterator[Wiring]:
-        return wirings(parts or self._parts, self._memory_size)
 
     def _tables(self, table: Tensor, of_source: bool = False) -> list[Tensor]:
         """An embedding as it is, the target's after a ReLU, both scaled, or the target's alone."""
@@ -123,36 +131,58 @@ class Adoption:
             logits = logits.where(logits > 1e-30, 0).log()
         return Probe(source, targets, logits)
 
-    def _trials(self, probe: Probe) -> Iterator[tuple[float, Wiring, Start, int]]:
-        """Tries each wiring with all the start states as one batch, on a small vocabulary."""
-        parts, length = self._parts, probe.targets.size(1)
+    def _closest(self, probe: Probe) -> tuple[Wiring, Start, int]:
+        """The wiring, the start state and the embedding's form that come closest to the probe.
+
+        Each wiring runs on a small vocabulary, with a row for each form and start state.
+        The first step rules out nearly all of them, and only the rest take the other steps.
+        """
+        parts, starts = self._parts, len(self._starts)
         kept = probe.logits.amax(0).topk(min(_COMPARED_TOKENS, probe.logits.size(1))).indices
-        read = torch.cat([probe.targets[0], torch.tensor([self._base["bos_id"]])])
+        expected = probe.logits[:, kept]
+        read = torch.cat([torch.tensor([self._base["bos_id"]]), probe.targets[0, :-1]])
+        embedded = torch.stack(self._tables(parts.embedding[read]), 1)  # [time, forms, width]
+        encoded = [self._encoded(probe, form) for form in range(embedded.size(1))]
+        memory, summary, states = (torch.cat(each) for each in zip(*encoded, strict=True))
         small = parts._replace(output=type(parts.output)(*(each[kept] for each in parts.output)))
-        targets = torch.arange(length).expand(len(self._starts), -1)
-        for table, embedding in enumerate(self._tables(parts.embedding[read])):
-            memory, summary, states = self._encoded(probe, table)
-            for wiring, whole in zip(self._wirings(small), self._wirings(), strict=True):
-                config = dataclasses.replace(wiring.config, vocab_size=max(length + 1, len(kept)))
-                module = self._build(
-                    ModelConfig(config, eos_id=0, bos_id=length, pad_id=None),
-                    _prefixed(wiring, embedding),
-                )
-                values = (summary if config.score == "none" else memory).expand(len(states), -1, -1)
-                encoded = module.attach(
-                    values, torch.ones(values.shape[:2], dtype=torch.bool), states
-                )
-                errors = _errors(module(encoded, targets), probe.logits[:, kept])
+        remembering = _RememberingLayers()
+
+        def errors(wiring: Wiring, steps: int, rows: Tensor, layers: Layers) -> Tensor:
+            config = ModelConfig(wiring.config, eos_id=0, bos_id=None, pad_id=None)
+            decoder = self._build(config, _prefixed(wiring, embedded[0])).decoder
+            values, forms = summary if wiring.config.score == "none" else memory, rows // starts
+            # Attention takes equally many rows for each memory.
+            values = values if len(rows) == len(states) else values[forms]
+            real = torch.ones(values.shape[:2], dtype=torch.bool)
+            keys, state = (
+                decoder.attention.prepare(values, real, layers),
+                decoder.start(states[rows]),
+            )
+            logits = []
+            for inputs in embedded[:steps, forms]:
+                features, state, _ = decoder.step(inputs, state, keys, layers)
+                logits.append(decoder.output(features))
+            return _errors(torch.stack(logits, 1), expected)
+
+        every_row, trials = torch.arange(len(states)), list(wirings(small, self._memory_size))
+        firsts = [errors(wiring, 1, every_row, remembering) for wiring in trials]
+        passing = max(_TOLERANCE, min(float(first.min()) for first in firsts))
+        best = (torch.inf, 0, 0)
+        for number, (wiring, first) in enumerate(zip(trials, firsts, strict=True)):
+            if len(rows := every_row[first <= passing]):
+                found = errors(wiring, len(embedded), rows, Layers())
                 # Rounding must not put an odd start state ahead of the usual one that it equals.
-                best = int((errors <= errors.min() * 1.01).int().argmax())
-                yield float(errors[best]), whole, self._starts[best], table
+                place = int((found <= found.min() * 1.01).int().argmax())
+                best = min(best, (float(found[place]), number, int(rows[place])))
+        form, start = divmod(best[2], starts)
+        return self._wirings[best[1]], self._starts[start], form
 
     def _encoded(self, probe: Probe, table: int) -> tuple[Tensor, Tensor, Tensor]:
         """The memory, the context of a decoder without attention, and every start state."""
         memory = torch.zeros(1, 1, 1) if probe.source is None else probe.source
         summaries = {"zeros": torch.zeros(0)}
         if self._encoder:
-            module = self._finish(next(self._wirings()), self._starts[0], table)
+            module = self._finish(self._wirings[0], Start("zeros"), table)
             ids = torch.tensor([self._encoder.prepare(probe.source[0].tolist())])
             memory, final = module.encoder(ids, torch.tensor([ids.size(1)]))
             summaries["last"] = final.flatten()
@@ -191,6 +221,15 @@ class Adoption:
                     zip(layer, ("", "_reverse"), strict=False), enumerate(CELL_TENSORS)
                 ):
                     weights[f"encoder.rnn.{name}_l{i}{end}"] = cell[k]
+        if start.kind == "mean" and not encoder and not decoder.memory_size:
+            # Only a decoder that reads the context can name the width of a caller's memory, so the
+            # first cell reads it, with weights of zero.
+            decoder = dataclasses.replace(decoder, attend="before", memory_size=self._memory_size)
+            weight, size = weights["decoder.cells.0.weight_ih"], decoder.embedding_size
+            zeros = weight.new_zeros(len(weight), self._memory_size)
+            weights["decoder.cells.0.weight_ih"] = torch.cat(
+                [weight[:, :size], zeros, weight[:, size:]], 1
+            )
         activation = "none"
         if start.kind != "zeros":
             width = encoder.state_size if encoder and start.kind == "last" else self._memory_size
@@ -213,10 +252,14 @@ def _prefixed(wiring: Wiring, embedding: Tensor) -> Weights:
 
 
 def _errors(logits: Tensor, expected: Tensor) -> Tensor:
-    """For each of a batch, the largest difference that a softmax would not remove."""
-    logits, real = logits[:, :, : expected.size(1)], expected.isfinite()
-    best = expected.argmax(1, keepdim=True)
+    """For each of a batch, the largest difference that a softmax would not remove.
+
+    `logits` may cover only the first of the expected steps.
+    """
+    real, best = expected.isfinite(), expected.argmax(1, keepdim=True)
     expected = (expected - expected.gather(1, best)).where(real, 0)
-    logits = (logits - logits.gather(2, best.expand(len(logits), -1, -1))).where(real, 0)
-    errors = (logits - expected).abs().amax((1, 2)) / expected.abs().max().clamp(min=1e-3)
+    spread, steps = expected.abs().max().clamp(min=1e-3), logits.size(1)
+    logits = logits[:, :, : expected.size(1)]
+    logits = logits - logits.gather(2, best[:steps].expand(len(logits), -1, -1))
+    errors = (logits.where(real[:steps], 0) - expected[:steps]).abs().amax((1, 2)) / spread
     return errors.nan_to_num(torch.inf)

@@ -115,4 +115,5 @@ def _bridge_choices(parts: Parts, layers: int) -> list[list[list[Linear | None]]
         slices = list(map(Linear, bridge.weight.split(size), bridge.bias.split(size)))
         return [*slices] if len(slices) == layers else [slices[0]] * layers
 
-    return [[cut(order[0]), cut(order[-1])] for order in itertools.permutations(bridges)]
+    orders = itertools.permutations(bridges, min(len(bridges), 2))
+    return [[cut(order[0]), cut(order[-1])] for order in orders]

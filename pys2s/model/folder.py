@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from pys2s.errors import ModelError
+from pys2s.model.card import read_credit, write_credit
 from pys2s.model.config import AudioConfig, DecoderConfig, EncoderConfig, ImageConfig, ModelConfig
 from pys2s.model.shapes import stored_name, weight_shapes
 from pys2s.model.storage import is_statistical, new_folder, read_document, reading, write_document
@@ -25,6 +26,7 @@ class Model:
     weights: dict[str, np.ndarray]
     source_tokenizer: Tokenizer | None = None
     target_tokenizer: Tokenizer | None = None
+    credit: str | None = None  # for the training data, from the model's card
 
     def __post_init__(self) -> None:
         _check_weights(self.config, self.weights)
@@ -79,7 +81,7 @@ class Model:
             source = entries[0] and Tokenizer.load(folder, entries[0])
             shared = entries[0] == entries[1]
             target = source if shared else entries[1] and Tokenizer.load(folder, entries[1])
-            return cls(config, weights, source, target)
+            return cls(config, weights, source, target, read_credit(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         with new_folder(folder) as draft:
@@ -94,6 +96,8 @@ class Model:
             source_tokenizer=source and source.save(folder, names[0]),
             target_tokenizer=target and target.save(folder, names[1]),
         )
+        if self.credit:
+            write_credit(folder, self.credit)
         weights = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(weights))
 

@@ -29,7 +29,7 @@ def pad(sentences: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
     lengths = [len(ids) for ids in sentences]
     width = max(lengths)
     rows = [[*ids, *[0] * (width - len(ids))] for ids in sentences]
-    return torch.tensor(rows, dtype=torch.long), torch.tensor(lengths)
+    return torch.tensor(rows, dtype=torch.long, device="cpu"), torch.tensor(lengths, device="cpu")
 
 
 class Seq2Seq(nn.Module):
@@ -44,6 +44,7 @@ class Seq2Seq(nn.Module):
         if not isinstance(config, ModelConfig):
             raise ModelError(f"config must be a ModelConfig, not {type(config).__name__}")
         self.config = config
+        self.credit: str | None = None  # for the data of the model that this one was loaded from
         self.source_tokenizer, self.target_tokenizer = _fitted(
             config, source_tokenizer, target_tokenizer
         )
@@ -67,8 +68,14 @@ class Seq2Seq(nn.Module):
         image's or a clip's features. A language model ignores its sources."""
         weight = self.decoder.embedding.weight
         if self.config.image or self.config.audio:
-            values = pad_sequence([torch.as_tensor(each).to(weight) for each in sources], True)
-            lengths = torch.tensor(list(map(len, sources)))
+            values = pad_sequence(
+                [
+                    torch.as_tensor(each, dtype=weight.dtype, device=weight.device)
+                    for each in sources
+                ],
+                True,
+            )
+            lengths = torch.tensor(list(map(len, sources)), device="cpu")
             if self.config.audio:
                 values, lengths = self.listener(values, lengths, layers)
             else:
@@ -155,13 +162,16 @@ class Seq2Seq(nn.Module):
             name: tensors[name].to("cpu", dtype, copy=True).numpy()
             for name in weight_shapes(self.config)
         }
-        return Model(self.config, weights, self.source_tokenizer, self.target_tokenizer)
+        return Model(
+            self.config, weights, self.source_tokenizer, self.target_tokenizer, self.credit
+        )
 
     @classmethod
     def from_model(cls, model: Model) -> "Seq2Seq":
         module = cls(model.config, model.source_tokenizer, model.target_tokenizer)
+        module.credit = model.credit
         module.load_state_dict(
-            {name: torch.tensor(model.tensor(name)) for name in module.state_dict()}
+            {name: torch.tensor(model.tensor(name), device="cpu") for name in module.state_dict()}
         )
         return module.eval()
 
@@ -183,7 +193,17 @@ class Seq2Seq(nn.Module):
                 setattr(module.get_submodule(owner), attribute, nn.Parameter(tensor.contiguous()))
             return module.eval()
 
-        return adopt(build, **roles)
+        # We work on the CPU, while the user's check may count on torch's default device.
+        if callable(check := roles.get("check")):
+            default_device = torch.get_default_device()
+
+            def check_on_default_device(*inputs: Any) -> Any:
+                with default_device:
+                    return check(*inputs)
+
+            roles["check"] = check_on_default_device
+        with torch.device("cpu"):
+            return adopt(build, **roles)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Seq2Seq":
@@ -210,7 +230,7 @@ def _fitted(
 
 
 def _mask(lengths: Tensor) -> Tensor:
-    return torch.arange(int(lengths.max())) < lengths[:, None]
+    return torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

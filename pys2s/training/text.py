@@ -79,7 +79,7 @@ class _TextTask:
         config = dataclasses.replace(
             model.config, language=settings.language or model.config.language
         )
-        return Model(config, model.weights, source, target)
+        return Model(config, model.weights, source, target, model.credit)
 
     def course(self, module: Seq2Seq) -> Course:
         self._module, settings = module, self._settings

@@ -1,7 +1,10 @@
 """`evaluate`, `analyze` and `align`."""
 
 import html.parser
+import json
 import random
+import re
+import unicodedata
 
 import pytest
 import sacrebleu
@@ -124,3 +127,60 @@ def test_a_report_stands_alone_and_keeps_text_as_text(run, tmp_path, command):
     assert HOSTILE in texts and not {"script", "link", "a"} & {tag for tag, _ in tags}
     with pytest.raises(InputError, match="overwrite the input"):
         run(f"{command} --source fr --report en")
+
+
+def measured(output):
+    """The first system's BLEU, chrF and exact matches."""
+    return [float(value) for value in re.findall(r"([\d.]+) ±", output)[:3]]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["-o out.jsonl", "-o out --output-format jsonl --scores", "-o out --scores --return-alignment"],
+)
+def test_our_own_output_is_measured_by_its_translations(run, flags):
+    run(f"translate -i fr {flags}")
+    expected = measured(run("evaluate --source fr --reference en"))
+    name = flags.split()[1]
+    assert measured(run(f"evaluate --hypotheses {name} --reference en")) == expected
+
+
+def test_one_file_of_json_lines_may_hold_every_side(run, tmp_path):
+    records = [json.dumps({"a": a, "b": b}) for a, b in zip(FILES["fr"], FILES["en"], strict=True)]
+    (tmp_path / "all.jsonl").write_text("\n".join(records))
+    files = "--source all.jsonl --reference all.jsonl --field a"
+    assert run(f"evaluate {files} --reference-field b") == run(
+        "evaluate --source fr --reference en"
+    )
+    with pytest.raises(InputError, match="line 1 has no text.*--reference-field"):
+        run(f"evaluate {files}")
+
+
+def test_decomposed_accents_and_blank_lines_at_the_end_change_no_score(run, tmp_path):
+    (tmp_path / "near").write_text("\n".join(FILES["fr"]).replace("chat", "héros") + " é\n")
+    (tmp_path / "right").write_text("\n".join(FILES["fr"]).replace("chat", "héros âgé") + " é")
+    command = "evaluate --hypotheses near --reference right"
+    expected = run(command)
+    for name, blanks in (("near", 2), ("right", 4)):
+        text = unicodedata.normalize("NFD", (tmp_path / name).read_text())
+        (tmp_path / name).write_text(text + "\n" * blanks)
+        assert run(command) == expected
+
+
+@pytest.mark.parametrize(
+    ("reference", "tokenizer"),
+    [
+        ("今天天气很好，我们去公园散步。", "zh"),
+        ("今日はとても良い天気ですね。", "char"),
+        ("วันนี้อากาศดีมาก", "char"),
+    ],
+)
+def test_scripts_without_spaces_get_a_tokenizer_that_suits_them(
+    run, tmp_path, reference, tokenizer
+):
+    (tmp_path / "right").write_text(reference)
+    (tmp_path / "near").write_text(reference[1:])
+    expected = sacrebleu.corpus_bleu([reference[1:]], [[reference]], tokenize=tokenizer).score
+    output = run("evaluate --hypotheses near --reference right")
+    assert measured(output)[0] == pytest.approx(expected, abs=0.01) and expected > 80
+    assert f"tok:{tokenizer}" in output

@@ -9,8 +9,9 @@ import typer
 from pys2s.cli.page import open_page
 from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
 from pys2s.errors import InputError
+from pys2s.evaluation.files import read_texts
 from pys2s.jobs.output import open_output
-from pys2s.options import DecodingOptions
+from pys2s.options import USUAL_BEAM_SIZE, DecodingOptions
 from pys2s.search.alignment import pharaoh
 from pys2s.text.lines import read_aligned
 
@@ -20,8 +21,11 @@ References = Annotated[
 ]
 Report = Annotated[Path | None, typer.Option(help="Also write an HTML page with plots.")]
 Tokenize = Annotated[
-    Literal["13a", "intl", "zh", "char", "none"], typer.Option(help="How BLEU finds words.")
+    Literal["13a", "intl", "zh", "char", "none"] | None,
+    typer.Option(help="How BLEU finds words; by default, as suits the references' script."),
 ]
+Field = Annotated[str, typer.Option(help="In JSON Lines, the source's field.")]
+ReferenceField = Annotated[str, typer.Option(help="In JSON Lines, the reference's field.")]
 
 _MAPS_ON_A_PAGE = 3
 _LINES_ON_A_PAGE = 20
@@ -38,7 +42,12 @@ def evaluate(
     against: Annotated[
         Path | None, typer.Option(help="A second system to test against: a model or a file.")
     ] = None,
-    tokenize: Tokenize = "13a",
+    field: Field = "text",
+    reference_field: ReferenceField = "reference",
+    output_field: Annotated[
+        str, typer.Option(help="In JSON Lines, the translation's field.")
+    ] = "translation",
+    tokenize: Tokenize = None,
     report: Report = None,
     encoding: Encoding = "utf-8",
     options: DecodingOptions,
@@ -57,16 +66,19 @@ def evaluate(
         raise InputError("a model needs --source to translate")
     paths = [*filter(None, [source]), *references, *files]
     with open_page(report, paths, source) as page:
-        texts = dict(zip(paths, read_aligned(paths, encoding), strict=True))
-        test = sections.TestSet(
-            texts[source] if source else None, [texts[each] for each in references], tokenize
+        outputs = [(path, output_field, "--output-field") for path in files]
+        texts = read_texts(
+            _test_files(source, field, references, reference_field) + outputs, encoding
         )
+        sources = texts.pop(0) if source else None
+        test = sections.TestSet(sources, texts[: len(references)], tokenize)
+        translations = dict(zip(files, texts[len(references) :], strict=True))
         systems = {}
         for path in given:
             name = str(path or "bundled")
             name += " again" * (name in systems)
             if path in files:
-                systems[name] = texts[path]
+                systems[name] = translations[path]
             else:
                 results = runtime.open_any(path).translate(test.sources or [], **options.changed())
                 systems[name] = [result.text for result in results]
@@ -88,11 +100,13 @@ def analyze(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write each line's verdict here.")
     ] = None,
-    beam_size: int = DecodingOptions.beam_size,
+    beam_size: int = USUAL_BEAM_SIZE,
     length_penalty: float = DecodingOptions.length_penalty,
     beams: Annotated[str, typer.Option(help="Beam sizes to sweep; empty for none.")] = "1,2,5,10",
     length_penalties: Annotated[str, typer.Option(help="Length penalties to sweep.")] = "0,1",
-    tokenize: Tokenize = "13a",
+    field: Field = "text",
+    reference_field: ReferenceField = "reference",
+    tokenize: Tokenize = None,
     report: Report = None,
     encoding: Encoding = "utf-8",
     runtime: Runtime,
@@ -105,7 +119,9 @@ def analyze(
     swept = _numbers(beams, int, "beam_size"), _numbers(length_penalties, float, "length_penalty")
     paths = [source, *references]
     with open_page(report, paths, source) as page:
-        sources, *texts = read_aligned(paths, encoding)
+        sources, *texts = read_texts(
+            _test_files(source, field, references, reference_field), encoding
+        )
         if not sources:
             raise InputError(f"{source} has no lines")
         translator, test = runtime.open(model), sections.TestSet(sources, texts, tokenize)
@@ -175,6 +191,14 @@ def align(
             if heat_map and i + 1 == line:
                 with open_output(heat_map, paths) as image:
                     image.write(plots.heat_map(each.attention, each.source, each.target, kind))
+
+
+def _test_files(
+    source: Path | None, field: str, references: list[Path], reference_field: str
+) -> list[tuple[Path, str, str]]:
+    """A test set's files, each with its JSON field and the flag for that."""
+    sources = [(source, field, "--field")] if source else []
+    return sources + [(path, reference_field, "--reference-field") for path in references]
 
 
 def _numbers(text: str, kind: Any, option: str) -> list[Any]:

@@ -1,6 +1,9 @@
 """How good translations are: BLEU, chrF and exact matches, with confidence and by length."""
 
 import bisect
+import itertools
+import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +18,9 @@ RESAMPLES = 1000
 # sacreBLEU holds all its draws at once, at 80 bytes each, so a large set gets fewer resamples.
 _MOST_DRAWS, _LEAST_RESAMPLES = 10_000_000, 100
 _GROUPS = 6
+_HAN = re.compile("[\u3400-\u9fff]")
+# Thai, Lao, Tibetan, Myanmar, Khmer and kana.
+_OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
 
 
 class Measure(NamedTuple):
@@ -40,7 +46,8 @@ def measure_systems(
     """Each system's measures. A blank reference line is one that this reference lacks."""
     present = _present(references)
     # A paired test also gives the first system's intervals, so a lone one needs no other call.
-    named: Any = [(str(i), lines) for i, lines in enumerate(systems)]
+    named: Any = [(str(i), _composed(lines)) for i, lines in enumerate(systems)]
+    tokenize = tokenize or usual_tokenizer(references)
     metrics = {"BLEU": _bleu(tokenize, present), "chrF": sacrebleu.CHRF(references=present)}
     resamples = min(RESAMPLES, max(_LEAST_RESAMPLES, _MOST_DRAWS // len(systems[0])))
     results: Any
@@ -61,22 +68,32 @@ def measure_systems(
 def corpus_bleu(
     lines: list[str], references: Sequence[list[str]], tokenize: str | None = None
 ) -> float:
-    return _bleu(tokenize).corpus_score(lines, _present(references)).score
+    metric = _bleu(tokenize or usual_tokenizer(references))
+    return metric.corpus_score(_composed(lines), _present(references)).score
 
 
 def validation_bleu(lines: list[str], references: Sequence[list[str]]) -> float:
     """Without the n-gram orders that no line reaches. Else right answers of under four words would
     score zero, and lose to longer wrong ones."""
-    metric = sacrebleu.BLEU(force=True, effective_order=True)
-    return metric.corpus_score(lines, _present(references)).score
+    metric = sacrebleu.BLEU(force=True, tokenize=usual_tokenizer(references), effective_order=True)
+    return metric.corpus_score(_composed(lines), _present(references)).score
 
 
 def sentence_chrf(lines: list[str], references: Sequence[list[str]]) -> list[float]:
     metric = sacrebleu.CHRF()
     return [
         metric.sentence_score(line, [text for text in texts if text.strip()] or [""]).score
-        for line, *texts in zip(lines, *references, strict=True)
+        for line, *texts in zip(*map(_composed, (lines, *references)), strict=True)
     ]
+
+
+def usual_tokenizer(references: Sequence[list[str]]) -> str:
+    """sacreBLEU's tokenizer for the references' script. Its default needs spaces between words."""
+    text = "".join(itertools.chain.from_iterable(references))
+    han, others = len(_HAN.findall(text)), len(_OTHER_UNSPACED.findall(text))
+    if han + others <= len(text.split()) / 2:
+        return "13a"
+    return "zh" if others < han / 10 else "char"
 
 
 def bleu_by_length(
@@ -86,12 +103,14 @@ def bleu_by_length(
     tokenize: str | None = None,
     edges: Sequence[int] | None = None,
 ) -> list[LengthGroup]:
-    """By the source's words, or its characters if every source is one word.
+    """By the source's words, or its characters if every source is one word or has no spaces.
 
     `edges` are the groups' longest lengths; by default, the groups are about equally large.
     """
     lengths = [len(source.split()) for source in sources]
-    lengths = lengths if max(lengths) > 1 else [len(source.strip()) for source in sources]
+    if max(lengths) <= 1 or usual_tokenizer([sources]) != "13a":
+        lengths = [len(source.strip()) for source in sources]
+    tokenize = tokenize or usual_tokenizer(references)
     edges = edges or sorted(set(np.quantile(lengths, np.arange(1, _GROUPS) / _GROUPS).astype(int)))
     members: dict[int, list[int]] = {}
     for i, length in enumerate(lengths):
@@ -111,13 +130,18 @@ def _bleu(tokenize: str | None, references: Any = None) -> sacrebleu.BLEU:
     return sacrebleu.BLEU(force=True, tokenize=tokenize, references=references)
 
 
+def _composed(lines: list[str]) -> list[str]:
+    """An accent is the same whether it is typed with its letter or after it."""
+    return [unicodedata.normalize("NFC", line) for line in lines]
+
+
 def _present(references: Sequence[list[str]]) -> Any:
     """sacreBLEU takes None for a missing reference, but needs one for every line."""
     if not references or not references[0]:
         raise InputError("there are no references to measure against")
     rows = [
         [text if text.strip() else None for text in texts] if any(map(str.strip, texts)) else texts
-        for texts in zip(*references, strict=True)
+        for texts in zip(*map(_composed, references), strict=True)
     ]
     return list(map(list, zip(*rows, strict=True)))
 

@@ -13,7 +13,7 @@ from pys2s.arguments import File, from_keywords
 from pys2s.errors import InputError
 from pys2s.model.folder import Model
 from pys2s.nn.seq2seq import Seq2Seq
-from pys2s.text.lines import read_lines
+from pys2s.text.tables import read_rows
 from pys2s.text.tokenizer import normalize
 from pys2s.training import corpus, trainer
 from pys2s.training.batches import Example
@@ -24,16 +24,19 @@ from pys2s.training.settings import Observer
 def read_list(
     path: Path, folder: File | None, encoding: str, say: Callable[[str], None]
 ) -> list[Pair]:
-    """A file's name is relative to `folder`, or else to the list."""
+    """Reads a table whose first two columns are files and their texts.
+
+    A file's name is relative to `folder`, or else to the list.
+    """
     pairs = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        name, tab, text = line.partition("\t")
-        file = Path(folder or path.parent) / name.strip()
-        if line.strip() and not tab:
-            raise InputError(f"{path}, line {number}: expected a file's name, a tab and its text")
-        if line.strip() and not file.is_file():
-            raise InputError(f"{path}, line {number}: there is no file {file}; see --folder")
-        pairs += [Pair(str(file), normalize(text), number)] if line.strip() else []
+    for index, (line, cells) in enumerate(read_rows(path, encoding)):
+        if len(cells) < 2:
+            raise InputError(f"{path}, line {line}: expected a file's name, a tab and its text")
+        file = Path(folder or path.parent) / cells[0]
+        if file.is_file():
+            pairs.append(Pair(str(file), normalize(cells[1]), line))
+        elif index > 0 or file.suffix:  # A first row that names no file is the heading.
+            raise InputError(f"{path}, line {line}: there is no file {file}; see --folder")
     return corpus.keep(pairs, [bool(pair.target) for pair in pairs], f"{path}: without text", say)
 
 

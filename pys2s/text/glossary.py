@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pys2s.errors import InputError
-from pys2s.text.lines import read_lines
+from pys2s.text.tables import read_rows
 from pys2s.text.tokenizer import LETTER, normalize
 
 _WORD = re.compile(rf"{LETTER}+|\S")
+_HEADINGS = {"source", "target", "term", "translation", "source term", "target term", "src", "tgt"}
 
 
 class GlossaryFile(dict[str, str]):
@@ -18,19 +19,19 @@ class GlossaryFile(dict[str, str]):
 
 
 def read_glossary(path: Path) -> GlossaryFile:
-    """Each line is a term, a tab and its translation."""
+    """Reads a table whose first two columns are the terms and their translations."""
     if not path.exists():
         raise InputError(f"the glossary {path} does not exist")
     glossary = GlossaryFile()
     glossary.path = path
-    for number, line in enumerate(read_lines(path), 1):
-        cells = [cell.strip() for cell in line.strip().split("\t")]
-        if cells == [""]:
-            continue
-        if len(cells) != 2 or not all(cells):
-            raise InputError(f"{path}, line {number}: expected a term, a tab and its translation")
+    rows = read_rows(path)
+    if rows and _HEADINGS.issuperset(cell.casefold() for cell in rows[0].cells[:2]):
+        rows = rows[1:]
+    for line, cells in rows:
+        if len(cells) < 2 or not all(cells[:2]):
+            raise InputError(f"{path}, line {line}: expected a term, a tab and its translation")
         if glossary.setdefault(cells[0], cells[1]) != cells[1]:
-            raise InputError(f"{path}, line {number}: {cells[0]!r} has two translations")
+            raise InputError(f"{path}, line {line}: {cells[0]!r} has two translations")
     return glossary
 
 

@@ -150,8 +150,15 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
 
 
 def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
-    """The lines of files that go together line for line."""
+    """The lines of files that go together line for line.
+
+    Blank lines at the end of a file do not count where they make it longer than the others.
+    """
     texts = [read_lines(path, encoding) for path in paths]
+    shortest = min(map(len, texts))
+    for lines in texts:
+        if not any(map(str.strip, lines[shortest:])):
+            del lines[shortest:]
     for path, lines in zip(paths, texts, strict=True):
         if len(lines) != len(texts[0]):
             raise InputError(f"{paths[0]} has {len(texts[0])} lines, but {path} has {len(lines)}")

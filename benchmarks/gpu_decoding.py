@@ -27,7 +27,8 @@ COMPARED_WITH_CPU = {"bundled": 4000, "large": 512}
 def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> None:
     # float32 means float32 on both sides.
     torch.backends.cudnn.allow_tf32 = False
-    options: dict[str, Any] = {}
+    # Each line is one sentence, and the machine may lack the sentence splitter.
+    options: dict[str, Any] = {"split_sentences": False}
     if name == "bundled":
         module, sizes = Seq2Seq.load(BUNDLED_MODEL), (1024, 2048, 4096)
         lines = read_lines(text) if text else samples.french_sentences(BUNDLED_SENTENCES)

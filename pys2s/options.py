@@ -16,14 +16,20 @@ MAX_SAMPLES = 4096
 MAX_SOURCE_LENGTH = 4096
 MAX_DECODING_LENGTH = 16384
 MAX_LENGTH_PENALTY = 8
+USUAL_BEAM_SIZE = 5
 _USUAL_LM_WEIGHT = 0.1
+# A beam size that the caller did not choose gives way to sampling. It is an int once it is settled.
+_UNSET_BEAM: Any = None
+_SAMPLING = ("sampling_topk", "sampling_topp", "sampling_temperature")
 
 
 @dataclass(frozen=True)
 class DecodingOptions:
     """A phrase is text, or a list of tokens or ids. See docs/options.md."""
 
-    beam_size: int = option(5, "Hypotheses kept at each step; 1 is greedy search.")
+    beam_size: int = option(
+        _UNSET_BEAM, "Hypotheses kept at each step: 5 by default, 1 for greedy.", flag=int | None
+    )
     num_hypotheses: int = option(1, "Hypotheses returned: at most the beam size, or samples.")
     length_penalty: float = option(1.0, "Scores are divided by length to this power.")
     max_decoding_length: int | None = option(
@@ -64,7 +70,11 @@ class DecodingOptions:
     )
 
     def __post_init__(self) -> None:
+        beam_is_chosen = self.beam_size is not _UNSET_BEAM
+        if not beam_is_chosen:
+            object.__setattr__(self, "beam_size", USUAL_BEAM_SIZE)
         check_fields(self, InputError)
+        self._choose_beam_or_sampling(beam_is_chosen)
         ranges: dict[str, tuple[float, float]] = {
             "beam_size": (1, MAX_BEAM_SIZE),
             "num_hypotheses": (1, MAX_SAMPLES),
@@ -96,6 +106,28 @@ class DecodingOptions:
         if (self.required_phrases or self.glossary) and (self.sampling or self.beam_size == 1):
             raise InputError("required phrases and a glossary need a beam search of 2 or more")
 
+    def _choose_beam_or_sampling(self, beam_is_chosen: bool) -> None:
+        """Leaves either a beam of 1 or no sampling.
+
+        CTranslate2 says "no sampling" with a top-k, a top-p and a temperature of 1, and its users
+        pass those along with a beam.
+        """
+        given = [name for name in _SAMPLING if getattr(self, name) is not None]
+        if not given or self.beam_size <= 1:
+            return
+        all_ones = self.sampling_topk == 1 and all(getattr(self, name) == 1 for name in given)
+        if beam_is_chosen and not all_ones:
+            raise InputError(
+                f"{' and '.join(given)} cannot be used with a beam_size of {self.beam_size}: "
+                "sampling has no beam, so leave one of them out"
+            )
+        all_given = len(given) == len(_SAMPLING)
+        if beam_is_chosen or (all_ones and all_given and self.num_hypotheses <= self.beam_size):
+            for name in given:
+                object.__setattr__(self, name, None)
+        else:
+            object.__setattr__(self, "beam_size", 1)
+
     @property
     def sampling(self) -> bool:
         return (self.sampling_temperature, self.sampling_topk, self.sampling_topp) != (None,) * 3
@@ -117,6 +149,7 @@ class DecodingOptions:
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
+        values["beam_size"] = (self.beam_size, 1 if self.sampling else USUAL_BEAM_SIZE)
         return {
             name: value
             for name, (value, default) in values.items()

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -136,3 +136,8 @@ class Translation:
 
     def __repr__(self) -> str:
         return f"Translation(text={self.text!r}, score={self.score:.4f})"
+
+
+def checked(translations: Iterable[Translation]) -> list[Translation]:
+    """Returns the translations, or raises the error of the first that failed."""
+    return [translation.checked(index) for index, translation in enumerate(translations)]

@@ -18,7 +18,7 @@ from pys2s.pipeline.call import Call, Sources
 from pys2s.pipeline.serving import Server
 from pys2s.pipeline.stream import translate_all, translate_windows
 from pys2s.pipeline.text import TextCall
-from pys2s.results import GeneratedToken, Hypothesis, Translation
+from pys2s.results import GeneratedToken, Hypothesis, Translation, checked
 
 if TYPE_CHECKING:
     from pys2s.nn import Seq2Seq
@@ -124,7 +124,8 @@ class Translator:
         else:
             sentences = inputs.cut_to_lengths(sentences, lengths)
         ids = inputs.encode_tokens(sentences, self.model.source_tokenizer, call.encoder.vocab_size)
-        return call.translate(Sources(ids, call.guides(len(ids), ids), sentences), wait=True)()
+        sources = Sources(ids, call.guides(len(ids), ids), sentences)
+        return checked(call.translate(sources, wait=True)())
 
     def decode(
         self, memory: Any, state: Any = None, mask: Any = None, **options: Any

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds for this GPU, tests on it, runs compute-sanitizer and the benchmarks, and writes
-# reports/gpu-check.md. Needs no network. BENCH_INPUT may name a file of French sentences.
+# reports/gpu-check.md. Needs no network. BENCH_INPUT may name a file of French sentences, and
+# TEST_SECONDS limits the tests and each sanitizer.
 set -uo pipefail
 python=${PYTHON:-python3}
 report=reports/gpu-check.md
@@ -18,20 +19,20 @@ PYS2S_CUDA=1 PYS2S_CUDA_ARCHS=$architecture "$python" setup.py --quiet build_ext
   { cat reports/build.log; exit 1; }
 
 # Nothing is timed yet, so the tests and the sanitizers run side by side.
-limited() { timeout --signal INT --kill-after 10 150 "$@"; }
+limited() { timeout --signal INT --kill-after 10 "${TEST_SECONDS:-420}" "$@"; }
 sanitize() {
   # Without torch's cache each buffer is its own allocation, so memcheck sees where it ends.
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool "$1" --error-exitcode 99 \
-    --kernel-name kns=pys2s "$python" -m pytest -m gpu tests/test_kernels.py -k "$2" > "reports/$1.log" 2>&1
+    --kernel-name kns=pys2s "$python" -m pytest -m gpu "${@:2}" > "reports/$1.log" 2>&1
 }
 declare -A jobs
 # These need extras, and have no test for a GPU.
 limited "$python" -m pytest -m gpu --ignore=tests/test_{ray,tasks,examples,docs}.py > reports/tests.log 2>&1 &
 jobs[tests]=$!
-sanitize memcheck cuda &
+sanitize memcheck tests/test_every_kernel.py tests/test_kernels.py &
 jobs[memcheck]=$!
-# racecheck stops with an internal error in the first test that calls cuBLAS in half precision.
-sanitize racecheck 'not float16' &
+# racecheck stops with an internal error where cuBLAS runs in half precision, which this file avoids.
+sanitize racecheck tests/test_every_kernel.py &
 jobs[racecheck]=$!
 for job in tests memcheck racecheck; do
   if wait "${jobs[$job]}"; then

@@ -21,7 +21,7 @@ class Rig:
     def random(self, *shape, float32=False):
         """A buffer, and its values as they were stored."""
         buffer = self.backend.constant(torch.randn(shape).numpy(), float32)
-        return buffer, self.fetch(buffer)
+        return buffer, self.fetch(buffer).clone()
 
     def poisoned(self, *shape, float32=False):
         return self.backend.constant(np.full(shape, np.nan, np.float32), float32)

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from pys2s import InputError, beam_search, sample
 from tests import models, reference
+from tests.conftest import ON_GPU
 
 
 class Language(torch.nn.Module):
@@ -262,3 +264,32 @@ def test_a_glossary_and_unknowns_use_the_source_ids(target):
 def test_a_mistake_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         Language("cpu").search(**arguments)
+
+
+@pytest.mark.parametrize("device", ["cpu:0", ON_GPU])
+def test_a_step_may_keep_its_tokens_under_any_name_for_the_device(device):
+    model, seen = Language(device), []
+
+    def step(tokens, state):
+        seen.append((tokens, tokens.tolist()))
+        return model(tokens, state)
+
+    model.search(step, device=device)
+    assert len(seen) > 2 and all(tokens.tolist() == values for tokens, values in seen)
+
+
+@pytest.mark.parametrize("prompt", [np.ones((5, 2), int), torch.ones(5, 2, dtype=torch.long)])
+def test_the_state_and_not_a_cpu_prompt_says_where_tokens_go(prompt):
+    def step(tokens, state):
+        raise LookupError(tokens.device)
+
+    with pytest.raises(LookupError, match="meta"):
+        beam_search(step, torch.zeros(5, 3, device="meta"), prompt=prompt, max_decoding_length=2)
+
+
+def test_sample_never_turns_into_a_beam_search():
+    model, ones = Language("cpu"), {"sampling_topk": 1, "sampling_topp": 1}
+    arguments = {"batch_dim": 1, "max_decoding_length": 5, "num_hypotheses": 2} | ones
+    assert all(a.ids == b.ids for a, b in sample(model, model.start, 1, 2, **arguments))
+    with pytest.raises(InputError, match="sample has no beam"):
+        sample(model, model.start, 1, 2, beam_size=4, **arguments)

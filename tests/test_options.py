@@ -8,7 +8,7 @@ import random
 import pytest
 import torch
 
-from pys2s import InputError, ModelError, Tokenizer, Translator
+from pys2s import DecodingOptions, InputError, ModelError, Tokenizer, Translator
 from tests import models, reference
 
 OPTIONS = {
@@ -321,3 +321,80 @@ def test_steering_one_line_leaves_the_others_and_carried_text_alone():
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(InputError, match=message):
         Translator().translate("Oui.", **options)
+
+
+ONES = {"sampling_topk": 1, "sampling_topp": 1, "sampling_temperature": 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "beam", "samples"),
+    [
+        ({"beam_size": 4} | ONES, 4, False),
+        ({"beam_size": 4, "sampling_topk": 1}, 4, False),
+        (ONES, 5, False),
+        (ONES | {"num_hypotheses": 9}, 1, True),
+        ({"sampling_temperature": 1}, 1, True),
+        ({"sampling_topk": 10, "beam_size": 1}, 1, True),
+    ],
+)
+def test_a_beam_is_never_silently_dropped(options, beam, samples):
+    parsed = DecodingOptions(**options)
+    for each in (parsed, DecodingOptions(**parsed.changed()), dataclasses.replace(parsed)):
+        assert (each.beam_size, each.sampling) == (beam, samples)
+    translator, line = Translator(), "Je ne sais pas du tout ce que tu veux dire."
+    if not samples:
+        expected = translator.translate(line, beam_size=beam, num_hypotheses=3)
+        assert translator.translate(line, **options, num_hypotheses=3) == expected
+
+
+@pytest.mark.parametrize("sampling", [{"sampling_temperature": 1}, ONES | {"sampling_topp": 0.9}])
+@pytest.mark.parametrize("beam", [2, 5])
+def test_sampling_with_a_chosen_beam_is_an_error(sampling, beam):
+    with pytest.raises(InputError, match=f"cannot be used with a beam_size of {beam}"):
+        Translator().translate("Oui.", beam_size=beam, **sampling)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"required_phrases": [[5, 5]], "no_repeat_ngram_size": 1},
+        {"required_phrases": [[5, 6, 7, 5, 6]], "no_repeat_ngram_size": 2},
+        {"required_phrases": [[5, 6], [5, 7]], "no_repeat_ngram_size": 1},
+        {"required_phrases": [[5, 6]], "target_prefix": [5, 7], "no_repeat_ngram_size": 1},
+        {"required_phrases": [[5]], "suppress_sequences": [[t, 5] for t in range(30)]}
+        | {"target_prefix": [7]},
+    ],
+)
+def test_a_phrase_that_other_options_forbid_is_an_error(options):
+    module, sources = models.preset("luong"), models.sentences(2)
+    for search in (
+        Translator(module).translate_batch,
+        lambda s, **o: models.stepped([module], s, **o),
+    ):
+        with pytest.raises(InputError, match="sentence 1 requires.*no_repeat_ngram_size"):
+            search(sources, **options)
+
+
+def test_a_mistake_in_one_lines_own_options_fails_only_that_line():
+    lines, phrases = ["Il pleut 😀", "Il pleut."], [["very big", "very small"], ["raining"]]
+    for options in ({"required_phrases": phrases}, {"target_prefix": [[99999], None]}):
+        bad, good = Translator().translate_iterable(
+            lines, "skip", no_repeat_ngram_size=1, **options
+        )
+        assert bad.error and good.text == "It's raining."
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("terms", 'voiture\tvan, red\n5 " disque\t"floppy" disk\n'),
+        ("terms", '"voiture"\t"van, red"\r\n"5 "" disque"\t"""floppy"" disk"\r\n\t\r\n'),
+        ("terms", 'Source\tTarget\nvoiture\tvan, red\t"a\nnote"\n5 " disque\t"""floppy"" disk"\t'),
+        ("terms.csv", '\ufeffvoiture,"van, red",1\n"5 "" disque","""floppy"" disk",2\n,,\n'),
+        ("terms.CSV", 'voiture;van, red\n"5 "" disque";"""floppy"" disk"\n'),
+    ],
+)
+def test_a_glossary_is_read_as_a_spreadsheet_saved_it(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    glossary = DecodingOptions(glossary=tmp_path / name).glossary
+    assert glossary == {"voiture": "van, red", '5 " disque': '"floppy" disk'}

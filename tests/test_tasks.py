@@ -18,6 +18,7 @@ from pys2s.cli.main import app
 from pys2s.model.config import AudioConfig
 from pys2s.tasks.audio import log_mels, read_clip
 from pys2s.tasks.images import ImageNetwork, read_image
+from pys2s.tasks.training import read_list
 
 SMALL = {
     "embedding_size": 24,
@@ -168,3 +169,16 @@ def test_a_missing_extra_is_named():
         [sys.executable, "-c", program, "transcribe", "m", "c"], capture_output=True
     )
     assert result.stderr.endswith(b"soundfile, which is missing: pip install 'pys2s[speech]'\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('a.wav\t" Hello , he said\nb.wav\tand left "\n', ['" Hello , he said', 'and left "']),
+        ('file\ttext\tspeaker\na.wav\tone\t7\n\t\t\n"b.wav"\t"a ""b"""\t8\n', ["one", 'a "b"']),
+    ],
+)
+def test_a_list_is_read_as_typed_or_as_a_spreadsheet_saved_it(tmp_path, text, words):
+    for name, content in (("a.wav", ""), ("b.wav", ""), ("list", text)):
+        (tmp_path / name).write_text(content)
+    assert [pair.target for pair in read_list(tmp_path / "list", None, "utf-8", print)] == words

@@ -1,6 +1,7 @@
 import csv
 import os
 import random
+import resource
 import socket
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import pytest
 import torch
 
 from pys2s import InputError, Translator, train
-from pys2s.model.folder import Model
+from pys2s.model.folder import BUNDLED_MODEL, Model
+from pys2s.nn import Seq2Seq
 from pys2s.training.copying import CopyAugmenter
 from pys2s.training.schedule import Progress
 from pys2s.training.settings import Observer
@@ -193,3 +195,39 @@ def test_a_learned_tokenizer_writes_text_as_it_was_typed():
     lines = ["你好，世界！", "Wait… 3 m² and ½ cup."]
     tokenizer = learn_tokenizer(lines, "sentencepiece", 400)
     assert tokenizer.decode(tokenizer.encode([f"\ufeff{line}\x01" for line in lines])) == lines
+
+
+def test_a_full_disk_at_a_checkpoint_gets_one_line(tmp_path):
+    settings = flags(**corpus(tmp_path, "train", 200), output=tmp_path / "model", **WORDS)
+    train(**corpus(tmp_path, "train", 200), output=tmp_path / "trial", **WORDS | {"epochs": 1})
+    room = (tmp_path / "trial" / "model.safetensors").stat().st_size * 3
+    result = subprocess.run(
+        [*COMMAND, "train", *settings],
+        capture_output=True,
+        text=True,
+        # There is room for the model, but not for the optimizer's state beside it.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert result.stderr.endswith("checkpoint.pt: File too large\n")
+
+
+def test_torch_running_out_of_memory_gets_one_line(tmp_path):
+    settings = flags(**corpus(tmp_path, "train", 20), output="model", hidden_size=8192)
+    result = subprocess.run(
+        [*COMMAND, "train", *settings, "--tokenizer=whitespace", "--embedding-size=8"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2),
+    )
+    assert "Traceback" not in result.stderr and result.stderr.endswith("pys2s: out of memory\n")
+
+
+def test_a_fine_tuned_model_keeps_the_credit_for_its_data(tmp_path):
+    files, settings = corpus(tmp_path, "train", 20), {"epochs": 1, "threads": 1}
+    train(**files, output=tmp_path / "tuned", initial_model=BUNDLED_MODEL, **settings)
+    train(**files, output=tmp_path / "again", initial_model=tmp_path / "tuned", **settings)
+    Seq2Seq.load(tmp_path / "again").save(tmp_path / "saved")
+    card = (tmp_path / "saved" / "README.md").read_text()
+    assert "CC BY 2.0" in card and card.count("tatoeba.org") == 1 and "sacreBLEU" not in card

@@ -1,9 +1,12 @@
 """`generate` returns what `model.generate` returns, on tiny random models."""
 
+import copy
+
 import pytest
 import torch
 
 from pys2s import InputError
+from tests.conftest import ON_GPU
 
 transformers = pytest.importorskip("transformers")
 from pys2s.integrations.transformers import generate  # noqa: E402
@@ -27,6 +30,7 @@ SETTINGS = [
         "num_beams": 3,
         "prefix_allowed_tokens_fn": lambda sentence, ids: [1, 3 + sentence, 12, 13, 14],
     },
+    {"num_beams": 3, "eos_token_id": list(range(8, 18)), "min_new_tokens": 2},
     {"do_sample": True, "top_k": 1, "num_return_sequences": 2},
 ]
 
@@ -93,6 +97,9 @@ def test_the_models_own_config_is_followed(case, monkeypatch):
     [
         {"output_scores": True},
         {"max_time": 1.0},
+        {"max_time": 0},
+        {"token_healing": True},
+        {"eos_token_id": list(range(40))},
         {"do_sample": True, "num_beams": 2},
         {"streamer": print},
         {"num_beam_groups": 2},
@@ -102,3 +109,45 @@ def test_what_cannot_be_honoured_is_named(case, settings):
     model, inputs = case
     with pytest.raises(InputError, match=next(iter(settings))):
         generate(model, **inputs, **settings)
+
+
+def test_settings_are_judged_on_the_final_config(case, monkeypatch):
+    model, inputs = case
+    ids, others = inputs["input_ids"], {"attention_mask": inputs["attention_mask"]}
+    config = transformers.GenerationConfig(max_new_tokens=5, max_time=9.0)
+    with pytest.raises(InputError, match="max_time"):
+        generate(model, ids, config, **others)
+    with pytest.raises(InputError, match="stopping_criteria"):
+        generate(model, ids, None, None, [transformers.MaxTimeCriteria(9)], **others)
+    monkeypatch.setattr(model.generation_config, "output_scores", True)
+    config = transformers.GenerationConfig(max_new_tokens=5, output_scores=False)
+    assert generate(model, ids, config, **others).equal(model.generate(ids, config, **others))
+
+
+def test_whisper_runs_but_for_its_fallbacks():
+    sizes = {"d_model": 16, "num_mel_bins": 4, "max_source_positions": 8}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 16}
+    config = transformers.WhisperConfig(
+        decoder_start_token_id=2, bos_token_id=2, begin_suppress_tokens=None, **sizes, **SPECIALS
+    )
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    clips, settings = torch.randn(3, 4, 16), {"max_new_tokens": 6, "num_beams": 2}
+    assert generate(model, clips, **settings).equal(model.generate(clips, **settings))
+    with pytest.raises(InputError, match="logprob_threshold is not supported"):
+        generate(model, clips, logprob_threshold=-1.0, temperature=(0.0, 0.5), **settings)
+
+
+@pytest.mark.parametrize("device", [ON_GPU])
+@pytest.mark.parametrize("inputs_on", ["cpu", "cuda"])
+@pytest.mark.parametrize("settings", [SETTINGS[0], SETTINGS[1], SETTINGS[5]])
+def test_a_model_on_a_gpu(case, device, inputs_on, settings):
+    model = copy.deepcopy(case[0]).to(device)
+    inputs = case[1] | {
+        name: case[1][name].to(inputs_on) for name in ("input_ids", "attention_mask")
+    }
+    try:
+        expected = model.generate(**inputs, **settings)
+    except RuntimeError:
+        pytest.skip("this transformers needs the inputs where the model is")
+    assert generate(model, **inputs, **settings).equal(expected)

@@ -53,7 +53,7 @@ PYS2S_INLINE void clear_next_rows(const Search& search) {
 
 PYS2S_INLINE bool is_eos(const Search& search, int token) {
   bool found = false;
-  for (int i = 0; i < kMostEos; ++i) found |= token == search.eos[i];
+  for (int i = 0; i < kMostEos && search.eos[i] >= 0; ++i) found |= token == search.eos[i];
   return found;
 }
 

@@ -114,7 +114,7 @@ PYS2S_DEVICE void edit_row(const Edit& op, int r) {
   for (int i = 0; i < kMostBanned; ++i) hide(row, search.banned[i]);
   ban_sequences(search, past, row);
   if (offer_phrases(op, sentence, past, row) || step - sentence.prompt < settings.min_length) {
-    for (int i = 0; i < kMostEos; ++i) hide(row, search.eos[i]);
+    for (int i = 0; i < kMostEos && search.eos[i] >= 0; ++i) hide(row, search.eos[i]);
   }
   for (int i = 0; settings.repetition_penalty != 1 && i < step; ++i)
     offer(row, ids[i], settings.repetition_penalty, false);

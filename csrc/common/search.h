@@ -9,7 +9,7 @@ namespace pys2s {
 constexpr int kMaxBeamSize = 256;
 constexpr int kTokenBits = 23;
 constexpr int kMostBanned = 3;
-constexpr int kMostEos = 8;
+constexpr int kMostEos = 32;
 constexpr int kMostPhrases = 64;
 
 // Once enough hypotheses have finished, a sentence stops if no live one beats them as it is
@@ -136,7 +136,7 @@ struct Search {
   int kept_endings;  // at least the beam size
   int candidates;    // extensions ranked at each step
   int first_token;
-  int eos[kMostEos];        // -1 where unused
+  int eos[kMostEos];        // -1 from the first unused one on
   int banned[kMostBanned];  // the same
   int vocabulary;
   int longest_source, longest_limit;

@@ -20,18 +20,46 @@ inline void check(cudaError_t error) {
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
+// Makes a device current, and afterwards gives the thread back the context that it had, or none.
+// Going back with cudaSetDevice would create a context, and take its memory, on GPU 0: that is the
+// device which the runtime reports for a thread without any.
 class DeviceGuard {
  public:
-  explicit DeviceGuard(int device) : device_(device) {
-    check(cudaGetDevice(&previous_));
-    if (previous_ != device_) check(cudaSetDevice(device_));
+  explicit DeviceGuard(int device) {
+    get_context()(&previous_);
+    set_context_ = set_context();
+    check(cudaSetDevice(device));
   }
-  ~DeviceGuard() {
-    if (previous_ != device_) cudaSetDevice(previous_);
-  }
+  ~DeviceGuard() { set_context_(previous_); }
 
  private:
-  int device_, previous_;
+  // These are in the driver's library, which is not linked, so that importing needs no GPU.
+  using GetContext = int (*)(void**);
+  using SetContext = int (*)(void*);
+
+  static GetContext get_context() {
+    static const auto function = reinterpret_cast<GetContext>(driver_function("cuCtxGetCurrent"));
+    return function;
+  }
+
+  static SetContext set_context() {
+    static const auto function = reinterpret_cast<SetContext>(driver_function("cuCtxSetCurrent"));
+    return function;
+  }
+
+  static void* driver_function(const char* name) {
+    void* function = nullptr;
+#if CUDART_VERSION >= 12050
+    check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
+#else
+    check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault));
+#endif
+    if (!function) throw std::runtime_error(std::string("CUDA: the driver lacks ") + name);
+    return function;
+  }
+
+  void* previous_ = nullptr;
+  SetContext set_context_;
 };
 
 inline int blocks_for(int64_t items, int per_block) {

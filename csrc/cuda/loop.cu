@@ -27,10 +27,15 @@ Loop::Loop(const Search& search, int device, void* stream, Capture capture)
 }
 
 Loop::~Loop() {
-  // Queued work may still write to buffers that are about to be freed.
-  for (void* event : events_) {
-    cudaEventSynchronize(static_cast<cudaEvent_t>(event));
-    cudaEventDestroy(static_cast<cudaEvent_t>(event));
+  try {
+    const DeviceGuard guard(device_);
+    // Queued work may still write to buffers that are about to be freed.
+    for (void* event : events_) {
+      cudaEventSynchronize(static_cast<cudaEvent_t>(event));
+      cudaEventDestroy(static_cast<cudaEvent_t>(event));
+    }
+  } catch (const std::runtime_error&) {
+    // CUDA has shut down, or this is a forked child, so nothing is running.
   }
 }
 

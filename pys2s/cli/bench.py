@@ -8,7 +8,7 @@ import typer
 
 from pys2s.cli.runtime import Encoding, ModelFolder, Runtime
 from pys2s.errors import InputError
-from pys2s.options import DecodingOptions
+from pys2s.options import USUAL_BEAM_SIZE, DecodingOptions
 from pys2s.text.lines import iterate_lines
 
 
@@ -23,7 +23,7 @@ def bench(
         int | None, typer.Option(min=1, help="Most sentences: 500 by default, 8,192 on CUDA.")
     ] = None,
     encoding: Encoding = "utf-8",
-    beam_size: int = DecodingOptions.beam_size,
+    beam_size: int = USUAL_BEAM_SIZE,
     num_hypotheses: int = DecodingOptions.num_hypotheses,
     length_penalty: float = DecodingOptions.length_penalty,
     max_decoding_length: int | None = None,

@@ -12,7 +12,7 @@ from pys2s.cli.progress import training_progress
 from pys2s.cli.runtime import NewModel, OutputFile, Runtime
 from pys2s.errors import InputError
 from pys2s.jobs.output import open_output
-from pys2s.options import DecodingOptions
+from pys2s.options import USUAL_BEAM_SIZE
 from pys2s.training.settings import CaptionSettings, SpeechSettings
 
 Model = Annotated[Path, typer.Argument(help="A model folder.")]
@@ -35,7 +35,7 @@ def caption(
     draw: Annotated[
         Path | None, typer.Option(help="Draw where each word of one photo's caption looked.")
     ] = None,
-    beam_size: int = DecodingOptions.beam_size,
+    beam_size: int = USUAL_BEAM_SIZE,
     length_penalty: Annotated[float | None, typer.Option(help="0.4 by default.")] = None,
     runtime: Runtime,
 ) -> None:

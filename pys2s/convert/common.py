@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
+from pys2s.convert.sentencepiece_model import NORMAL, UNUSED, parse_model
 from pys2s.errors import ModelError
 from pys2s.model.storage import reading
 from pys2s.text.tokenizer import Tokenizer
@@ -77,12 +77,12 @@ def subword_tokenizer(
             return Tokenizer(
                 "bpe", tokens, bpe_codes=data, known_pieces_only=known_pieces_only, **settings
             )
-        model, known = ModelProto.FromString(data), set(tokens)
+        model, known = parse_model(data), set(tokens)
     if 2 * sum(piece.piece in known for piece in model.pieces) < min(len(known), len(model.pieces)):
         raise ModelError(f"{path} lacks most of the vocabulary, so it belongs to another model")
     for piece in model.pieces if known_pieces_only else ():
-        if piece.type == piece.NORMAL and len(piece.piece) > 1 and piece.piece not in known:
-            piece.type = piece.UNUSED
+        if piece.type == NORMAL and len(piece.piece) > 1 and piece.piece not in known:
+            piece.type = UNUSED
     return Tokenizer(
         "sentencepiece", tokens, sentencepiece_model=model.SerializeToString(), **settings
     )

@@ -63,7 +63,7 @@ class CudaBackend:
         )
 
     def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
-        return self.zeros(array.shape, float32).copy_(torch.tensor(array))
+        return self.zeros(array.shape, float32).copy_(torch.tensor(array, device="cpu"))
 
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
         x, w, b = (self.constant(array, float32=True) for array in (embedding, weight, bias))
@@ -155,8 +155,9 @@ class CudaBackend:
 
     def write(self, buffer: Buffer, rows: Any) -> None:
         self.gpu.check_process()
+        rows = rows if isinstance(rows, torch.Tensor) else torch.as_tensor(rows, device="cpu")
         with torch.inference_mode():
-            buffer[: len(rows)].copy_(torch.as_tensor(rows))
+            buffer[: len(rows)].copy_(rows)
         self.gpu.await_caller()
 
     def read(self, buffer: Buffer) -> np.ndarray:

@@ -102,7 +102,7 @@ class Engine:
 
         inline = workers == 1 or (wait and len(batches) == 1)
         if not inline and process.workers.start():
-            weakref.finalize(collect, abandoned.set).atexit = False  # type: ignore[misc]
+            weakref.finalize(collect, abandoned.set).atexit = False
             futures += [process.workers.submit(functools.partial(work, each)) for each in batches]
         return collect
 

@@ -13,6 +13,7 @@ import torch
 
 from pys2s import hardware
 from pys2s.errors import DeviceError
+from pys2s.precision import real_float32
 
 # Capture changes process-wide settings, so one thread captures at a time.
 _CAPTURING = threading.Lock()
@@ -55,7 +56,7 @@ class Gpu:
             raise DeviceError(_FORKED)
 
     def shared_words(self, count: int) -> torch.Tensor:
-        return torch.zeros(count, dtype=torch.int32, pin_memory=True)
+        return torch.zeros(count, dtype=torch.int32, device="cpu", pin_memory=True)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
@@ -78,14 +79,11 @@ class Gpu:
     def full_precision(self) -> Iterator[None]:
         """Also keeps every other thread from capturing."""
         matmul = torch.backends.cuda.matmul
-        changes: dict[str, Any] = dict.fromkeys(_LOOSE_SUMS, False)
-        with _CAPTURING, torch.inference_mode(), torch.autocast("cuda", enabled=False):
-            if matmul.fp32_precision == "tf32":
-                changes["fp32_precision"] = "ieee"
-            before = {name: getattr(matmul, name) for name in changes}
+        with _CAPTURING, torch.inference_mode(), real_float32():
+            before = {name: getattr(matmul, name) for name in _LOOSE_SUMS}
             try:
-                for name, value in changes.items():
-                    setattr(matmul, name, value)
+                for name in _LOOSE_SUMS:
+                    setattr(matmul, name, False)
                 yield
             finally:
                 for name, value in before.items():
@@ -119,7 +117,7 @@ class Recorder:
             # cuBLAS makes its handle and workspace at a thread's first product on a stream.
             warm_up = torch.ones(8, 8, device=device)
             torch.mm(warm_up, warm_up)
-            graph = torch.cuda.CUDAGraph()
+            graph = _new_graph(self._gpu.index)
             self._graphs.append(graph)
             with _without_collection():
                 graph.capture_begin(capture_error_mode="thread_local")
@@ -128,6 +126,20 @@ class Recorder:
                 finally:
                     graph.capture_end()
         return graph.raw_cuda_graph_exec()
+
+
+def _new_graph(device: int) -> torch.cuda.CUDAGraph:
+    """Makes a graph that may be captured in inference mode without harm to other graphs.
+
+    Before torch 2.13, the first graph on a device creates two tensors for the random generator, and
+    every later capture writes to them. Created in inference mode, they would make each capture
+    outside that mode fail.
+    """
+    graph = torch.cuda.CUDAGraph()
+    if torch.__version__ < "2.13":
+        with torch.inference_mode(False):
+            graph.register_generator_state(torch.cuda.default_generators[device])
+    return graph
 
 
 @contextmanager

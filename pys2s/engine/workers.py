@@ -36,7 +36,7 @@ class Workers:
         self._lock = threading.Lock()
         self._queue: _Queue = queue.SimpleQueue()
         # Not at exit, because a later exit handler may still translate.
-        weakref.finalize(self, self._queue.put, None).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, self._queue.put, None).atexit = False
 
     def start(self) -> bool:
         """Starts the threads that are not running yet. Returns whether there is any."""

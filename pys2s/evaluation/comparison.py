@@ -7,6 +7,7 @@ from pys2s.evaluation import timing
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.nn import Seq2Seq
 from pys2s.options import DecodingOptions
+from pys2s.precision import real_float32
 from pys2s.translator import Translator
 
 BATCH_SIZES = {"cpu": (16, 32, 64, 128), "cuda": (256, 1024, 4096)}
@@ -35,5 +36,5 @@ def compare(
         ),
         f"pys2s {compute_type}": ours,
     }
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with real_float32():
         return timing.measure(contenders, lines, _SINGLES)

@@ -29,7 +29,7 @@ def native(translator: Translator, **options: Any) -> Contender:
 
     def translate(lines: Sequence[str], batch_size: int | None) -> list[str]:
         ids = source.encode(lines, translator.threads)
-        results = translator.translate_batch(ids, **options | {"max_batch_size": batch_size})
+        results = translator.translate_batch(ids, None, **options | {"max_batch_size": batch_size})
         return [result.text for result in results]
 
     return Contender(translate, (options.get("max_batch_size"),))

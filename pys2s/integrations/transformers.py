@@ -1,6 +1,7 @@
 """`model.generate` on our search: transformers prepares the inputs, and we run the loop."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from pys2s.errors import InputError
 from pys2s.extras import needs_extra
 from pys2s.results import Hypothesis
 from pys2s.search.generic import beam_search
+from pys2s.search.loop import MAX_EOS
 from pys2s.search.state import Constants, map_tensors
 
 with needs_extra("transformers"):
@@ -24,14 +26,18 @@ _REFUSED_ARGUMENTS = (
     "custom_generate",
     "cache",
     "past_key_values",
+    "cache_params",
 )
+_REFUSED_EVEN_AT_ZERO = ("max_time", "logprob_threshold", "no_speech_threshold")
 _REFUSED_SETTINGS = (
+    *_REFUSED_EVEN_AT_ZERO,
+    "return_token_timestamps",
+    "token_healing",
     "output_scores",
     "output_logits",
     "output_attentions",
     "output_hidden_states",
     "stop_strings",
-    "max_time",
     "constraints",
     "force_words_ids",
     "dola_layers",
@@ -67,26 +73,35 @@ _ROW_WISE = {
 
 def generate(model: Any, *inputs: Any, **arguments: Any) -> Any:
     """Takes and returns what `model.generate` does. A setting that it cannot honour is refused."""
+    given = inspect.signature(model.generate).bind(*inputs, **arguments).arguments | arguments
     for name in _REFUSED_ARGUMENTS:
-        if arguments.get(name) not in (None, False, []):
-            raise InputError(f"{name} is not supported: use model.generate")
-    for config in (model.generation_config, arguments.get("generation_config")):
-        given = {name: getattr(config, name, None) for name in _SETTINGS} | arguments
-        _refuse_settings(given)
+        if given.get(name) not in (None, False, []):
+            raise _unsupported(name)
+    # transformers would stumble over some settings before it calls us.
+    config, _ = model._prepare_generation_config(given.get("generation_config"), **_settings(given))
+    _refuse_settings(_settings(vars(config)) | _settings(given))
     return model.generate(*inputs, custom_generate=_decode, **arguments)
 
 
-_SETTINGS = (*_REFUSED_SETTINGS, "num_beam_groups", "cache_implementation")
+def _settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Those among the values that may rule our search out."""
+    names = (*_REFUSED_SETTINGS, "num_beam_groups", "cache_implementation")
+    return {name: values[name] for name in names if name in values}
 
 
 def _refuse_settings(settings: dict[str, Any]) -> None:
-    refused = [name for name in _REFUSED_SETTINGS if settings[name]]
-    refused += ["num_beam_groups"] * ((settings["num_beam_groups"] or 1) > 1)
-    refused += ["cache_implementation"] * (
-        settings["cache_implementation"] not in (None, "dynamic")
-    )
-    if refused:
-        raise InputError(f"{refused[0]} is not supported: use model.generate")
+    for name in _REFUSED_SETTINGS:
+        value = settings.get(name)
+        if value or (value is not None and name in _REFUSED_EVEN_AT_ZERO):
+            raise _unsupported(name)
+    if (settings.get("num_beam_groups") or 1) > 1:
+        raise _unsupported("num_beam_groups")
+    if settings.get("cache_implementation") not in (None, "dynamic"):
+        raise _unsupported("cache_implementation")
+
+
+def _unsupported(name: str) -> InputError:
+    return InputError(f"{name} is not supported: use model.generate")
 
 
 def _decode(
@@ -98,8 +113,15 @@ def _decode(
     **model_kwargs: Any,
 ) -> Any:
     config, beams = generation_config, generation_config.num_beams
+    # A model's own `generate`, such as Whisper's, may have changed the config on the way here.
+    _refuse_settings(vars(config) | {"cache_implementation": None})
+    for criterion in stopping_criteria:
+        if type(criterion) not in (generation.MaxLengthCriteria, generation.EosTokenCriteria):
+            raise _unsupported(type(criterion).__name__)
     if config.do_sample and beams > 1:
-        raise InputError("do_sample with num_beams above 1 is not supported: use model.generate")
+        raise _unsupported("do_sample with num_beams above 1")
+    if config._eos_token_tensor is not None and len(config._eos_token_tensor.unique()) > MAX_EOS:
+        raise _unsupported(f"eos_token_id with more than {MAX_EOS} ids")
     # The inputs come with each sentence repeated for its beams.
     sentences = torch.arange(0, len(input_ids), beams, device=input_ids.device)
     prompts = input_ids[sentences]
@@ -163,6 +185,8 @@ class _Run:
         )
         scores = outputs.logits[:, -1].float()
         if run._processor:
+            # The ids stay where the caller put them, which need not be where the model is.
+            scores = scores.to(run._ids.device)
             # transformers' processors get log-probabilities in a beam, and else logits.
             scores = run._processor(
                 run._ids, scores.log_softmax(-1) if run._config.num_beams > 1 else scores
@@ -170,11 +194,12 @@ class _Run:
         return scores, run
 
     def reorder(self, parents: Tensor) -> None:
-        kwargs, rows, cache = self._kwargs, len(self._ids), self._kwargs.get("cache")
+        kwargs, rows, cache = self._kwargs, len(self._ids), _cache_among(self._kwargs)
         crossed = isinstance(cache, transformers.EncoderDecoderCache) and self._started
-        layers = cache.cross_attention_cache.layers if crossed else []  # type: ignore[union-attr]
+        layers = cache.cross_attention_cache.layers if crossed else []
         layers = [layer for layer in layers if layer.get_seq_length()]
-        self._ids, self._sentences = self._ids[parents], self._sentences[parents.cpu()]
+        self._ids = self._ids[parents.to(self._ids.device)]
+        self._sentences = self._sentences[parents.cpu()]
         # The encoder's output and its keys and values are the same for all of a sentence's beams.
         constants = [
             kwargs.pop("encoder_outputs", None),
@@ -194,6 +219,16 @@ class _Run:
             layer.keys, layer.values = pair
         if cache is not None and self._started:
             (cache.self_attention_cache if crossed else cache).reorder_cache(parents)
+
+
+def _cache_among(kwargs: dict[str, Any]) -> Any:
+    """The model's cache, whose name depends on the model and on the version of transformers."""
+    for name in generation.utils.ALL_CACHE_NAMES:
+        if (cache := kwargs.get(name)) is not None:
+            if not isinstance(cache, transformers.Cache):
+                raise _unsupported(f"a model whose {name} is a {type(cache).__name__}")
+            return cache
+    return None
 
 
 def _take(tree: Any, index: Tensor, rows: int) -> Any:

@@ -87,7 +87,7 @@ class NormalizedRnn(_Cells):
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         """As `nn.GRU` or `nn.LSTM` on a packed batch, but padded."""
-        real = (torch.arange(x.size(1))[:, None] < lengths)[:, :, None].to(x.device)
+        real = (torch.arange(x.size(1), device="cpu")[:, None] < lengths)[:, :, None].to(x.device)
         finals = []
         for layer in range(self._config.layers):
             runs = [self._run(f"_l{layer}{end}", x, real, bool(end)) for end in self._ends]

@@ -13,7 +13,7 @@ from pys2s.model.config import EncoderConfig
 from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions
 from pys2s.pipeline import attention
 from pys2s.pipeline.inputs import check_lengths
-from pys2s.results import Hypothesis, Translation, build_hypotheses
+from pys2s.results import Hypothesis, Translation, build_hypotheses, checked
 from pys2s.search.steering import Steering, Vocabulary
 from pys2s.search.task import Guide, Rules, Task
 
@@ -94,7 +94,7 @@ class Call:
         translations = self._submit(Job(mode, task, None, given), [True] * len(lengths), True)()
         if self.options.needs_attention:
             attention.read_given(translations, self.model, self.options, given.mask)
-        return translations
+        return checked(translations)
 
     def score(self, ids: list[list[int]] | None, forced: list[list[int]]) -> list[Hypothesis]:
         """`ids` are the sources, if the model takes any."""
@@ -160,6 +160,9 @@ class Call:
             if sampled:
                 samples = self.steering.gather_copies([result.hypotheses for result in results])
                 results = list(map(Translation.of, samples))
+            for i, guide in enumerate(job.task.guides if self.steering.may_block_phrases else ()):
+                if problem := self.steering.unmet_phrases(guide, results[i].hypotheses):
+                    results[i] = Translation.failed(problem)
             if len(results) == len(wanted):
                 return results
             found = iter(results)

@@ -1,7 +1,7 @@
 """Checks what users hand over, and makes ids of it."""
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,7 @@ def cut_to_lengths(sentences: list[Any], lengths: Any) -> list[Any]:
     if lengths is None or len(lengths) != len(sentences):
         raise InputError(f"lengths must have a number for each of the {len(sentences)} sentences")
     for index, (sentence, length) in enumerate(zip(sentences, lengths, strict=True)):
-        if not (fits(length, int) and np.iterable(sentence) and 0 <= length <= len(sentence)):
+        if not (fits(length, int) and isinstance(sentence, Sized) and 0 <= length <= len(sentence)):
             raise SentenceError(index, f"cannot have the length {length!r}")
     return [sentence[:length] for sentence, length in zip(sentences, lengths, strict=True)]
 

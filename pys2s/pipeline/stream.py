@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from pys2s.pipeline.call import Pending
 from pys2s.pipeline.inputs import iterate
-from pys2s.results import Translation
+from pys2s.results import Translation, checked
 
 # Stands among the lines where their source would block: all lines before it are then answered.
 PAUSE: Any = object()
@@ -32,11 +32,10 @@ def translate_all(call: Windowed, lines: Iterable[Any]) -> list[Translation]:
     """Returns a result for every line, or raises the error of the first that has none."""
     lines = list(iterate(lines))
     call.check_count(len(lines))
-    results = itertools.chain.from_iterable(translate_windows(call, lines))
-    checked = [result.checked(index) for index, result in enumerate(results)]
-    if len(checked) != len(lines):
+    results = checked(itertools.chain.from_iterable(translate_windows(call, lines)))
+    if len(results) != len(lines):
         raise MemoryError  # see translate_windows
-    return checked
+    return results
 
 
 def translate_windows(

@@ -163,6 +163,7 @@ class TextCall:
 
         def collect() -> list[Translation]:
             results = pending()
+            problems.update({i: error for i in carried if (error := results[i].error)})
             # A model that lost a name has made something else of it, so it tries again without.
             lost = [
                 i

@@ -50,9 +50,12 @@ class CallerModel:
 
 
 def find_batch(
-    models: list[CallerModel], hints: dict[str, int], device: Any
+    models: list[CallerModel], hints: dict[str, int], device: Any, prompt: Any
 ) -> tuple[int, torch.device]:
-    """The number of sentences, on which the tensors and `hints` must agree, and their device."""
+    """The number of sentences, on which the tensors and `hints` must agree, and their device.
+
+    Unless `device` is given, it is that of the first tensor that is not on the CPU.
+    """
     axes = [axis for model in models for axis in model.axes]
     sizes = hints | {f"axis {dim} of {list(t.shape)}": t.shape[dim] for t, dim in axes}
     if not sizes:
@@ -60,5 +63,6 @@ def find_batch(
     if len(set(sizes.values())) > 1:
         found = ", ".join(f"{size} by {name}" for name, size in sizes.items())
         raise InputError(f"the number of sentences is {found}: check batch_dim")
-    devices = [tensor.device for tensor, _ in axes if not tensor.is_cpu]
+    tensors = [*(tensor for tensor, _ in axes), prompt]
+    devices = [each.device for each in tensors if isinstance(each, Tensor) and not each.is_cpu]
     return next(iter(sizes.values())), torch.device(device or next(iter(devices), "cpu"))

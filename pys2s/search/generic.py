@@ -61,7 +61,7 @@ def beam_search(
     hints |= {} if batch_size is None else {"batch_size": batch_size}
     if lm and options.get("lm_weight") != 0:
         models.append(CallerModel(*lm))
-    count, device = find_batch(models, hints, device or getattr(prompt, "device", None))
+    count, device = find_batch(models, hints, device, prompt)
     if not count:
         return []
     limits = list(limits) if "max_decoding_length" in hints else [limits] * count
@@ -94,6 +94,9 @@ def sample(
     """As `beam_search`, but draws `num_hypotheses` outputs for each sentence, the best first."""
     if arguments.get("sampling_temperature") is None:
         arguments["sampling_temperature"] = 1.0
+    if arguments.get("beam_size") not in (None, 1):
+        raise InputError("sample has no beam: leave beam_size out, or use beam_search")
+    arguments["beam_size"] = 1
     return beam_search(step, state, *ids, **arguments)
 
 

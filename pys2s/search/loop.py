@@ -18,7 +18,7 @@ from pys2s.search.steering import Steering, Vocabulary, tokens_asked
 from pys2s.search.stepper import Stepper
 from pys2s.search.task import Guide, Task
 
-_MOST_EOS = 8
+MAX_EOS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,6 @@ class Search:
         if request.prompts:
             # This step only moves the first token, which the model has read, into the history.
             self._advance(stepper, outputs)
-        moves_tokens = stepper.tokens.device != self._device
         while True:
             rows, width = stepper.rows, stepper.width
             self._advance(stepper, outputs)
@@ -64,9 +63,13 @@ class Search:
                     model.follow_parents(stepper.parents, rows)
                 if relaid:
                     model.follow_sentences(lambda: self._origins[stepper.sentences()], self._count)
-            tokens = stepper.tokens.to(self._device) if moves_tokens else stepper.tokens.clone()
+            # A copy, because the step may keep its tokens, and the next step overwrites ours.
+            tokens = stepper.tokens.to(self._device, copy=True)
             outputs = [model(tokens) for model in models]
         found = [build_hypotheses(each, request.eos) for each in stepper.results()]
+        for index, guide in enumerate(self._guides):
+            if problem := steering.unmet_phrases(guide, found[index]):
+                raise SentenceError(index, problem)
         if options.needs_attention:
             self._read_attention(stepper, found)
         return steering.gather_copies(found) if steering.copies > 1 else found
@@ -93,8 +96,8 @@ class Search:
         ):
             raise InputError("these options need a step that returns (logits, state, attention)")
         size = logits.shape[-1]
-        if len(request.eos) > _MOST_EOS or not all(is_id(id, size) for id in request.eos):
-            raise InputError(f"eos_id must be at most {_MOST_EOS} ids below {size}")
+        if len(request.eos) > MAX_EOS or not all(is_id(id, size) for id in request.eos):
+            raise InputError(f"eos_id must be at most {MAX_EOS} ids below {size}")
         if request.unk is not None and not is_id(request.unk, size):
             raise InputError(f"unk_id must be an id below {size}")
         # BOS may be one past what the model can produce.
@@ -102,6 +105,7 @@ class Search:
         vocabulary = Vocabulary(size, request.eos, tuple(banned), request.unk)  # type: ignore[arg-type]
         steering = Steering(options, vocabulary, 0, request.stopping)
         task = self._task(steering, attention.shape[-1] if options.coverage_penalty else 1, size)
+        self._guides = task.guides if task.rules.phrases else []
         if steering.copies > 1:
             task, _ = steering.draw_copies(task)
         on_device = kernels.kernels_for(logits.device)

@@ -76,9 +76,8 @@ class Steering:
 
     def guide(self, line: int, source: Any, part: int = 0) -> Guide:
         """`source` is the text or ids that the glossary looks in; `part` is its place in a line."""
-        prefix = self._prefixes.at(line)
-        forced = () if prefix is None else self._ids(prefix, "target_prefix")
-        phrases = self._phrases(self._required.at(line), "required_phrases")
+        forced = self._prefixes.read(line, self._prefix_ids)
+        phrases = self._required.read(line, self._phrases)
         if self.glossary:
             if source is None:
                 raise InputError("a glossary needs the sources")
@@ -94,6 +93,9 @@ class Steering:
             )
         if any(_holds(phrase, banned) for phrase in phrases for banned in self._suppressed):
             raise SentenceError(line, "requires a phrase that is suppressed")
+        size = self.options.no_repeat_ngram_size
+        if size and any(_repeats(phrase, size) for phrase in phrases):
+            raise SentenceError(line, "requires a phrase that no_repeat_ngram_size forbids")
         barred = {*self._rules.eos, *self._rules.banned}
         if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
             raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
@@ -101,6 +103,21 @@ class Steering:
         if needed > (limit or MAX_DECODING_LENGTH):
             raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
         return Guide(forced, 0, phrases, (self._seed, line, part * self.copies))
+
+    @property
+    def may_block_phrases(self) -> bool:
+        """Whether other options can leave a search with no way to a required phrase."""
+        forbids = self.options.no_repeat_ngram_size > 0 or len(self._suppressed) > 0
+        return self._rules.phrases and forbids
+
+    def unmet_phrases(self, guide: Guide, hypotheses: list[Hypothesis]) -> str | None:
+        """The problem with a sentence's result, if other options kept a phrase out of it."""
+        if not self.may_block_phrases:
+            return None
+        best = tuple(hypotheses[0].ids) if hypotheses else ()
+        if all(_holds(best, phrase) for phrase in guide.phrases):
+            return None
+        return "requires phrases for which no_repeat_ngram_size and suppress_sequences left no room"
 
     def task(self, lengths: list[int], usual_limits: list[int], guides: list[Guide]) -> Task:
         """Without `max_decoding_length`, the usual limits grow by what the options ask for."""
@@ -148,6 +165,9 @@ class Steering:
         )
         patience = max(kept, round(beam * options.patience))
         return Rules(eos, banned, beam, kept, patience, edits, phrases, coverage, options.sampling)
+
+    def _prefix_ids(self, prefix: Any, name: str) -> Phrase:
+        return () if prefix is None else self._ids(prefix, name)
 
     def _phrases(self, phrases: Any, name: str) -> list[Phrase]:
         phrases = [phrases] if isinstance(phrases, str) else () if phrases is None else phrases
@@ -202,10 +222,16 @@ class _Each:
             return self.given
         return self._value[line] is not None and len(self._value[line]) > 0
 
-    def at(self, line: int) -> Any:
-        if self.by_line and line >= len(self._value):
+    def read(self, line: int, convert: Callable[[Any, str], Any]) -> Any:
+        """Converts a line's value. A mistake in one line's own entry fails only that line."""
+        if not self.by_line:
+            return convert(self._value, self._name)
+        if line >= len(self._value):
             raise SentenceError(line, f"has no entry in {self._name}")
-        return self._value[line] if self.by_line else self._value
+        try:
+            return convert(self._value[line], self._name)
+        except InputError as error:
+            raise SentenceError(line, f"has an entry that cannot be used: {error}") from None
 
 
 def _per_line_options(options: DecodingOptions) -> tuple[_Each, _Each]:
@@ -246,6 +272,12 @@ def _as_list(value: Any, name: str) -> Sequence[Any]:
 
 def _holds(phrase: Phrase, part: Phrase) -> bool:
     return any(phrase[i : i + len(part)] == part for i in range(len(phrase)))
+
+
+def _repeats(phrase: Phrase, size: int) -> bool:
+    """Whether some run of `size` tokens comes twice."""
+    runs = [phrase[i : i + size] for i in range(len(phrase) - size + 1)]
+    return len(set(runs)) < len(runs)
 
 
 def tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:

@@ -17,6 +17,7 @@ from pys2s.errors import InputError, ModelError
 from pys2s.extras import needs_extra
 from pys2s.files import replacing
 from pys2s.model.config import ImageConfig
+from pys2s.precision import real_float32
 
 with needs_extra("transformers"):
     import transformers
@@ -73,6 +74,7 @@ class ImageNetwork:
         self._arguments = {"interpolate_pos_encoding": True} if stretches else {}
 
     @torch.no_grad()
+    @real_float32()
     def features(self, photos: Sequence[Any]) -> np.ndarray:
         """[photos, 1 + grid², width]. Nothing is cropped, so the regions cover the whole photo."""
         size, grid = self._config.size, self._config.grid

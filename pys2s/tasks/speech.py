@@ -12,6 +12,7 @@ from pys2s.errors import InputError, ModelError
 from pys2s.nn.layers import Memory
 from pys2s.nn.seq2seq import Encoded, Seq2Seq, pad
 from pys2s.options import MAX_SOURCE_LENGTH
+from pys2s.precision import real_float32
 from pys2s.results import Hypothesis, Translation
 from pys2s.search.ctc import ctc_beam_search
 from pys2s.tasks.audio import FRAME_SECONDS, log_mels, read_clip
@@ -57,6 +58,7 @@ class Transcriber:
         return results
 
     @torch.no_grad()
+    @real_float32()
     def decode(
         self, features: Sequence[np.ndarray], head: Head | None = None, **options: Any
     ) -> list[Translation]:

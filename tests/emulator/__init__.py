@@ -28,7 +28,7 @@ def emulated_kernels():
         "-O1",
     ]
     flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-x", "c++"]
-    sources = [*sorted(native_build.SOURCES.glob("cuda/*.cu")), HERE / "emulator.cpp"]
+    sources = [*sorted(native_build.SOURCES.glob("cuda/*.cu")), *sorted(HERE.glob("*.cpp"))]
     units = [native_build.cxx_unit(source, *flags) for source in sources]
     units.append(native_build.binding_unit("cuda_module"))
     folder = HERE.parents[1] / "build" / "emulator"
@@ -39,6 +39,14 @@ def emulated_kernels():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def records():
+    """The functions of records.cpp."""
+    library = ctypes.CDLL(emulated_kernels().__file__)
+    for name in ("has_context", "thread_has_context", "was_launched"):
+        getattr(library, name).restype = ctypes.c_bool
+    return library
 
 
 def guarded(shape, dtype):

@@ -47,7 +47,7 @@ using cudaEvent_t = void*;
 using cudaGraphExec_t = int (*)();
 constexpr cudaError_t cudaSuccess = nullptr;
 constexpr cudaStream_t cudaStreamPerThread = nullptr;
-constexpr int cudaStreamNonBlocking = 0;
+constexpr int cudaStreamNonBlocking = 0, cudaEnableDefault = 0;
 constexpr int cudaEventDisableTiming = 0, cudaLaunchAttributeProgrammaticStreamSerialization = 0;
 
 struct cudaFuncAttributes {
@@ -69,11 +69,13 @@ struct cudaLaunchConfig_t {
   unsigned numAttrs;
 };
 
+void note_launch(void* kernel);
 cudaError_t emulate(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
                                const Arguments&... arguments) {
+  note_launch(reinterpret_cast<void*>(kernel));
   return emulate(*config, [&] { kernel(arguments...); });
 }
 
@@ -86,8 +88,8 @@ inline const char* cudaGetErrorString(cudaError_t error) { return error; }
 inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
   return graph() ? "a graph failed" : cudaSuccess;
 }
-inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, int flags);
 inline cudaError_t cudaDriverGetVersion(int*) { return cudaSuccess; }
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, int) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }

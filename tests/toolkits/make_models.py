@@ -65,11 +65,14 @@ def run(*command):
 def write_data():
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdeilmnost", k=rng.randint(2, 6))) for _ in range(40)]
-    words[::10] = [f"{word}\xa0{word}" for word in words[::10]]
     for name, count in (("train", 600), ("test", 40)):
         sources = [rng.choices(words, k=rng.randint(1, 6)) for _ in range(count)]
         Path(f"{name}.src").write_text("".join(" ".join(line) + "\n" for line in sources))
         Path(f"{name}.tgt").write_text("".join(" ".join(line[::-1]) + "\n" for line in sources))
+    # The toolkits differ in whether a no-break space ends a word.
+    lines = Path("test.src").read_text().splitlines(True)
+    lines[::3] = [line.replace(" ", "\xa0", 1) for line in lines[::3]]
+    Path("test.src").write_text("".join(lines))
     sentencepiece.SentencePieceTrainer.train(
         input="train.src", model_prefix="pieces", vocab_size=40, minloglevel=2
     )
@@ -102,13 +105,7 @@ def marian(name, flags):
     if name == "own_pieces":
         shutil.copy("../pieces.model", "joint.spm")
     if name == "word_list":
-        words = [
-            *sorted(set(Path("../train.src").read_text().replace("\n", " ").split(" ")) - {""})[
-                :38
-            ],
-            "</s>",
-            "<unk>",
-        ]
+        words = [*sorted(set(Path("../train.src").read_text().split()))[:38], "</s>", "<unk>"]
         Path("words.txt").write_text("\n".join(words) + "\n")
         vocabularies = "words.txt words.txt"
     common = f"-m model.npz -v {vocabularies}"

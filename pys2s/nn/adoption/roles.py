@@ -10,9 +10,11 @@ from pys2s.errors import ModelError
 from pys2s.model.config import EncoderConfig
 from pys2s.nn.adoption.parts import Parts, as_linear, as_linears, as_rnn, as_table
 from pys2s.nn.adoption.search import Adoption, Build, Check
+from pys2s.precision import real_float32
 
 
 @torch.no_grad()
+@real_float32()
 def adopt(
     build: Build,
     *,
@@ -89,8 +91,19 @@ def adopt(
     width = config.output_size if config else memory_size or _memory_size(parts)
     ids = {"bos_id": bos_id, "eos_id": eos_id, "pad_id": pad_id}
     adoption = Adoption(parts, config, width, ids, build)
-    device = output.weight.device if isinstance(output, nn.Linear) else torch.device("cpu")
-    return adoption.checked(check, device)
+    return adoption.checked(check, _device_of(rnn, output, embedding))
+
+
+def _device_of(*parts: Any) -> torch.device:
+    """Where the user's model is, and so where the inputs of its check belong."""
+    for part in parts:
+        if isinstance(part, nn.Module):
+            part = list(part.parameters())
+        if isinstance(part, torch.Tensor) and not part.is_cpu:
+            return part.device
+        if isinstance(part, list | tuple) and (device := _device_of(*part)).type != "cpu":
+            return device
+    return torch.device("cpu")
 
 
 def _memory_size(parts: Parts) -> int:

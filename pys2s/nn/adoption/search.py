@@ -47,7 +47,7 @@ class _RememberingLayers(Layers):
     def _once(self, layer: nn.Module, inputs: list[Tensor], compute: Callable[[], Any]) -> Any:
         digest = hashlib.sha256()
         for tensor in inputs:
-            digest.update(tensor.contiguous().numpy())
+            digest.update(tensor.contiguous().numpy().data)
         key = (digest.digest(), *(weight.data_ptr() for weight in layer.parameters()))
         if key not in self._results:
             # The layer is kept too, so that no other weights can take its addresses.

@@ -28,7 +28,7 @@ def races(inputs: Inputs) -> Iterator[Race]:
     processor = AutoProcessor.from_pretrained(NAME)
     clips = emissions(inputs.data / "speech", processor)
     labels = processor.tokenizer.convert_ids_to_tokens(range(clips[0].shape[1]))
-    words = [text.split() for _, text in _listed(inputs.data / "speech", "train")]
+    words = [text.split() for _, text in listed_clips(inputs.data / "speech", "train")]
     lm = pys2s.NgramModel(estimate_arpa(words, 2))
 
     def ours(**options: Any) -> list[str]:
@@ -60,7 +60,7 @@ def emissions(folder: Path, processor: Any) -> list[np.ndarray]:
     if not CACHE.exists():
         model, clips = Wav2Vec2ForCTC.from_pretrained(NAME).requires_grad_(False), []
         with tarfile.open(folder / "an4.tar.gz") as archive:
-            for name, _ in _listed(folder, "test"):
+            for name, _ in listed_clips(folder, "test"):
                 member: Any = archive.extractfile(name)
                 samples, rate = soundfile.read(io.BytesIO(member.read()))
                 inputs = processor(samples, sampling_rate=rate, return_tensors="pt")
@@ -101,5 +101,6 @@ def _spaced(text: str) -> str:
     return " ".join(text.replace("|", " ").split())
 
 
-def _listed(folder: Path, split: str) -> list[list[str]]:
+def listed_clips(folder: Path, split: str) -> list[list[str]]:
+    """The file name and the words of each clip in a split of AN4."""
     return [line.split("\t") for line in read_lines(folder / f"an4.{split}.tsv.gz")]

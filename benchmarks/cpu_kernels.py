@@ -19,13 +19,13 @@ import torch
 import native_build
 from benchmarks.common import markdown
 from pys2s import _native
-from pys2s.engine.backend import Count, Head
-from pys2s.engine.cpu import CpuBackend
-from pys2s.engine.job import Mode
+from pys2s.decoding.search_input import Rules, Size
+from pys2s.devices.backend import Count, Head
+from pys2s.devices.cpu import CpuBackend
+from pys2s.devices.hardware import instruction_set
 from pys2s.engine.plan import Plan
-from pys2s.hardware import instruction_set
+from pys2s.engine.request import Mode
 from pys2s.nn import Seq2Seq, preset_config
-from pys2s.search.task import Rules, Size
 
 SENTENCES, BEAM, HIDDEN, LENGTH, VOCABULARY = 32, 5, 256, 16, 6000
 ROWS = SENTENCES * BEAM

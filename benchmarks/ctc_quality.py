@@ -10,7 +10,7 @@ from transformers import AutoProcessor
 import pys2s
 from benchmarks.common import markdown
 from benchmarks.survey.ctc import NAME, emissions, listed_clips
-from pys2s.statistical.kneser_ney import estimate_arpa
+from pys2s.tasks.statistical.kneser_ney import estimate_arpa
 
 _SEEDS = range(12)
 _ORDER = 3

@@ -14,9 +14,9 @@ from typing import Any
 
 import pys2s
 from benchmarks.common import best_seconds, markdown
+from pys2s.devices.hardware import available_cpus
 from pys2s.evaluation import plots, quality
 from pys2s.evaluation.analysis import Analysis
-from pys2s.hardware import available_cpus
 from pys2s.text.lines import read_aligned
 from pys2s.training.settings import Observer
 

@@ -9,14 +9,14 @@ import torch
 from benchmarks.common import markdown
 from benchmarks.models import LARGE_VOCABULARY, large_model
 from pys2s import _native
-from pys2s.engine import graphs
-from pys2s.engine.cuda import CudaBackend
+from pys2s.decoding.search_input import Rules, Size
+from pys2s.devices import cuda_graphs
+from pys2s.devices.cuda import CudaBackend
+from pys2s.devices.cuda_graphs import Bounds
+from pys2s.devices.gpu import Gpu
 from pys2s.engine.encoder_ops import EncoderOps
-from pys2s.engine.gpu import Gpu
-from pys2s.engine.graphs import Bounds
-from pys2s.engine.job import Mode
 from pys2s.engine.plan import Plan
-from pys2s.search.task import Rules, Size
+from pys2s.engine.request import Mode
 
 SENTENCES, BEAM, HIDDEN, LENGTH = 512, 5, 1024, 24
 ROWS = SENTENCES * BEAM
@@ -44,7 +44,7 @@ def run(steps: list[Any], sentences: int, rows: int) -> None:
     bounds = Bounds(
         torch.cuda.current_stream().cuda_stream, sentences, rows, sentences * LENGTH, LENGTH
     )
-    graphs.launch(steps, bounds)
+    cuda_graphs.launch(steps, bounds)
 
 
 def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:

@@ -20,7 +20,7 @@ import yaml
 
 from benchmarks import chart
 from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
-from pys2s.hardware import instruction_set
+from pys2s.devices.hardware import instruction_set
 from pys2s.text.lines import read_aligned
 
 PEERS = str(Path("build/toolkits/bin/python").absolute())

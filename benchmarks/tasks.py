@@ -16,9 +16,9 @@ from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.quality import corpus_bleu
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
-from pys2s.tasks.audio import read_clip
-from pys2s.tasks.captions import OPTIONS
-from pys2s.tasks.training import read_list, references_by_file
+from pys2s.tasks.captions.captioner import OPTIONS
+from pys2s.tasks.file_lists import read_list, references_by_file
+from pys2s.tasks.speech.audio import read_clip
 from pys2s.training.corpus import Pair
 
 TIMED_PHOTOS, LIMIT = 256, OPTIONS["max_decoding_length"]

@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from pys2s import integrations as integrations
     from pys2s import nn as nn
     from pys2s import ops as ops
+    from pys2s.ctc.search import ctc_beam_search
     from pys2s.evaluation.matching import compare
-    from pys2s.search.ctc import ctc_beam_search
-    from pys2s.search.generic import beam_search, sample
-    from pys2s.statistical.translator import PhraseTranslator
-    from pys2s.tasks.caption_training import train_captions
-    from pys2s.tasks.captions import Captioner
-    from pys2s.tasks.speech import Transcriber
-    from pys2s.tasks.speech_training import train_speech
+    from pys2s.step_functions.api import beam_search, sample
+    from pys2s.tasks.captions.captioner import Captioner
+    from pys2s.tasks.captions.training import train_captions
+    from pys2s.tasks.speech.training import train_speech
+    from pys2s.tasks.speech.transcriber import Transcriber
+    from pys2s.tasks.statistical.translator import PhraseTranslator
+    from pys2s.tasks.text_training import train
     from pys2s.text.ngrams import NgramModel
-    from pys2s.training.text import train
 
 __version__ = "0.3.0"
 __all__ = [
@@ -51,17 +51,17 @@ __all__ = [
 
 # Most of these import torch, which translating on the CPU does without.
 _LAZY = {
-    "beam_search": "search.generic",
-    "sample": "search.generic",
+    "beam_search": "step_functions.api",
+    "sample": "step_functions.api",
     "compare": "evaluation.matching",
-    "ctc_beam_search": "search.ctc",
+    "ctc_beam_search": "ctc.search",
     "NgramModel": "text.ngrams",
-    "PhraseTranslator": "statistical.translator",
-    "Captioner": "tasks.captions",
-    "Transcriber": "tasks.speech",
-    "train": "training.text",
-    "train_captions": "tasks.caption_training",
-    "train_speech": "tasks.speech_training",
+    "PhraseTranslator": "tasks.statistical.translator",
+    "Captioner": "tasks.captions.captioner",
+    "Transcriber": "tasks.speech.transcriber",
+    "train": "tasks.text_training",
+    "train_captions": "tasks.captions.training",
+    "train_speech": "tasks.speech.training",
 }
 
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from pys2s.engine.devices import open_backends
+from pys2s.devices.hardware import thread_count
+from pys2s.devices.selection import open_backends
 from pys2s.engine.engine import Engine
 from pys2s.errors import InputError
-from pys2s.hardware import thread_count
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
 from pys2s.options import DecodingOptions, parse_options

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from pys2s import Translator, _native, kernels
-from pys2s.engine import gpu
+from pys2s import Translator, _native
+from pys2s.devices import gpu, tensor_runners
 from tests import foreign
 from tests.emulator import EmulatedGpu, EmulatedKernels
 
@@ -31,9 +31,11 @@ class Target:
             monkeypatch.setenv("PYS2S_ISA", name)
         if name == "emulator":
             monkeypatch.setattr(gpu, "Gpu", EmulatedGpu)
-            monkeypatch.setattr(kernels, "kernels_for", lambda device: EmulatedKernels())
+            monkeypatch.setattr(tensor_runners, "kernels_for", lambda device: EmulatedKernels())
         elif name in INSTRUCTION_SETS:
-            monkeypatch.setattr(kernels, "kernels_for", lambda device: kernels.CpuKernels(name))
+            monkeypatch.setattr(
+                tensor_runners, "kernels_for", lambda device: tensor_runners.CpuKernels(name)
+            )
         # Where a caller's own tensors go.
         self.tensors = "cuda" if name == "cuda" else "cpu"
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.engine.backend import Count, Head
-from pys2s.engine.devices import open_backend
-from pys2s.engine.graphs import Bounds, launch
-from pys2s.search.task import Rules, Size, make_batch
+from pys2s.decoding.search_input import Rules, Size, make_batch
+from pys2s.devices.backend import Count, Head
+from pys2s.devices.cuda_graphs import Bounds, launch
+from pys2s.devices.selection import open_backend
 
 
 class Rig:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from pys2s.engine.cpu import CpuBackend
-from pys2s.engine.cuda import CudaBackend
+from pys2s.devices.cpu import CpuBackend
+from pys2s.devices.cuda import CudaBackend
 from pys2s.nn import DecoderConfig, ModelConfig, preset_config
 from pys2s.nn.seq2seq import pad
 from tests import models, reference

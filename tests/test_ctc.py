@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from pys2s import InputError, ModelError, NgramModel, ctc_beam_search
-from pys2s.statistical.kneser_ney import estimate_arpa
+from pys2s.tasks.statistical.kneser_ney import estimate_arpa
 
 LABELS = ["_", "a", "b", "|"]
 TEXT = [line.split() for line in ("a b", "ab a", "ab ab b", "ba", "a ab", "a b a", "")]

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from pys2s import DeviceError, InputError, Translator
-from pys2s.engine import engine, gpu, graphs
-from pys2s.engine.cuda import CudaBackend
+from pys2s.devices import cuda_graphs, gpu
+from pys2s.devices.cuda import CudaBackend
+from pys2s.engine import engine
 from pys2s.evaluation.samples import french_sentences
 from tests import models
 from tests.conftest import ON_GPU
@@ -45,7 +46,7 @@ def test_half_precision_finds_hypotheses_as_good(cuda, name, compute_type, toler
 
 @pytest.mark.parametrize("inputs", [33, 256])
 def test_default_splits_large_products_and_keeps_16_bits(cuda, monkeypatch, inputs):
-    monkeypatch.setattr("pys2s.engine.cuda._SMALLEST_SPLIT", 0)
+    monkeypatch.setattr("pys2s.devices.cuda._SMALLEST_SPLIT", 0)
     rig = Rig(cuda, "default")
     (x, values), weight, out = rig.random(20, inputs), torch.randn(50, inputs), rig.poisoned(20, 50)
     rig.run([rig.backend.linear(rig.count(20), out, x, rig.backend.pack(weight.numpy()))], rows=20)
@@ -83,7 +84,7 @@ def test_out_of_memory_halves_the_batch(cuda, monkeypatch):
 
 
 def test_the_number_of_graphs_is_bounded(cuda, monkeypatch):
-    monkeypatch.setattr(graphs, "_MOST_OPENINGS", 2)
+    monkeypatch.setattr(cuda_graphs, "_MOST_OPENINGS", 2)
     module, sources = models.preset("luong"), [[5] * length for length in (1, 2, 3, 1, 4, 2)]
     translator = cuda.translator(module)
     assert [ids_of(translator.translate_batch([s]))[0] for s in sources] == ids_of(

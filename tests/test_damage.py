@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pys2s import Pys2sError, Translator, _native
-from pys2s.search.task import Guide, Rules, Size, make_batch
+from pys2s.decoding.search_input import Guide, Rules, Size, make_batch
 from pys2s.training.vocabulary import learn_tokenizer
 from tests import models
 

@@ -12,8 +12,8 @@ from pys2s.nn.seq2seq import pad
 from pys2s.training.batches import Example
 from pys2s.training.fused import FusedLayers
 from pys2s.training.loss import batch_loss
+from pys2s.training.matmul import CpuArithmetic, Product, TorchArithmetic
 from pys2s.training.optimizer import Optimizer
-from pys2s.training.products import CpuArithmetic, Product, TorchArithmetic
 from tests import models
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pys2s import _native
-from pys2s.engine.backend import Count, Head
+from pys2s.devices.backend import Count, Head
 from tests.rig import Rig
 
 TOLERANCES = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from pys2s import InputError, ModelError, PhraseTranslator, Tokenizer, Translator, train
-from pys2s.statistical import alignment, phrases
-from pys2s.statistical.kneser_ney import estimate_arpa
-from pys2s.statistical.model import PhraseModel, Weights
+from pys2s.tasks.statistical import alignment, phrases
+from pys2s.tasks.statistical.kneser_ney import estimate_arpa
+from pys2s.tasks.statistical.model import PhraseModel, Weights
 from tests.test_cli import pys2s
 
 NOUNS, ADJECTIVES, VERBS = (

@@ -16,9 +16,9 @@ import pys2s
 from pys2s import InputError, ModelError
 from pys2s.cli.main import app
 from pys2s.model.config import AudioConfig
-from pys2s.tasks.audio import log_mels, read_clip
-from pys2s.tasks.images import ImageNetwork, read_image
-from pys2s.tasks.training import read_list
+from pys2s.tasks.captions.images import ImageNetwork, read_image
+from pys2s.tasks.file_lists import read_list
+from pys2s.tasks.speech.audio import log_mels, read_clip
 
 SMALL = {
     "embedding_size": 24,

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from pys2s import Tokenizer, Translator
-from pys2s.engine import gpu
+from pys2s.devices import gpu
 from pys2s.model.config import AudioConfig
 from pys2s.model.presets import memory_config
 from pys2s.nn import Seq2Seq

@@ -16,7 +16,7 @@ from transformers import AutoProcessor, Wav2Vec2ForCTC
 import pys2s
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, Run, uncompared
-from pys2s.statistical.kneser_ney import estimate_arpa
+from pys2s.tasks.statistical.kneser_ney import estimate_arpa
 from pys2s.text.lines import read_lines
 
 NAME = "facebook/wav2vec2-base-960h"

@@ -19,8 +19,8 @@ from pys2s.text.lines import read_aligned
 from pys2s.training.batches import Example
 from pys2s.training.fused import FusedLayers
 from pys2s.training.loss import batch_loss
+from pys2s.training.matmul import CpuArithmetic
 from pys2s.training.optimizer import Optimizer
-from pys2s.training.products import CpuArithmetic
 from pys2s.training.settings import TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
 

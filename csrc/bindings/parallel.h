@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "bindings/view.h"
-#include "cpu/team.h"
+#include "cpu/thread_pool.h"
 
 namespace pys2s::bindings {
 

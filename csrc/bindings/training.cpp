@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "bindings/bound_op.h"
-#include "cpu/factor.h"
+#include "cpu/training_matmul.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>

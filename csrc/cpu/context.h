@@ -2,7 +2,7 @@
 
 #include "cpu/aligned.h"
 #include "cpu/kernels.h"
-#include "cpu/team.h"
+#include "cpu/thread_pool.h"
 
 namespace pys2s::cpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/linear.h"
+#include "cpu/packed_matmul.h"
 
 namespace pys2s::cpu {
 

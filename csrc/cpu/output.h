@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cpu/linear.h"
-#include "cpu/mixture.h"
+#include "cpu/ensemble_scores.h"
+#include "cpu/packed_matmul.h"
 
 namespace pys2s::cpu {
 

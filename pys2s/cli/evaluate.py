@@ -8,11 +8,11 @@ import typer
 
 from pys2s.cli.page import open_page
 from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
+from pys2s.decoding.alignment import pharaoh
 from pys2s.errors import InputError
 from pys2s.evaluation.files import read_texts
 from pys2s.jobs.output import open_output
 from pys2s.options import USUAL_BEAM_SIZE, DecodingOptions
-from pys2s.search.alignment import pharaoh
 from pys2s.text.lines import read_aligned
 
 Source = Annotated[Path, typer.Option(help="The source sentences.")]

@@ -12,7 +12,7 @@ import pys2s
 from pys2s import _native
 from pys2s.cli.runtime import ModelFolder, NewModel
 from pys2s.convert.files import TextFiles
-from pys2s.hardware import available_cpus, instruction_set
+from pys2s.devices.hardware import available_cpus, instruction_set
 from pys2s.model.folder import BUNDLED_MODEL, Model
 from pys2s.model.storage import check_destination
 

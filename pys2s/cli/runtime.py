@@ -13,7 +13,7 @@ from pys2s.model.storage import is_statistical
 from pys2s.translator import Translator
 
 if TYPE_CHECKING:
-    from pys2s.statistical.translator import PhraseTranslator
+    from pys2s.tasks.statistical.translator import PhraseTranslator
 
 ModelFolder = Annotated[
     Path | None,
@@ -49,6 +49,6 @@ class Runtime:
             return self.open(model)
         if self != Runtime(threads=self.threads):
             raise InputError("a statistical model runs alone, on the CPU, in one compute type")
-        from pys2s.statistical.translator import PhraseTranslator
+        from pys2s.tasks.statistical.translator import PhraseTranslator
 
         return PhraseTranslator(model, self.threads)

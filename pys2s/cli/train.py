@@ -22,10 +22,10 @@ def train(
     settings: TrainingSettings,
 ) -> None:
     """Train a model on aligned text files."""
-    from pys2s.training import text
+    from pys2s.tasks import text_training
 
     with training_progress() as observer:
-        text.train(
+        text_training.train(
             source=source,
             target=target,
             valid_source=valid_source,

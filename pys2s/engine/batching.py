@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pys2s.engine.job import Job
+from pys2s.engine.request import Job
 
 # A batch of long sentences gets fewer of them, so that its buffers stay as small as any other's.
 _TOKENS_PER_SENTENCE = 64

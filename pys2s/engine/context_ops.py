@@ -5,7 +5,7 @@ those products, and each part of the result is a term for the op that needs it.
 """
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Step
+from pys2s.devices.backend import Buffer, Step
 from pys2s.engine.plan import Plan, Term, Weight, split_columns
 from pys2s.engine.products import Matrices, Projection
 

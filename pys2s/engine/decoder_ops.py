@@ -6,7 +6,7 @@ A step writes the states of its own parity, and gathers the other parity's by pa
 from typing import NamedTuple
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Step
+from pys2s.devices.backend import Buffer, Step
 from pys2s.engine.context_ops import ContextOps
 from pys2s.engine.encoder_ops import Encoded
 from pys2s.engine.plan import Plan, Term, Weight, split_columns

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Step
+from pys2s.devices.backend import Buffer, Step
 from pys2s.engine.plan import Plan, Term
 from pys2s.engine.products import Projection
 from pys2s.model.config import GATES, STATES, EncoderConfig

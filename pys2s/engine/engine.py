@@ -10,14 +10,14 @@ from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from typing import Any
 
-from pys2s.engine.backend import Backend
+from pys2s.decoding.search_input import Size
+from pys2s.devices.backend import Backend
 from pys2s.engine.batching import split_job
-from pys2s.engine.job import Found, Generated, Job, Mode
+from pys2s.engine.request import Found, Generated, Job, Mode
 from pys2s.engine.workers import Workers
 from pys2s.engine.workspace import Workspace
 from pys2s.errors import DeviceError, ModelError
 from pys2s.model.ensemble import Ensemble
-from pys2s.search.task import Size
 
 # Turns the hypotheses of a batch's sentences into one result for each.
 Finish = Callable[[list[Found]], list[Any]]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Buffer, Head, Step, Weights
+from pys2s.decoding.ensembles import blend_terms
+from pys2s.devices.backend import Buffer, Head, Step, Weights
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.plan import Plan
-from pys2s.search.blending import blend_terms
 
 
 def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[Step]]:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Backend, Buffer, Count, Step
-from pys2s.engine.job import Mode
+from pys2s.decoding.search_input import Size, make_batch
+from pys2s.devices.backend import Backend, Buffer, Count, Step
+from pys2s.engine.request import Mode
 from pys2s.model.folder import Model
 from pys2s.model.shapes import gain_name, stored_name
-from pys2s.search.task import Size, make_batch
 
 # A buffer, or a buffer and the index that gathers its rows.
 Term = Any

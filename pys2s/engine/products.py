@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pys2s.engine.backend import Buffer, Count, Step
+from pys2s.devices.backend import Buffer, Count, Step
 from pys2s.engine.plan import Plan, Rows, Term, Weight, split_columns
 
 Matrices = dict[str, Weight]

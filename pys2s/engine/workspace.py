@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from pys2s import _native
-from pys2s.engine.backend import Backend
+from pys2s.decoding.search_input import Size
+from pys2s.devices.backend import Backend
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.encoder_ops import EncoderOps
-from pys2s.engine.job import Found, Generated, Job, Mode
 from pys2s.engine.output_ops import output_ops
 from pys2s.engine.plan import Plan
+from pys2s.engine.request import Found, Generated, Job, Mode
 from pys2s.model.ensemble import Ensemble
-from pys2s.search.task import Size
 
 
 class Workspace:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pys2s.decoding.alignment import strongest, word_attention
 from pys2s.errors import SentenceError
-from pys2s.search.alignment import strongest, word_attention
 from pys2s.translator import Translator
 
 _PAIRS_AT_A_TIME = 1024

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from pys2s.decoding.search_options import goes_by_line
 from pys2s.errors import DeviceError, InputError, Pys2sError
 from pys2s.extras import needs_extra
 from pys2s.jobs.formats import Format
@@ -14,7 +15,6 @@ from pys2s.jobs.windows import Window, render_windows
 from pys2s.model.ensemble import Ensemble
 from pys2s.options import DecodingOptions, parse_options
 from pys2s.pipeline.stream import fill_window
-from pys2s.search.steering import goes_by_line
 from pys2s.translator import Translator
 
 with needs_extra("ray"):

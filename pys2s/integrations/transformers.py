@@ -10,9 +10,9 @@ from torch import Tensor
 from pys2s.errors import InputError
 from pys2s.extras import needs_extra
 from pys2s.results import Hypothesis
-from pys2s.search.generic import beam_search
-from pys2s.search.loop import MAX_EOS
-from pys2s.search.state import Constants, map_tensors
+from pys2s.step_functions.api import beam_search
+from pys2s.step_functions.loop import MAX_EOS
+from pys2s.step_functions.state import Constants, map_tensors
 
 with needs_extra("transformers"):
     import transformers

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pys2s.arguments import option
+from pys2s.decoding.alignment import pharaoh
 from pys2s.errors import InputError
 from pys2s.options import DecodingOptions
 from pys2s.results import Hypothesis, Translation
-from pys2s.search.alignment import pharaoh
 from pys2s.text.lines import BadLine
 
 Kind = Literal["text", "jsonl"]

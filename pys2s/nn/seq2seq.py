@@ -12,12 +12,12 @@ from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names, weight_shapes
-from pys2s.nn.adoption.roles import adopt
 from pys2s.nn.decoder import Decoder
 from pys2s.nn.encoder import Encoder
+from pys2s.nn.from_modules.roles import adopt
 from pys2s.nn.layers import PLAIN, Layers, Memory, State
-from pys2s.nn.listener import Listener
 from pys2s.nn.normalized import linear
+from pys2s.nn.speech_encoder import Listener
 from pys2s.text.tokenizer import Tokenizer
 
 # What `encode` and `attach` give: the memory and the start state.

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pys2s import _native, kernels
+from pys2s import _native
+from pys2s.devices import tensor_runners
 from pys2s.ops.library import (
     define_composite,
     define_gradient,
@@ -62,7 +63,7 @@ def _attend(
     bias = None if mask is None else mask.reshape(-1).float().log_()
     op = _bind(query, keys, values, bias, energy, context, weights)
     batch, queries, _ = query.shape
-    kernels.kernels_for(query.device).run_wide([op], batch * queries, batch)
+    tensor_runners.kernels_for(query.device).run_wide([op], batch * queries, batch)
     return context, weights
 
 
@@ -95,7 +96,7 @@ def _attend_backward(
         d_scores = d_weights.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         d_out, *outputs = (each.flatten(0, -2) for each in (floats(d_context), *results))
         op = _native.attend_backward(forward, d_out, d_scores.view(-1), *outputs)
-        kernels.kernels_for(query.device).run_wide([op], len(d_out), len(query))
+        tensor_runners.kernels_for(query.device).run_wide([op], len(d_out), len(query))
     return results
 
 

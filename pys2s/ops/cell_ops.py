@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pys2s import _native, kernels
+from pys2s import _native
+from pys2s.devices import tensor_runners
 from pys2s.model.config import GATES
 from pys2s.ops.library import (
     define_composite,
@@ -65,7 +66,7 @@ def _cell(
     results, rows = _results(x, h, c, w_ih, w_hh), h.shape[0]
     if not rows:
         return results
-    on_device = kernels.kernels_for(h.device)
+    on_device = tensor_runners.kernels_for(h.device)
     count, ops = on_device.count(rows), []
     ours = not on_device.tiled and (rows <= _FEW_ROWS or torch.get_num_threads() == 1)
     for out, factor, weight in ((results[2], x, w_ih), (results[3], h, w_hh)):
@@ -93,7 +94,7 @@ def _cell_backward(
 ) -> tuple[Tensor, ...]:
     results = _gradients(d_h, d_c, inputs, hidden)
     if rows := h.shape[0]:
-        on_device, unused = kernels.kernels_for(h.device), (results[2], results[2])
+        on_device, unused = tensor_runners.kernels_for(h.device), (results[2], results[2])
         forward = bind_cell(
             on_device.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
         )

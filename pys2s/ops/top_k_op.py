@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pys2s import _native, kernels
+from pys2s import _native
+from pys2s.devices import tensor_runners
 from pys2s.ops.library import define_composite, define_kernel, floats, require
 
 
@@ -24,12 +25,15 @@ def _shapes(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Te
 
 def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
     _check(logits, totals)
-    (batch, beams, vocabulary), on_device = logits.shape, kernels.kernels_for(logits.device)
+    (batch, beams, vocabulary), on_device = logits.shape, tensor_runners.kernels_for(logits.device)
     best = logits.new_empty((batch, k, _native.WORDS["Link"]), dtype=torch.int32)
     if batch:
         rows: Any = (floats(logits).flatten(0, 1), None, None)
         if on_device.tiled:
-            given, rows = rows[0], kernels.Tiled.make(rows[0].new_zeros, batch * beams, vocabulary)
+            given, rows = (
+                rows[0],
+                tensor_runners.Tiled.make(rows[0].new_zeros, batch * beams, vocabulary),
+            )
             rows.logits[:, :vocabulary] = given
         op = _native.top_k(
             rows[0],

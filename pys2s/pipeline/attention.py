@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pys2s.decoding.alignment import align, unknown_sources
 from pys2s.model.folder import Model
 from pys2s.options import DecodingOptions
 from pys2s.results import Hypothesis, Translation
-from pys2s.search.alignment import align, unknown_sources
 from pys2s.text.tokenizer import Tokenizer
 
 

@@ -5,17 +5,17 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pys2s.decoding.search_input import Guide, Rules, Task
+from pys2s.decoding.search_options import Steering, Vocabulary
+from pys2s.engine.encoder_output import check_given
 from pys2s.engine.engine import Engine
-from pys2s.engine.given import check_given
-from pys2s.engine.job import Found, Generated, Job, Mode
+from pys2s.engine.request import Found, Generated, Job, Mode
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.model.config import EncoderConfig
 from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions
 from pys2s.pipeline import attention
 from pys2s.pipeline.inputs import check_lengths
 from pys2s.results import Hypothesis, Translation, build_hypotheses, checked
-from pys2s.search.steering import Steering, Vocabulary
-from pys2s.search.task import Guide, Rules, Task
 
 Pending = Callable[[], list[Translation]]
 

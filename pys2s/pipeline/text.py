@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pys2s.decoding.search_input import Guide
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.pipeline import joining
 from pys2s.pipeline.call import Call, Pending, Sources
 from pys2s.pipeline.inputs import encode_lines, line_problem, text_tokenizer
 from pys2s.results import GeneratedToken, Translation
-from pys2s.search.task import Guide
 from pys2s.text.carrying import Carried
 from pys2s.text.sentences import split_sentences
 

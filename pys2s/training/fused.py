@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pys2s.nn.layers import Layers, Memory, State
 from pys2s.training import steps
 from pys2s.training.batches import packing
-from pys2s.training.products import Arithmetic, Product
+from pys2s.training.matmul import Arithmetic, Product
 
 _DROPOUT_LEVELS = 1 << 16
 

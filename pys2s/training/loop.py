@@ -16,9 +16,9 @@ from pys2s.training.batches import Example, make_batches
 from pys2s.training.checkpoints import Checkpoints
 from pys2s.training.fused import FusedLayers
 from pys2s.training.loss import batch_loss
+from pys2s.training.matmul import CpuArithmetic, TorchArithmetic
 from pys2s.training.optimizer import Optimizer
 from pys2s.training.processes import Processes
-from pys2s.training.products import CpuArithmetic, TorchArithmetic
 from pys2s.training.schedule import Progress
 from pys2s.training.settings import Learning, Observer
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pys2s.training.products import Arithmetic
+from pys2s.training.matmul import Arithmetic
 
 # Each step of this polynomial moves a matrix's singular values towards 1.
 _QUINTIC = (3.4445, -4.775, 2.0315)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pys2s.arguments import check_fields, check_ranges, option
+from pys2s.devices.hardware import MAX_THREADS
 from pys2s.errors import InputError
-from pys2s.hardware import MAX_THREADS
 from pys2s.model.config import Score
 from pys2s.model.presets import Preset
 

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from pys2s import _native, kernels
+from pys2s import _native
+from pys2s.devices import tensor_runners
 from pys2s.nn.layers import Memory
 from pys2s.ops.cell_ops import bind_cell
-from pys2s.training.products import Product
+from pys2s.training.matmul import Product
 
 
 class Launcher:
     def __init__(self, device: torch.device, team: _native.Team | None) -> None:
-        self._kernels, self._team = kernels.kernels_for(device), team
+        self._kernels, self._team = tensor_runners.kernels_for(device), team
         self.count = functools.cache(self._kernels.count)
 
     def run(self, op: _native.Op, rows: int) -> None:

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 
 import torch
 
+from pys2s.devices.hardware import available_cpus
 from pys2s.errors import InputError
-from pys2s.hardware import available_cpus
 from pys2s.model.folder import Model
 from pys2s.nn.seq2seq import Seq2Seq
 from pys2s.training.checkpoints import Checkpoints

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import native_build
-from pys2s.kernels import CudaKernels
+from pys2s.devices.tensor_runners import CudaKernels
 
 HERE = Path(__file__).parent
 
@@ -82,7 +82,7 @@ class EmulatedRecorder:
 
 
 class EmulatedGpu:
-    """The interface of `pys2s.engine.gpu.Gpu`."""
+    """The interface of `pys2s.devices.gpu.Gpu`."""
 
     index = -1
     name = "the emulator"

@@ -8,7 +8,7 @@
 #include "cpu/isa/logits.h"
 #include "cpu/isa/matmul.h"
 #include "cpu/isa/packing.h"
-#include "cpu/isa/product.h"
+#include "cpu/isa/small_matmul.h"
 
 #define PYS2S_QUOTE(name) #name
 #define PYS2S_NAME(name) PYS2S_QUOTE(name)

@@ -1,0 +1,129 @@
+#include "cpu/training_matmul.h"
+
+#include "cpu/weights.h"
+
+namespace pys2s::cpu {
+namespace {
+
+constexpr int kGroup = Columns::kMostColumns;
+constexpr int kBlockRows = 64;
+// Fewer rows for each thread would leave it waiting for the weights.
+constexpr int kLeastRowsPerThread = 12;
+
+Matrix part_of(Matrix matrix, int first_row, int first_column, int columns) {
+  matrix.data = row_of<float>(matrix, first_row) + first_column;
+  matrix.columns = std::min(columns, matrix.columns - first_column);
+  return matrix;
+}
+
+int count_of(int size, int unit) { return padded(size, unit) / unit; }
+
+}  // namespace
+
+Panels Factor::slice(int start) const {
+  const size_t index = start / kSlice;
+  return {&words_[index * steps(kSlice) * width()],
+          start == 0 && !bias_.empty() ? bias_.data() : nullptr,
+          int16_ ? &scales_[index * width()] : nullptr,
+          nullptr,
+          padded(slice_depth(start), int16_ ? 2 : 1),
+          outputs_,
+          kSlice};
+}
+
+void Factor::pack(const Matrix& matrix, int rows, bool by_columns, const float* bias, Team* team) {
+  outputs_ = by_columns ? matrix.columns : rows;
+  depth_ = by_columns ? rows : matrix.columns;
+  const int slices = count_of(depth_, kSlice), groups = count_of(outputs_, kGroup);
+  at_least(words_, size_t{1} * steps(depth_) * width());
+  at_least(scales_, size_t{1} * slices * width());
+  bias_.assign(bias ? width() : 0, 0);
+  if (bias) std::copy_n(bias, outputs_, bias_.begin());
+  share(team, slices * groups, 8 * kGroup * slice_depth(0), [&](int first, int last) {
+    for (int item = first; item < last; ++item)
+      pack_group(matrix, by_columns, item / groups * kSlice, item % groups * kGroup);
+  });
+}
+
+void Factor::pack_group(const Matrix& matrix, bool by_columns, int start, int first_output) {
+  const int depth = slice_depth(start), count = steps(depth), panel = kernels_.panel;
+  const size_t index = start / kSlice;
+  float* words = &words_[index * steps(kSlice) * width() + size_t{1} * first_output * count];
+  float* scales = &scales_[index * width() + first_output];
+  if (by_columns) {
+    const Matrix group = part_of(matrix, start, first_output, kGroup);
+    return kernels_.pack_columns({group, depth, words, int16_ ? scales : nullptr, nullptr});
+  }
+  int16_t narrowed[kSlice];
+  for (int i = 0; i < std::min(kGroup, outputs_ - first_output); ++i) {
+    const float* row = row_of<float>(matrix, first_output + i) + start;
+    if (int16_) {
+      narrowed[2 * count - 1] = 0;
+      scales[i] = kernels_.narrow(row, depth, kSlice, narrowed).scale;
+    }
+    place_in_panels(int16_ ? static_cast<const void*>(narrowed) : row, count, i, panel, words);
+  }
+}
+
+void Factor::multiply(const Matrix& out, const Matrix& input, int rows, bool adds,
+                      Team* team) const {
+  const auto multiply_part = [&](int first_row, int last_row, int first_panel, int last_panel) {
+    alignas(64) int16_t narrowed[RowBlock::kCapacity][kSlice + kPadding];
+    RowBlock block;
+    block.step_bytes = 4;
+    int blocks = count_of(last_row - first_row, RowBlock::kCapacity);
+    for (int first = first_row; first < last_row; first += block.rows, --blocks) {
+      block.rows = count_of(last_row - first, blocks);
+      for (int start = 0; start < depth_; start += kSlice) {
+        block.adds = adds || start > 0;
+        for (int r = 0; r < block.rows; ++r) {
+          const float* row = row_of<float>(input, first + r) + start;
+          block.scales[r] =
+              int16_ ? kernels_.narrow(row, slice_depth(start), kSlice, narrowed[r]).scale : 1;
+          block.inputs[r] = int16_ ? static_cast<const void*>(narrowed[r]) : row;
+          block.outputs[r] = row_of<float>(out, first + r);
+        }
+        kernels_.multiply(block, slice(start), first_panel, last_panel);
+      }
+    }
+  };
+  const int panels = count_of(outputs_, kernels_.panel);
+  if (team && rows < kLeastRowsPerThread * team->size()) {
+    share(team, panels, int64_t{rows} * depth_ * kernels_.panel,
+          [&](int first, int last) { multiply_part(0, rows, first, last); });
+  } else {
+    share(team, rows, int64_t{depth_} * outputs_,
+          [&](int first, int last) { multiply_part(first, last, 0, panels); });
+  }
+}
+
+void Factor::multiply_columns(const Matrix& out, const Matrix& input, float* sums, bool adds,
+                              Team* team) const {
+  const int panel = kernels_.panel, panels = count_of(outputs_, panel);
+  const auto multiply_block = [&](int first_row, float* words) {
+    RowBlock block;
+    block.step_bytes = 4 * panel;
+    for (int start = 0; start < depth_; start += kSlice) {
+      // Packed like the other factor, an input's values lie a panel's width apart.
+      const Matrix columns = part_of(input, start, first_row, kBlockRows);
+      kernels_.pack_columns({columns, slice_depth(start), words, int16_ ? block.scales : nullptr,
+                             sums ? sums + first_row : nullptr});
+      block.rows = columns.columns;
+      block.adds = adds || start > 0;
+      for (int r = 0; r < block.rows; ++r) {
+        block.inputs[r] = words + r / panel * panel * steps(slice_depth(start)) + r % panel;
+        block.outputs[r] = row_of<float>(out, first_row + r);
+        if (!int16_) block.scales[r] = 1;
+      }
+      kernels_.multiply(block, slice(start), 0, panels);
+    }
+  };
+  share(team, count_of(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
+        [&](int first, int last) {
+          thread_local AlignedVector<float> words(kBlockRows * kSlice);
+          for (int index = first; index < last; ++index)
+            multiply_block(index * kBlockRows, words.data());
+        });
+}
+
+}  // namespace pys2s::cpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "cpu/aligned.h"
+#include "cpu/kernels.h"
+#include "cpu/thread_pool.h"
+
+namespace pys2s::cpu {
+
+// The right factor of training's products, [outputs, depth]. It is packed anew for every batch, in
+// slices of the depth that stay in cache. Results do not depend on the team, which may be null.
+class Factor {
+ public:
+  Factor(const Kernels& kernels, bool int16) : kernels_(kernels), int16_(int16) {}
+
+  int outputs() const { return outputs_; }
+  int depth() const { return depth_; }
+
+  // The matrix's rows are the outputs, or `by_columns` its columns are. `bias` may be null.
+  void pack(const Matrix& matrix, int rows, bool by_columns, const float* bias, Team* team);
+
+  // out = input * factor' + bias, or that added to `out`.
+  void multiply(const Matrix& out, const Matrix& input, int rows, bool adds, Team* team) const;
+
+  // The same for the transpose of `input`, whose column sums are added to `sums` if there are any.
+  void multiply_columns(const Matrix& out, const Matrix& input, float* sums, bool adds,
+                        Team* team) const;
+
+ private:
+  static constexpr int kSlice = 256;
+
+  int slice_depth(int start) const { return std::min(kSlice, depth_ - start); }
+  int steps(int depth) const { return int16_ ? (depth + 1) / 2 : depth; }
+  int width() const { return padded(outputs_, kernels_.panel); }
+  Panels slice(int start) const;
+  void pack_group(const Matrix& matrix, bool by_columns, int start, int first_output);
+
+  const Kernels& kernels_;
+  const bool int16_;
+  int outputs_ = 0, depth_ = 0;
+  AlignedVector<float> words_, scales_, bias_;
+};
+
+}  // namespace pys2s::cpu

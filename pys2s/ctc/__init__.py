@@ -1,0 +1,1 @@
+"""Prefix beam search over the output of a CTC model."""

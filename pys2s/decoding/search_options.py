@@ -1,0 +1,288 @@
+"""Turns one call's options into the native search's terms."""
+
+import functools
+import numbers
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pys2s import _native
+from pys2s.arguments import plain
+from pys2s.decoding.search_input import Guide, Phrase, Rules, Task
+from pys2s.errors import InputError, SentenceError
+from pys2s.options import MAX_DECODING_LENGTH, DecodingOptions
+from pys2s.results import Hypothesis
+from pys2s.text.glossary import Glossary
+from pys2s.text.tokenizer import Tokenizer
+
+MAX_PHRASES = 64
+
+
+class Vocabulary(NamedTuple):
+    """What the search must know of a model's output."""
+
+    size: int
+    eos: tuple[int, ...]
+    banned: tuple[int, ...] = ()
+    unk: int | None = None
+    tokenizer: Tokenizer | None = None
+
+
+class Steering:
+    """`min_length` is the caller's default for `min_decoding_length`."""
+
+    def __init__(
+        self,
+        options: DecodingOptions,
+        vocabulary: Vocabulary,
+        min_length: int,
+        stopping: str = "usual",
+    ) -> None:
+        self.options, self._vocabulary = options, vocabulary
+        if vocabulary.unk is None and (options.disable_unk or options.replace_unknowns):
+            raise InputError("disable_unk and replace_unknowns need the unknown token's id")
+        self._min_length = _default(options.min_decoding_length, min_length)
+        self.settings = _native.Settings(
+            options.length_penalty,
+            self._min_length,
+            stopping,
+            options.repetition_penalty,
+            options.coverage_penalty,
+            options.no_repeat_ngram_size,
+            _default(options.sampling_temperature, 1),
+            _default(options.sampling_topp, 1),
+            options.sampling_topk or 0,
+            options.phrase_length_penalty,
+        )
+        self._text_ids = functools.lru_cache(maxsize=4096)(self._encode)
+        self._suppressed = self._phrases(options.suppress_sequences, "suppress_sequences")
+        self.glossary = Glossary(options.glossary) if options.glossary is not None else None
+        self._prefixes, self._required = _per_line_options(options)
+        self._seed = _default(options.seed, secrets.randbits(64) if options.sampling else 0)
+        self._rules = self._make_rules()
+        # How many native sentences each of the caller's becomes.
+        self.copies = options.samples
+        self.guided = bool(self._prefixes.given or self._rules.phrases or options.sampling)
+        # Whether two equal lines may get different results.
+        self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
+
+    def check_count(self, sentences: int) -> None:
+        self._prefixes.check_count(sentences)
+        self._required.check_count(sentences)
+
+    def steers(self, line: int) -> bool:
+        """Whether the line has a prefix or required phrases of its own."""
+        return self._prefixes.has(line) or self._required.has(line)
+
+    def guide(self, line: int, source: Any, part: int = 0) -> Guide:
+        """`source` is the text or ids that the glossary looks in; `part` is its place in a line."""
+        forced = self._prefixes.read(line, self._prefix_ids)
+        phrases = self._required.read(line, self._phrases)
+        if self.glossary:
+            if source is None:
+                raise InputError("a glossary needs the sources")
+            for translation in self.glossary.translations(source):
+                try:
+                    phrases += self._phrases([translation], "the glossary")
+                except InputError as error:
+                    raise SentenceError(line, f"has a term that cannot be used: {error}") from None
+        phrases = list(dict.fromkeys(phrases))
+        if len(phrases) > MAX_PHRASES:
+            raise SentenceError(
+                line, f"requires {len(phrases)} phrases; the limit is {MAX_PHRASES}"
+            )
+        if any(_holds(phrase, banned) for phrase in phrases for banned in self._suppressed):
+            raise SentenceError(line, "requires a phrase that is suppressed")
+        size = self.options.no_repeat_ngram_size
+        if size and any(_repeats(phrase, size) for phrase in phrases):
+            raise SentenceError(line, "requires a phrase that no_repeat_ngram_size forbids")
+        barred = {*self._rules.eos, *self._rules.banned}
+        if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
+            raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
+        needed, limit = tokens_asked(forced, phrases), self.options.max_decoding_length
+        if needed > (limit or MAX_DECODING_LENGTH):
+            raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
+        return Guide(forced, 0, phrases, (self._seed, line, part * self.copies))
+
+    @property
+    def may_block_phrases(self) -> bool:
+        """Whether other options can leave a search with no way to a required phrase."""
+        forbids = self.options.no_repeat_ngram_size > 0 or len(self._suppressed) > 0
+        return self._rules.phrases and forbids
+
+    def unmet_phrases(self, guide: Guide, hypotheses: list[Hypothesis]) -> str | None:
+        """The problem with a sentence's result, if other options kept a phrase out of it."""
+        if not self.may_block_phrases:
+            return None
+        best = tuple(hypotheses[0].ids) if hypotheses else ()
+        if all(_holds(best, phrase) for phrase in guide.phrases):
+            return None
+        return "requires phrases for which no_repeat_ngram_size and suppress_sequences left no room"
+
+    def task(self, lengths: list[int], usual_limits: list[int], guides: list[Guide]) -> Task:
+        """Without `max_decoding_length`, the usual limits grow by what the options ask for."""
+        if self.options.max_decoding_length:
+            limits = [self.options.max_decoding_length] * len(lengths)
+        else:
+            extra = max(self._min_length - 1, 0)
+            asked = [tokens_asked(g.forced, g.phrases) for g in guides] or [0] * len(lengths)
+            limits = [
+                limit
+                if (limit := usual + extra + more) < MAX_DECODING_LENGTH
+                else MAX_DECODING_LENGTH
+                for usual, more in zip(usual_limits, asked, strict=True)
+            ]
+        return Task(self._rules, self.settings, lengths, limits, guides, self._suppressed)
+
+    def draw_copies(self, task: Task) -> tuple[Task, list[int]]:
+        """A task with each sentence once for each sample, and the sentence of each copy."""
+        origins = [i for i in range(len(task.lengths)) for _ in range(self.copies)]
+        task = task.select(origins)
+        for i, guide in enumerate(task.guides if self.copies > 1 else ()):
+            seed, line, first = guide.draw
+            task.guides[i] = guide._replace(draw=(seed, line, first + i % self.copies))
+        return task, origins
+
+    def gather_copies(self, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        groups = (found[first : first + self.copies] for first in range(0, len(found), self.copies))
+        return [sorted(sum(group, []), key=lambda sample: -sample.score) for group in groups]
+
+    def _make_rules(self) -> Rules:
+        options, (_, eos, banned, unk, _) = self.options, self._vocabulary
+        if options.disable_unk and unk is not None and unk not in banned:
+            banned = (*banned, unk)
+        beam, kept = (1, 1) if options.sampling else (options.beam_size, options.num_hypotheses)
+        phrases = self._required.given or bool(options.glossary)
+        coverage = options.coverage_penalty != 0
+        edits = (
+            phrases
+            or coverage
+            or options.sampling
+            or options.repetition_penalty != 1
+            or options.no_repeat_ngram_size > 0
+            or len(self._suppressed) > 0
+            or (len(eos) > 1 and self._min_length > 0)
+        )
+        patience = max(kept, round(beam * options.patience))
+        return Rules(eos, banned, beam, kept, patience, edits, phrases, coverage, options.sampling)
+
+    def _prefix_ids(self, prefix: Any, name: str) -> Phrase:
+        return () if prefix is None else self._ids(prefix, name)
+
+    def _phrases(self, phrases: Any, name: str) -> list[Phrase]:
+        phrases = [phrases] if isinstance(phrases, str) else () if phrases is None else phrases
+        encoded = [self._ids(phrase, name) for phrase in _as_list(phrases, name)]
+        if not all(encoded):
+            raise InputError(f"{name} has an empty phrase")
+        return encoded
+
+    def _ids(self, phrase: Any, name: str) -> Phrase:
+        if isinstance(phrase, str):
+            return self._text_ids(phrase, name)
+        items, tokenizer = _as_list(phrase, name), self._vocabulary.tokenizer
+        if tokenizer and items and all(isinstance(item, str) for item in items):
+            ids = tokenizer.to_ids(items)
+            if [tokenizer.tokens[i] for i in ids] != list(items):
+                raise InputError(f"{name} has {items}, which are not all tokens of this model")
+            return tuple(ids)
+        size = self._vocabulary.size
+        if not all(isinstance(item, numbers.Integral) and 0 <= int(item) < size for item in items):
+            raise InputError(f"{name} has {items}, which are not all ids below {size}")
+        return tuple(items)
+
+    def _encode(self, text: str, name: str) -> Phrase:
+        tokenizer = self._vocabulary.tokenizer
+        if not tokenizer:
+            raise InputError(f"without a tokenizer, {name} takes ids and not text")
+        (ids,) = tokenizer.encode([text])
+        if tokenizer.unk_id in ids:
+            raise InputError(f"{name} has {text!r}, which this model's vocabulary cannot spell")
+        return tuple(ids)
+
+
+class _Each:
+    """An option that is one value for every sentence, or a list with a value for each."""
+
+    def __init__(self, name: str, value: Any, is_one: Callable[[Sequence[Any]], bool]) -> None:
+        self._name = name
+        self._value: Any = (
+            value if value is None or isinstance(value, str) else _as_list(value, name)
+        )
+        self.given = bool(self._value)
+        self.by_line = self.given and not isinstance(value, str) and not is_one(self._value or ())
+
+    def check_count(self, sentences: int) -> None:
+        if self.by_line and len(self._value) != sentences:
+            raise InputError(
+                f"{self._name} has {len(self._value)} entries, but there are {sentences} sentences"
+            )
+
+    def has(self, line: int) -> bool:
+        if not self.by_line or line >= len(self._value):
+            return self.given
+        return self._value[line] is not None and len(self._value[line]) > 0
+
+    def read(self, line: int, convert: Callable[[Any, str], Any]) -> Any:
+        """Converts a line's value. A mistake in one line's own entry fails only that line."""
+        if not self.by_line:
+            return convert(self._value, self._name)
+        if line >= len(self._value):
+            raise SentenceError(line, f"has no entry in {self._name}")
+        try:
+            return convert(self._value[line], self._name)
+        except InputError as error:
+            raise SentenceError(line, f"has an entry that cannot be used: {error}") from None
+
+
+def _per_line_options(options: DecodingOptions) -> tuple[_Each, _Each]:
+    return (
+        _Each("target_prefix", options.target_prefix, _is_one_prefix),
+        _Each("required_phrases", options.required_phrases, _is_one_list),
+    )
+
+
+def goes_by_line(options: DecodingOptions) -> bool:
+    """Whether an option is a list with an entry for each line."""
+    return any(each.by_line for each in _per_line_options(options))
+
+
+def _is_one_prefix(items: Sequence[Any]) -> bool:
+    return all(isinstance(item, numbers.Integral) for item in items)
+
+
+def _is_one_list(items: Sequence[Any]) -> bool:
+    """Texts, or lists of ids: neither can be one sentence's list of phrases."""
+    return all(
+        isinstance(item, str)
+        or (
+            item is not None
+            and len(ids := _as_list(item, "required_phrases"))
+            and _is_one_prefix(ids)
+        )
+        for item in items
+    )
+
+
+def _as_list(value: Any, name: str) -> Sequence[Any]:
+    items = plain(value)
+    if not isinstance(items, list | tuple):
+        raise InputError(f"{name} has {value!r} where text or a list belongs")
+    return items
+
+
+def _holds(phrase: Phrase, part: Phrase) -> bool:
+    return any(phrase[i : i + len(part)] == part for i in range(len(phrase)))
+
+
+def _repeats(phrase: Phrase, size: int) -> bool:
+    """Whether some run of `size` tokens comes twice."""
+    runs = [phrase[i : i + size] for i in range(len(phrase) - size + 1)]
+    return len(set(runs)) < len(runs)
+
+
+def tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:
+    return len(forced) + sum(map(len, phrases))
+
+
+def _default(value: Any, default: Any) -> Any:
+    return default if value is None else value

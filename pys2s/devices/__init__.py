@@ -1,0 +1,1 @@
+"""The device layer: what the CPU and CUDA each provide to run native ops."""

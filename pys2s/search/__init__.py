@@ -1,1 +1,0 @@
-"""The search's options in native form, and the search over anyone's PyTorch model."""

@@ -1,0 +1,124 @@
+"""Beam search and sampling for anyone's PyTorch model. See docs/step-functions.md."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pys2s.arguments import plain
+from pys2s.errors import InputError
+from pys2s.options import DecodingOptions, parse_options
+from pys2s.results import Hypothesis
+from pys2s.step_functions.caller import CallerModel, StepFunction, find_batch
+from pys2s.step_functions.loop import Request, Search, is_id
+
+_TEXT_OPTIONS = ("max_batch_size", "split_sentences", "carry_unknown_text")
+
+
+def beam_search(
+    step: StepFunction,
+    state: Any = None,
+    bos_id: int | None = None,
+    eos_id: int | Sequence[int] | None = None,
+    *,
+    max_decoding_length: int | Sequence[int] | Tensor,
+    prompt: Any = None,
+    constants: Any = None,
+    batch_dim: Any = 0,
+    constants_dim: Any = 0,
+    reorder: Callable[[Any, Tensor], Any] | None = None,
+    batch_size: int | None = None,
+    device: Any = None,
+    drop_finished: bool = True,
+    normalize: bool = True,
+    pad_id: int | None = None,
+    unk_id: int | None = None,
+    source_ids: Any = None,
+    lm: tuple[Any, ...] | None = None,
+    stopping: Literal["usual", "early", "never"] = "usual",
+    **options: Any,
+) -> list[list[Hypothesis]]:
+    """Each sentence's best hypotheses. `options` are the fields of `DecodingOptions`.
+
+    `step(tokens, state)`, or `step(tokens, state, constants)`, takes one token for each row and
+    returns `(logits, state)` or `(logits, state, attention)`. A list of logits is an ensemble.
+    """
+    if (bos_id is None) == (prompt is None):
+        raise InputError("pass either bos_id or a prompt")
+    if bos_id is not None and not is_id(plain(bos_id), 1 << 31):
+        raise InputError("bos_id must be one id; for one a sentence, pass a prompt")
+    if lm is not None and not (isinstance(lm, tuple | list) and len(lm) >= 2):
+        raise InputError("lm must be (step, state)")
+    if stopping not in ("usual", "early", "never"):
+        raise InputError(f"stopping must be usual, early or never, not {stopping!r}")
+    models = [CallerModel(step, state, batch_dim, reorder, constants, constants_dim)]
+    limits = plain(max_decoding_length)
+    prompts, sources = _id_lists(prompt, "prompt"), _id_lists(source_ids, "source_ids")
+    lists = {"max_decoding_length": limits, "prompt": prompts, "source_ids": sources}
+    hints = {name: len(each) for name, each in lists.items() if isinstance(each, list | tuple)}
+    hints |= {} if batch_size is None else {"batch_size": batch_size}
+    if lm and options.get("lm_weight") != 0:
+        models.append(CallerModel(*lm))
+    count, device = find_batch(models, hints, device, prompt)
+    if not count:
+        return []
+    limits = list(limits) if "max_decoding_length" in hints else [limits] * count
+    for limit in sorted(set(limits), key=str):
+        parse_options(max_decoding_length=limit or 0)
+    settings = parse_options(**options, max_decoding_length=max(limits))
+    _check(settings, lm, sources)
+    eos = plain(() if eos_id is None else eos_id)
+    eos = tuple(dict.fromkeys(eos if isinstance(eos, Collection) else [eos]))
+    request = Request(
+        settings,
+        limits,
+        prompts,
+        sources,
+        plain(bos_id),
+        eos,
+        plain(pad_id),
+        plain(unk_id),
+        stopping,
+        drop_finished,
+        normalize,
+    )
+    with torch.no_grad():
+        return Search(request, models, device).run()
+
+
+def sample(
+    step: StepFunction, state: Any = None, *ids: Any, **arguments: Any
+) -> list[list[Hypothesis]]:
+    """As `beam_search`, but draws `num_hypotheses` outputs for each sentence, the best first."""
+    if arguments.get("sampling_temperature") is None:
+        arguments["sampling_temperature"] = 1.0
+    if arguments.get("beam_size") not in (None, 1):
+        raise InputError("sample has no beam: leave beam_size out, or use beam_search")
+    arguments["beam_size"] = 1
+    return beam_search(step, state, *ids, **arguments)
+
+
+def _check(options: DecodingOptions, lm: Any, sources: Any) -> None:
+    for name in _TEXT_OPTIONS:
+        if getattr(options, name) is not None:
+            raise InputError(f"{name} is an option of Translator alone")
+    if options.lm_weight and not lm:
+        raise InputError("lm_weight needs lm=(step, state)")
+    if sources is None and (options.replace_unknowns or options.glossary):
+        raise InputError("replace_unknowns and a glossary need source_ids")
+    if any(isinstance(term, str) for term in options.glossary or ()):
+        raise InputError("here, a glossary's terms are tuples of ids")
+
+
+def _id_lists(value: Any, name: str) -> list[list[int]] | None:
+    if value is None:
+        return None
+    lists: Any = [plain(ids) for ids in plain(value)] if np.iterable(plain(value)) else [None]
+    if not all(
+        isinstance(ids, list | tuple) and ids and all(is_id(id, 1 << 62) for id in ids)
+        for ids in lists
+    ):
+        raise InputError(f"{name} must have a list of at least one id for each sentence")
+    return lists

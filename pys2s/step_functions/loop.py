@@ -1,0 +1,185 @@
+"""The search around a caller's step function."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pys2s.decoding.alignment import align, unknown_sources
+from pys2s.decoding.search_input import Guide, Task
+from pys2s.decoding.search_options import Steering, Vocabulary, tokens_asked
+from pys2s.devices import tensor_runners
+from pys2s.errors import InputError, SentenceError
+from pys2s.options import DecodingOptions
+from pys2s.results import Hypothesis, build_hypotheses
+from pys2s.step_functions.caller import CallerModel
+from pys2s.step_functions.stepper import Stepper
+
+MAX_EOS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    options: DecodingOptions
+    limits: list[int]
+    prompts: list[list[int]] | None
+    sources: list[list[int]] | None
+    bos: int | None
+    eos: tuple[int, ...]
+    pad: int | None
+    unk: int | None
+    stopping: str
+    drop_finished: bool
+    normalize: bool
+
+
+class Search:
+    def __init__(self, request: Request, models: list[CallerModel], device: torch.device) -> None:
+        self._request, self._options, self._models = request, request.options, models
+        self._device, self._count = device, len(request.limits)
+        # The caller's sentence for each native one: a sample is a sentence of its own.
+        copies = self._options.samples
+        self._origins = torch.arange(self._count, device="cpu").repeat_interleave(copies)
+        self._attention: list[tuple[Tensor, Tensor]] = []
+
+    def run(self) -> list[list[Hypothesis]]:
+        request, models, options = self._request, self._models, self._options
+        outputs = self._first_outputs()
+        steering, stepper = self._open(*outputs[0])
+        if request.prompts:
+            # This step only moves the first token, which the model has read, into the history.
+            self._advance(stepper, outputs)
+        while True:
+            rows, width = stepper.rows, stepper.width
+            self._advance(stepper, outputs)
+            if not stepper.live:
+                break
+            relaid = (rows, width) != (stepper.rows, stepper.width)
+            for model in models:
+                if relaid or width > 1:
+                    model.follow_parents(stepper.parents, rows)
+                if relaid:
+                    model.follow_sentences(lambda: self._origins[stepper.sentences()], self._count)
+            # A copy, because the step may keep its tokens, and the next step overwrites ours.
+            tokens = stepper.tokens.to(self._device, copy=True)
+            outputs = [model(tokens) for model in models]
+        found = [build_hypotheses(each, request.eos) for each in stepper.results()]
+        for index, guide in enumerate(self._guides):
+            if problem := steering.unmet_phrases(guide, found[index]):
+                raise SentenceError(index, problem)
+        if options.needs_attention:
+            self._read_attention(stepper, found)
+        return steering.gather_copies(found) if steering.copies > 1 else found
+
+    def _first_outputs(self) -> list[tuple[Any, Any]]:
+        request, options = self._request, self._options
+        width = 1 if request.drop_finished or options.sampling else options.beam_size
+        sentences = self._origins.repeat_interleave(width) if width > 1 else self._origins
+        if len(sentences) > self._count:
+            for model in self._models:
+                model.follow_parents(sentences.to(self._device), self._count)
+                model.follow_sentences(lambda: sentences, self._count)
+        firsts = [ids[0] for ids in request.prompts or ()] or [request.bos or 0] * self._count
+        tokens = torch.tensor(firsts, device="cpu")[sentences].to(self._device)
+        return [model(tokens) for model in self._models]
+
+    def _open(self, logits: Any, attention: Any) -> tuple[Steering, Stepper]:
+        request, options = self._request, self._options
+        logits = logits[0] if isinstance(logits, list | tuple) and logits else logits
+        if not isinstance(logits, Tensor) or not logits.ndim or not logits.numel():
+            raise InputError("a step must return its logits as a tensor [rows, vocabulary]")
+        if (options.needs_attention or options.coverage_penalty) and not isinstance(
+            attention, Tensor
+        ):
+            raise InputError("these options need a step that returns (logits, state, attention)")
+        size = logits.shape[-1]
+        if len(request.eos) > MAX_EOS or not all(is_id(id, size) for id in request.eos):
+            raise InputError(f"eos_id must be at most {MAX_EOS} ids below {size}")
+        if request.unk is not None and not is_id(request.unk, size):
+            raise InputError(f"unk_id must be an id below {size}")
+        # BOS may be one past what the model can produce.
+        banned = [id for id in {request.pad, request.bos} - {*request.eos} if is_id(id, size)]
+        vocabulary = Vocabulary(size, request.eos, tuple(banned), request.unk)  # type: ignore[arg-type]
+        steering = Steering(options, vocabulary, 0, request.stopping)
+        task = self._task(steering, attention.shape[-1] if options.coverage_penalty else 1, size)
+        self._guides = task.guides if task.rules.phrases else []
+        if steering.copies > 1:
+            task, _ = steering.draw_copies(task)
+        on_device = tensor_runners.kernels_for(logits.device)
+        return steering, Stepper(on_device, task, size, request.bos or 0, request.drop_finished)
+
+    def _task(self, steering: Steering, source_length: int, vocabulary: int) -> Task:
+        request, count = self._request, self._count
+        steering.check_count(count)
+        guides: list[Guide] = []
+        if steering.guided or request.prompts:
+            sources: Any = request.sources or [None] * count
+            guides = list(map(steering.guide, range(count), sources))
+        task = steering.task([source_length] * count, [], guides)._replace(limits=request.limits[:])
+        for i, guide in enumerate(guides):
+            if tokens_asked(guide.forced, guide.phrases) > task.limits[i]:
+                raise SentenceError(i, "needs more tokens than its length limit")
+        for i, prompt in enumerate(request.prompts or ()):
+            # The model has read the first id, and may know more ids than it produces.
+            prompt = [prompt[0] if prompt[0] < vocabulary else 0, *prompt[1:]]
+            if not all(is_id(id, vocabulary) for id in prompt):
+                raise SentenceError(i, f"has a prompt with an id that is not below {vocabulary}")
+            guides[i] = guides[i]._replace(forced=(*prompt, *guides[i].forced), prompt=len(prompt))
+            task.limits[i] += len(prompt)
+        # Only edits can tell a prompt's steps from those that count towards the least length.
+        if request.prompts and self._options.min_decoding_length:
+            return task._replace(rules=task.rules._replace(edits=True))
+        return task
+
+    def _advance(self, stepper: Stepper, outputs: list[tuple[Any, Any]]) -> None:
+        (logits, attention), options = outputs[0], self._options
+        if options.needs_attention or options.coverage_penalty:
+            if (
+                not isinstance(attention, Tensor)
+                or attention.numel() != stepper.rows * attention.shape[-1]
+            ):
+                raise InputError(f"a step's attention must be [{stepper.rows}, source positions]")
+            attention = attention.reshape(stepper.rows, -1)
+        if options.needs_attention:
+            self._attention.append((attention.to(torch.float32, copy=True), stepper.sentences()))
+        if len(outputs) == 1 and not isinstance(logits, list | tuple):
+            stepper.advance(stepper.logits(logits), self._request.normalize, None, attention)
+            return
+        if not self._request.normalize:
+            raise InputError("ensembles and fusion take logits, so normalize must stay on")
+        members = list(
+            map(stepper.logits, logits if isinstance(logits, list | tuple) else [logits])
+        )
+        lm = stepper.logits(outputs[1][0]) if outputs[1:] else None
+        scores, own = stepper.blend(members, lm, options.fusion_weight)
+        stepper.advance(scores, False, own, attention)
+
+    def _read_attention(self, stepper: Stepper, found: list[list[Hypothesis]]) -> None:
+        request, options = self._request, self._options
+        steps = []
+        for weights, sentences in self._attention:
+            first_rows = {s: row for row, s in reversed(list(enumerate(sentences.tolist())))}
+            steps.append((weights.cpu().numpy(), first_rows))
+        for s, (hypotheses, origin) in enumerate(zip(found, self._origins.tolist(), strict=True)):
+            for rank, hypothesis in enumerate(hypotheses):
+                path = zip(steps, stepper.beams(s, rank), strict=False)
+                rows = [weights[first_rows[s] + beam] for (weights, first_rows), beam in path]
+                attention, ids = np.stack(rows[-len(hypothesis.ids) :]), hypothesis.ids
+                if options.return_attention:
+                    hypothesis.attention = attention
+                if options.return_alignment:
+                    words = [-1 if id in request.eos else i for i, id in enumerate(ids)]
+                    hypothesis.alignment = align(attention, range(attention.shape[1]), words)
+                if options.replace_unknowns and request.sources and request.unk is not None:
+                    source = request.sources[origin]
+                    places = unknown_sources(attention[:, : len(source)], ids, request.unk)
+                    hypothesis.ids = [
+                        source[places[i]] if i in places else id for i, id in enumerate(ids)
+                    ]
+
+
+def is_id(value: Any, size: int) -> bool:
+    return isinstance(value, numbers.Integral) and 0 <= int(value) < size

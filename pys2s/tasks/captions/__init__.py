@@ -1,0 +1,1 @@
+"""Captions for photos: a frozen image network under our decoder."""

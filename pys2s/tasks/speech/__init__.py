@@ -1,0 +1,1 @@
+"""Speech recognition, with a CTC head, an attention decoder or both."""

@@ -1,0 +1,101 @@
+"""Trains a model on clips and their words."""
+
+import dataclasses
+import itertools
+import random
+from typing import Any
+
+from pys2s.arguments import File
+from pys2s.errors import InputError
+from pys2s.extras import needs_extra
+from pys2s.model.config import AudioConfig
+from pys2s.model.folder import Model
+from pys2s.model.presets import memory_config
+from pys2s.nn.seq2seq import Seq2Seq
+from pys2s.tasks.file_lists import make_examples, train_on_list
+from pys2s.tasks.speech import audio
+from pys2s.tasks.speech.transcriber import Transcriber
+from pys2s.training import corpus
+from pys2s.training.batches import Example
+from pys2s.training.corpus import Pair
+from pys2s.training.loop import Course
+from pys2s.training.settings import Observer, SpeechSettings
+from pys2s.training.vocabulary import SPECIAL_TOKENS, learn_tokenizer
+
+with needs_extra("speech"):
+    import jiwer
+
+
+def train_speech(*, data: File, output: File, **others: Any) -> None:
+    """Also takes `valid_data`, `folder`, and the fields of `SpeechSettings`."""
+    train_on_list(_SpeechTask, SpeechSettings, data, output, **others)
+
+
+class _SpeechTask:
+    def __init__(
+        self,
+        pairs: list[Pair],
+        valid: list[Pair],
+        initial: Model | None,
+        settings: SpeechSettings,
+        observer: Observer,
+    ) -> None:
+        self._initial, self._settings = initial, settings
+        files = list(dict.fromkeys(pair.source for pair in pairs + valid))
+        if initial:
+            config = initial.config.audio
+        else:
+            # Filters cut in just below half the sample rate.
+            top = min(16_000, *(audio.read_clip(file).rate for file in files)) * 0.47
+            config = AudioConfig(
+                int(top), settings.hidden_size, settings.layers, settings.ctc_weight
+            )
+        if not config:
+            raise InputError(f"{settings.initial_model} does not transcribe speech")
+        self._audio, self._say = config, observer.say
+        self._features = {file: audio.log_mels(audio.read_clip(file), config) for file in files}
+        self._pairs, self._valid = (
+            corpus.keep(
+                each,
+                [len(self._features[p.source]) > 0 for p in each],
+                "silent clips",
+                observer.say,
+            )
+            for each in (pairs, valid)
+        )
+
+    def initial_model(self) -> Model:
+        if self._initial:
+            return self._initial
+        settings, texts = self._settings, [pair.target for pair in self._pairs]
+        few = len(set(" ".join(texts).split())) + len(SPECIAL_TOKENS) <= settings.vocab_size
+        kind = settings.tokenizer or ("whitespace" if few else "characters")
+        tokenizer = learn_tokenizer(texts, kind, settings.vocab_size)
+        # A model of CTC alone keeps the least decoder there is, which holds its vocabulary.
+        sizes = (
+            (1, 1) if settings.ctc_weight == 1 else (settings.embedding_size, settings.hidden_size)
+        )
+        config = memory_config(len(tokenizer.tokens), *sizes, self._audio.output_size, attends=True)
+        config = dataclasses.replace(config, audio=self._audio, length_factor=1.0)
+        return Seq2Seq(config, None, tokenizer).to_model()
+
+    def course(self, module: Seq2Seq) -> Course:
+        examples, valid = (self._learnable(each, module) for each in (self._pairs, self._valid))
+
+        def epoch(rng: random.Random) -> list[Example]:
+            return [Example(audio.disturb(frames, rng), ids) for frames, ids in examples]
+
+        return Course(module, epoch, valid, ("word_accuracy", self._accuracy))
+
+    def _learnable(self, pairs: list[Pair], module: Seq2Seq) -> list[Example]:
+        """CTC needs a step for each token."""
+        examples = make_examples(pairs, self._features, module)
+        stride = self._audio.stride if self._audio.ctc_weight else 0
+        usable = [stride * (len(ids) - 2) < len(frames) for frames, ids in examples]
+        corpus.keep(pairs, usable, "clips with more tokens than steps", self._say)
+        return list(itertools.compress(examples, usable))
+
+    def _accuracy(self, model: Model, threads: int) -> float:
+        features = [self._features[pair.source] for pair in self._valid]
+        texts = [result.text for result in Transcriber(model, threads=threads).decode(features)]
+        return 100 * (1 - jiwer.wer([pair.target for pair in self._valid], texts))

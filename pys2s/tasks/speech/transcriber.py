@@ -1,0 +1,141 @@
+"""Transcribes speech with a CTC head, an attention decoder, or both."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from pys2s.ctc.search import ctc_beam_search
+from pys2s.errors import InputError, ModelError
+from pys2s.nn.layers import Memory
+from pys2s.nn.seq2seq import Encoded, Seq2Seq, pad
+from pys2s.options import MAX_SOURCE_LENGTH
+from pys2s.precision import real_float32
+from pys2s.results import Hypothesis, Translation
+from pys2s.tasks.speech.audio import FRAME_SECONDS, log_mels, read_clip
+from pys2s.translator import Translator
+
+Head = Literal["ctc", "attention", "both"]
+
+_BATCH_FRAMES = 20_000
+_CLIPS_AT_A_TIME = 256
+
+
+class Transcriber:
+    """Takes the arguments of `Translator`. A clip is a file, or a tuple of samples and rate."""
+
+    def __init__(self, model: Any, device: str = "cpu", *arguments: Any, **keywords: Any) -> None:
+        self.translator = Translator(model, device, *arguments, **keywords)
+        model = self.translator.model
+        if not model.config.audio or not model.target_tokenizer:
+            raise ModelError("this model does not transcribe speech: see train-speech")
+        if self.translator.models.members[1:] or self.translator.models.lm:
+            raise InputError("speech takes no ensemble or lm model; CTC takes an ARPA file")
+        self._audio, self._tokenizer = model.config.audio, model.target_tokenizer
+        self._module = Seq2Seq.from_model(model).to(device.split(",")[0])
+        # What one of a hypothesis's `timestamps` counts.
+        self.step_seconds = self._audio.stride * FRAME_SECONDS
+        space = " " * (self._tokenizer.kind == "whitespace")
+        self._labels = [space + token for token in self._tokenizer.tokens]
+
+    def transcribe(self, clips: Any, head: Head | None = None, **options: Any) -> Any:
+        """A `Translation` for a clip, or a list of them for a list.
+
+        By default, `head` is all that the model has. With attention alone, `options` are
+        `DecodingOptions`; otherwise they are those of `ctc_beam_search`.
+        """
+        if isinstance(clips, str | os.PathLike | tuple):
+            return self.transcribe([clips], head, **options)[0]
+        clips, results = list(clips), []
+        for first in range(0, len(clips), _CLIPS_AT_A_TIME):
+            some = clips[first : first + _CLIPS_AT_A_TIME]
+            results += self.decode(
+                [log_mels(read_clip(each), self._audio) for each in some], head, **options
+            )
+        return results
+
+    @torch.no_grad()
+    @real_float32()
+    def decode(
+        self, features: Sequence[np.ndarray], head: Head | None = None, **options: Any
+    ) -> list[Translation]:
+        """From what `log_mels` gave."""
+        weight = self._audio.ctc_weight
+        own = "ctc" if weight == 1 else "both" if weight else "attention"
+        if head not in (None, own, *("ctc", "attention") * (own == "both")):
+            raise InputError(f"head cannot be {head!r}: this model has {own}")
+        results = [Translation.of([Hypothesis.empty(timestamps=[])]) for _ in features]
+        for batch in _batches(features):
+            encoded = self._module.encode([features[i] for i in batch])
+            assert encoded[0]
+            if (head or own) == "attention":
+                found = self._attend(encoded[0], options)
+            else:
+                found = self._search(encoded[0], encoded, (head or own) == "both", options)
+            for i, result in zip(batch, found, strict=True):
+                results[i] = result
+        return results
+
+    def _attend(self, memory: Memory, options: dict[str, Any]) -> list[Translation]:
+        if memory.values.size(1) > MAX_SOURCE_LENGTH:
+            raise InputError(
+                f"attention takes at most {MAX_SOURCE_LENGTH * self.step_seconds:.0f} s"
+            )
+        return self.translator.decode(memory.values, None, ~memory.padding[:, 0], **options)
+
+    def _search(
+        self, memory: Memory, encoded: Encoded, rescored: bool, options: dict[str, Any]
+    ) -> list[Translation]:
+        real, beam = ~memory.padding[:, 0], options.get("beam_size", 8)
+        wanted = options.get("num_hypotheses", 1)
+        log_probs = self._module.listener.log_probs(memory.values, real)
+        found = ctc_beam_search(
+            log_probs,
+            real.sum(1),
+            self._module.config.pad_id or 0,
+            labels=self._labels,
+            threads=self.translator.threads,
+            **options | {"beam_size": beam, "num_hypotheses": beam if rescored else wanted},
+        )
+        if rescored:
+            found = self._rescore(encoded, found)
+        return [
+            Translation.of(
+                [
+                    dataclasses.replace(each, text=self._tokenizer.decode([each.ids])[0])
+                    for each in best[:wanted]
+                ]
+            )
+            for best in found
+        ]
+
+    def _rescore(self, encoded: Encoded, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        """Mixes the decoder's log-probability into each score, as in training."""
+        (memory, state), module, width = encoded, self._module, max(map(len, found))
+        rows = [
+            [*best[min(i, len(best) - 1)].ids, module.config.eos_id]
+            for best in found
+            for i in range(width)
+        ]
+        targets, lengths = (each.to(state[0].device) for each in pad(rows))
+        logits = module((memory, [part.repeat_interleave(width, 0) for part in state]), targets)
+        sums = logits.log_softmax(2).gather(2, targets[:, :, None])[:, :, 0].cumsum(1)
+        scores = sums.gather(1, lengths[:, None] - 1).view(-1, width).tolist()
+        for best, own in zip(found, scores, strict=True):
+            for hypothesis, score in zip(best, own, strict=False):
+                hypothesis.score += (1 - self._audio.ctc_weight) * (score - hypothesis.log_prob)
+        return [sorted(best, key=lambda hypothesis: -hypothesis.score) for best in found]
+
+
+def _batches(features: Sequence[np.ndarray]) -> Iterator[list[int]]:
+    """Of similar length, without the silent ones."""
+    order = sorted(
+        (i for i, each in enumerate(features) if len(each)), key=lambda i: -len(features[i])
+    )
+    while order:
+        count = max(1, _BATCH_FRAMES // len(features[order[0]]))
+        yield order[:count]
+        order = order[count:]

@@ -19,7 +19,7 @@ import torch
 import native_build
 from benchmarks.common import markdown
 from pys2s import _native
-from pys2s.decoding.search_input import Rules, Size
+from pys2s.decoding.search_input import BatchShape, Rules
 from pys2s.devices.backend import Count, Head
 from pys2s.devices.cpu import CpuBackend
 from pys2s.devices.hardware import instruction_set
@@ -83,7 +83,7 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
         backend,
         {},
         Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
-        Size(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0, 8),
+        BatchShape(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0, 8),
     )
     plan.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES)
     h, out, gates = (

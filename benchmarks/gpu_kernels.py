@@ -9,10 +9,10 @@ import torch
 from benchmarks.common import markdown
 from benchmarks.models import LARGE_VOCABULARY, large_model
 from pys2s import _native
-from pys2s.decoding.search_input import Rules, Size
+from pys2s.decoding.search_input import BatchShape, Rules
 from pys2s.devices import cuda_graphs
 from pys2s.devices.cuda import CudaBackend
-from pys2s.devices.cuda_graphs import Bounds
+from pys2s.devices.cuda_graphs import LaunchSizes
 from pys2s.devices.gpu import Gpu
 from pys2s.engine.encoder_ops import EncoderOps
 from pys2s.engine.plan import Plan
@@ -41,7 +41,7 @@ def seconds(gpu: Gpu, launch: Callable[[], object], repeats: int = 10) -> float:
 
 
 def run(steps: list[Any], sentences: int, rows: int) -> None:
-    bounds = Bounds(
+    bounds = LaunchSizes(
         torch.cuda.current_stream().cuda_stream, sentences, rows, sentences * LENGTH, LENGTH
     )
     cuda_graphs.launch(steps, bounds)
@@ -53,7 +53,7 @@ def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:
         backend,
         {},
         Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
-        Size(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0, 8),
+        BatchShape(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0, 8),
     )
     plan.batch.load(torch.randint(4, 1000, (sentences, LENGTH)).tolist(), [8] * sentences)
     return plan

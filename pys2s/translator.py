@@ -124,7 +124,7 @@ class Translator:
         else:
             sentences = inputs.cut_to_lengths(sentences, lengths)
         ids = inputs.encode_tokens(sentences, self.model.source_tokenizer, call.encoder.vocab_size)
-        sources = Sources(ids, call.guides(len(ids), ids), sentences)
+        sources = Sources(ids, call.constraints(len(ids), ids), sentences)
         return checked(call.translate(sources, wait=True)())
 
     def decode(

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.decoding.search_input import Rules, Size, make_batch
+from pys2s.decoding.search_input import BatchShape, Rules, make_batch
 from pys2s.devices.backend import Count, Head
-from pys2s.devices.cuda_graphs import Bounds, launch
+from pys2s.devices.cuda_graphs import LaunchSizes, launch
 from pys2s.devices.selection import open_backend
 
 
@@ -27,7 +27,7 @@ class Rig:
         return self.backend.constant(np.full(shape, np.nan, np.float32), float32)
 
     def integers(self, values):
-        buffer = self.backend.words(len(values), False)
+        buffer = self.backend.int_buffer(len(values), False)
         torch.as_tensor(buffer).copy_(torch.tensor(values))
         return buffer
 
@@ -38,14 +38,14 @@ class Rig:
         if self._on_cpu:
             _native.Runner(self.backend.isa).run(steps)
         else:
-            launch(steps, Bounds(0, sentences, rows, length=length))
+            launch(steps, LaunchSizes(0, sentences, rows, length=length))
 
     def batch(self, lengths, beam, vocabulary):
         """A loaded batch whose EOS is token 0."""
         batch, self._words = make_batch(
             Rules((0,), beam_size=beam, patience=beam),
-            Size(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0, 3),
-            self.backend.words,
+            BatchShape(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0, 3),
+            self.backend.int_buffer,
             first_token=0,
             source_vocabulary=0,
             target_vocabulary=vocabulary,

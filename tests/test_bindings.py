@@ -31,7 +31,7 @@ GOOD = np.zeros((2, 8), np.float32)
 )
 def test_a_bad_matrix(bad, message):
     with pytest.raises(ValueError, match=message):
-        _native.Runner("baseline").run([_native.combine(np.array([2], np.int32), GOOD, [bad])])
+        _native.Runner("baseline").run([_native.add(np.array([2], np.int32), GOOD, [bad])])
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_launch_past_the_buffers(cuda):
     count = rig.count(2)
     with pytest.raises(ValueError, match="that many rows"):
         rig.run(
-            [rig.backend.kernel(count, _native.combine(count.value, rig.poisoned(2, 8), []))],
+            [rig.backend.kernel(count, _native.add(count.value, rig.poisoned(2, 8), []))],
             rows=3,
         )
 

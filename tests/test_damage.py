@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pys2s import Pys2sError, Translator, _native
-from pys2s.decoding.search_input import Guide, Rules, Size, make_batch
+from pys2s.decoding.search_input import BatchShape, Constraints, Rules, make_batch
 from pys2s.training.vocabulary import learn_tokenizer
 from tests import models
 
@@ -78,9 +78,9 @@ def test_ops_with_a_damaged_argument_are_refused_or_run():
     count, refused = np.array([3], np.int32), 0
     weights = _native.PackedWeights("baseline", ones(5, 4), "float32")
     calls = [
-        (_native.combine, count, ones(3, 5), [ones(3, 5)]),
-        (_native.product, count, ones(3, 5), ones(3, 4), ones(5, 4), 1),
-        (_native.linear, count, ones(3, 5), ones(3, 4), weights),
+        (_native.add, count, ones(3, 5), [ones(3, 5)]),
+        (_native.small_matmul, count, ones(3, 5), ones(3, 4), ones(5, 4), 1),
+        (_native.packed_matmul, count, ones(3, 5), ones(3, 4), weights),
         (_native.normalize, count, ones(3, 6), ones(6), 2),
         (_native.cell, count, "lstm", ones(3, 2), ones(3, 2), [ones(3, 8)], [ones(8)], ones(3, 2)),
         (_native.blend, count, "mean", ones(3, 5), ones(3, 5), ones(3, 5), None, 0.5),
@@ -112,7 +112,7 @@ def test_a_batch_with_damaged_contents_is_refused_or_loads():
     rules, refused = Rules((0,), (1,), 2, 2, 2, edits=True, phrases=True), 0
     batch, _ = make_batch(
         rules,
-        Size(2, 6, 4, 12, 0, 8, 12),
+        BatchShape(2, 6, 4, 12, 0, 8, 12),
         lambda count, shared: np.zeros(count, np.int32),
         first_token=1,
         source_vocabulary=9,
@@ -125,11 +125,11 @@ def test_a_batch_with_damaged_contents_is_refused_or_loads():
             return rng.choice([*ODD, [value] * 9])
         items, place = list(value), rng.randrange(len(value))
         items[place] = damaged(items[place], rng)
-        return type(value)._make(items) if isinstance(value, Guide) else type(value)(items)
+        return type(value)._make(items) if isinstance(value, Constraints) else type(value)(items)
 
-    guide = Guide((3,), 0, [(4, 5)])
+    constraint = Constraints((3,), 0, [(4, 5)])
     for seed in range(3000):
-        arguments = [[(2, 3), (4,)], [5, 6], [guide, guide], [(7, 8)]]
+        arguments = [[(2, 3), (4,)], [5, 6], [constraint, constraint], [(7, 8)]]
         refused += 1
         with contextlib.suppress(*REFUSALS):
             batch.load(*damaged(arguments, random.Random(seed)))

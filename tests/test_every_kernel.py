@@ -40,7 +40,7 @@ def rows_of_numbers(rig, width):
     for reads_float32, writes_float32 in ((False, False), (False, True), (True, False)):
         x, values = rig.random(3, width, float32=reads_float32)
         out = rig.poisoned(3, width, float32=writes_float32)
-        rig.run([rig.backend.kernel(count, _native.combine(count.value, out, [x]))], rows=3)
+        rig.run([rig.backend.kernel(count, _native.add(count.value, out, [x]))], rows=3)
         test_kernels.assert_close(rig, out, values)
     (x, values), (gain, gains) = rig.random(3, width), rig.random(width, float32=True)
     rig.run([rig.backend.kernel(count, _native.normalize(count.value, x, gain))], rows=3)

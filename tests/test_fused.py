@@ -12,7 +12,7 @@ from pys2s.nn.seq2seq import pad
 from pys2s.training.batches import Example
 from pys2s.training.fused import FusedLayers
 from pys2s.training.loss import batch_loss
-from pys2s.training.matmul import CpuArithmetic, Product, TorchArithmetic
+from pys2s.training.matmul import CpuArithmetic, TorchArithmetic, WeightMatmul
 from pys2s.training.optimizer import Optimizer
 from tests import models
 
@@ -73,7 +73,7 @@ def test_products_of_any_shape_and_scale(cpu, int16, seed):
     # Equal values make the largest sums that int16 must hold.
     make = torch.ones if seed == 0 else torch.randn
     x, errors = make(rows, inputs) * 10.0 ** rng.randint(-9, 9), make(rows, outputs)
-    weight, bias, product = make(outputs, inputs), torch.randn(outputs), Product(arithmetic)
+    weight, bias, product = make(outputs, inputs), torch.randn(outputs), WeightMatmul(arithmetic)
     product.use(weight, bias)
     found = (product.forward(x), product.backward(errors), *product.gradients(x, errors))
     expected = (x @ weight.T + bias, errors @ weight, errors.T @ x, errors.sum(0))
@@ -84,7 +84,7 @@ def test_products_of_any_shape_and_scale(cpu, int16, seed):
 
 
 def test_products_and_the_loss_refuse_what_does_not_fit():
-    factor, square = _native.Factor("baseline", True), torch.ones(3, 3)
+    factor, square = _native.TrainingMatmul("baseline", True), torch.ones(3, 3)
     for call in (
         lambda: factor.multiply(square, square, False, None),
         lambda: factor.pack(square, False, torch.ones(2), None),

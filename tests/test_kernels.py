@@ -58,9 +58,7 @@ def test_combine(rig, activation, size):
     width = size * (2 if activation == "maxout" else 1)
     (a, first), (b, second) = rig.random(3, width), rig.random(width)
     out, count = rig.poisoned(3, size), rig.count(3)
-    rig.run(
-        [rig.backend.kernel(count, _native.combine(count.value, out, [a, b], activation))], rows=3
-    )
+    rig.run([rig.backend.kernel(count, _native.add(count.value, out, [a, b], activation))], rows=3)
     total = first + second
     assert_close(
         rig, out, total.tanh() if activation == "tanh" else total.view(3, size, -1).amax(2)
@@ -73,7 +71,7 @@ def test_tanh_saturates(rig):
     rig.run(
         [
             rig.backend.kernel(
-                count, _native.combine(count.value, out, [rig.backend.constant(values)], "tanh")
+                count, _native.add(count.value, out, [rig.backend.constant(values)], "tanh")
             )
         ],
         rows=1,
@@ -84,7 +82,7 @@ def test_tanh_saturates(rig):
 def test_more_rows_than_a_grid_dimension_holds(target):
     rig, rows = Rig(target, "float32"), 70_000
     (x, values), out, count = rig.random(rows, 4), rig.poisoned(rows, 4), rig.count(rows)
-    rig.run([rig.backend.kernel(count, _native.combine(count.value, out, [x], "tanh"))], rows=rows)
+    rig.run([rig.backend.kernel(count, _native.add(count.value, out, [x], "tanh"))], rows=rows)
     assert_close(rig, out, values.tanh())
 
 

@@ -83,7 +83,7 @@ Inputs Batch::make_inputs(const py::function& allocate, bool staged) {
           ? make<int>(allocate, prefix + "source_ids", capacity.source_tokens, staged)
           : nullptr,
       make<int>(allocate, prefix + "forced_ids", capacity.steps, staged),
-      make<int>(allocate, prefix + "phrases", capacity.phrase_words, staged),
+      make<int>(allocate, prefix + "phrases", capacity.phrase_ints, staged),
   };
 }
 
@@ -147,23 +147,23 @@ Batch::Batch(const Capacity& capacity, const Rules& rules, const py::function& a
       make_rows(allocate, "1"),
       make_edits(allocate),
       make<Progress>(allocate, "progress", capacity.sentences),
-      make<Link>(allocate, "history", int64_t{capacity.steps} * beam),
-      make<Ending>(allocate, "endings", int64_t{capacity.sentences} * endings),
+      make<Extension>(allocate, "history", int64_t{capacity.steps} * beam),
+      make<Finished>(allocate, "endings", int64_t{capacity.sentences} * endings),
       make<Outcome>(allocate, "outcomes", capacity.sentences, true),
-      make<Ending>(allocate, "best", int64_t{capacity.sentences} * kept, true),
-      make<Link>(allocate, "paths", int64_t{capacity.steps} * kept, true),
+      make<Finished>(allocate, "best", int64_t{capacity.sentences} * kept, true),
+      make<Extension>(allocate, "paths", int64_t{capacity.steps} * kept, true),
   };
   fill_tokens(rules.eos, search_.eos);
   fill_tokens(rules.banned, search_.banned);
 }
 
-void Batch::load(const py::list& sources, const py::list& limits, const py::list& guides,
+void Batch::load(const py::list& sources, const py::list& limits, const py::list& constraints,
                  const py::sequence& suppressed, const Settings& settings) {
   const Inputs& staged = search_.staged;
   const int count = static_cast<int>(sources.size());
   staged.header->sentences = loaded_ = 0;
   require(count <= capacity.sentences && sources.size() == limits.size() &&
-              (guides.empty() || guides.size() == sources.size()),
+              (constraints.empty() || constraints.size() == sources.size()),
           "the batch", "does not fit");
   const int suppressed_end = copy_phrases(suppressed, 0);
   Sentence next{};
@@ -181,7 +181,7 @@ void Batch::load(const py::list& sources, const py::list& limits, const py::list
       throw py::value_error("a sentence is empty or does not fit");
     }
     next.phrase_offset = next.phrase_end;
-    if (!guides.empty()) load_guide(guides[s], next);
+    if (!constraints.empty()) load_constraints(constraints[s], next);
     staged.sentences[s] = next;
     search_.outcomes[s] = {};
     next.attention_offset = attention_offset(search_, next, next.limit, 0);
@@ -193,16 +193,16 @@ void Batch::load(const py::list& sources, const py::list& limits, const py::list
   *staged.header = {loaded_ = count, next.source_offset, suppressed_end, settings};
 }
 
-void Batch::load_guide(const py::tuple& guide, Sentence& sentence) {
-  sentence.forced = copy_ids(guide[0], search_.staged.forced_ids + sentence.step_offset,
+void Batch::load_constraints(const py::tuple& constraint, Sentence& sentence) {
+  sentence.forced = copy_ids(constraint[0], search_.staged.forced_ids + sentence.step_offset,
                              sentence.limit, rules.target_vocabulary);
-  sentence.prompt = guide[1].cast<int>();
+  sentence.prompt = constraint[1].cast<int>();
   require(0 <= sentence.prompt && sentence.prompt <= std::min(sentence.forced, sentence.limit - 1),
           "a prompt", "does not fit");
-  require(py::len(guide[2]) <= (rules.phrases ? kMostPhrases : 0), "a sentence",
+  require(py::len(constraint[2]) <= (rules.phrases ? kMostPhrases : 0), "a sentence",
           "has too many phrases");
-  sentence.phrase_end = copy_phrases(guide[2], sentence.phrase_offset);
-  const auto [seed, line, sample] = guide[3].cast<std::array<uint64_t, 3>>();
+  sentence.phrase_end = copy_phrases(constraint[2], sentence.phrase_offset);
+  const auto [seed, line, sample] = constraint[3].cast<std::array<uint64_t, 3>>();
   sentence.seed = mix_bits(mix_bits(mix_bits(seed, 0), line), sample);
 }
 
@@ -210,7 +210,7 @@ int Batch::copy_phrases(py::handle phrases, int end) {
   for (const py::handle phrase : phrases) {
     int* at = search_.staged.phrases + end;
     const int size =
-        copy_ids(phrase, at + 1, capacity.phrase_words - end - 1, rules.target_vocabulary);
+        copy_ids(phrase, at + 1, capacity.phrase_ints - end - 1, rules.target_vocabulary);
     require(size > 0, "a phrase", "is empty");
     end += 1 + (*at = size);
   }
@@ -228,9 +228,9 @@ py::list Batch::results() const {
     }
     py::tuple hypotheses(count);
     for (int h = 0; h < count; ++h) {
-      const Ending& ending = search_.best[int64_t{s} * rules.num_hypotheses + h];
+      const Finished& ending = search_.best[int64_t{s} * rules.num_hypotheses + h];
       const Sentence& sentence = search_.staged.sentences[s];
-      const Link* path = path_of(search_, sentence, h) + sentence.prompt;
+      const Extension* path = path_of(search_, sentence, h) + sentence.prompt;
       const int length = ending.length - sentence.prompt;
       py::tuple ids(length);
       log_probs.resize(length);
@@ -251,7 +251,7 @@ py::list Batch::results() const {
 std::vector<int> Batch::beams(int s, int hypothesis) const {
   require(0 <= s && s < loaded_ && 0 <= hypothesis && hypothesis < search_.outcomes[s].hypotheses,
           "the hypothesis", "does not exist");
-  const Link* path = path_of(search_, search_.staged.sentences[s], hypothesis);
+  const Extension* path = path_of(search_, search_.staged.sentences[s], hypothesis);
   std::vector<int> ranks(search_.best[int64_t{s} * rules.num_hypotheses + hypothesis].length);
   for (size_t step = 0; step < ranks.size(); ++step) ranks[step] = path[step].beam;
   return ranks;

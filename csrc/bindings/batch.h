@@ -14,7 +14,7 @@ namespace pys2s::bindings {
 struct Capacity {
   int sentences, source_tokens, longest_source, steps;
   int64_t attention;
-  int longest_limit, phrase_words;
+  int longest_limit, phrase_ints;
 };
 
 struct Rules {
@@ -33,9 +33,9 @@ class Batch {
   // where both the host and the device reach them.
   Batch(const Capacity& capacity, const Rules& rules, const py::function& allocate);
 
-  // Sources are lists of ids, or else lengths. `guides` is empty, or has for each sentence
+  // Sources are lists of ids, or else lengths. `constraints` is empty, or has for each sentence
   // (forced ids, how many of them are a prompt, required phrases, (seed, line, sample)).
-  void load(const py::list& sources, const py::list& limits, const py::list& guides,
+  void load(const py::list& sources, const py::list& limits, const py::list& constraints,
             const py::sequence& suppressed, const Settings& settings);
 
   // For each sentence, its hypotheses as (ids, token log-probabilities as float32 bytes, score,
@@ -69,7 +69,7 @@ class Batch {
   Edits make_edits(const py::function& allocate);
   // Returns where the phrases now end.
   int copy_phrases(py::handle phrases, int end);
-  void load_guide(const py::tuple& guide, Sentence& sentence);
+  void load_constraints(const py::tuple& constraint, Sentence& sentence);
 
   Search search_{};
   int loaded_ = 0;

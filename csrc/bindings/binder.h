@@ -82,14 +82,14 @@ class Binder {
 
   // An int32 vector as room for `count` of T. If `shared`, the host may hold it for any device.
   template <class T>
-  T* words(py::handle argument, const char* name, int64_t count, bool shared = false) {
+  T* int_buffer(py::handle argument, const char* name, int64_t count, bool shared = false) {
     const std::optional<int> device = device_;
     if (shared) device_ = kHost;
-    const Matrix words = integers(argument, name).matrix;
+    const Matrix int_buffer = integers(argument, name).matrix;
     if (shared) device_ = device;
-    require(words.columns * sizeof(int) >= count * sizeof(T), name, "is too short");
-    require(reinterpret_cast<uintptr_t>(words.data) % alignof(T) == 0, name, "is misaligned");
-    return static_cast<T*>(words.data);
+    require(int_buffer.columns * sizeof(int) >= count * sizeof(T), name, "is too short");
+    require(reinterpret_cast<uintptr_t>(int_buffer.data) % alignof(T) == 0, name, "is misaligned");
+    return static_cast<T*>(int_buffer.data);
   }
 
   // Goes on from another op's checks.

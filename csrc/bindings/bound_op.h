@@ -10,9 +10,9 @@
 namespace pys2s::bindings {
 
 struct BoundOp {
-  std::variant<Start, Product, Split, Combine, Normalize, Cell, CellBackward, Recurrence, Attend,
-               AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::Linear, cpu::EncoderLayer,
-               cpu::Output>
+  std::variant<Start, SmallMatmul, Split, Add, Normalize, Cell, CellBackward, Recurrence, Attend,
+               AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::PackedMatmul,
+               cpu::EncoderLayer, cpu::Output>
       body;
   int device;
   int64_t rows;  // the most that its buffers hold
@@ -39,7 +39,7 @@ const cpu::Kernels& kernels_named(const std::string& isa);
 
 void register_exit_handler();
 void register_cpu(py::module_& module);
-void register_decoders(py::module_& module);
+void register_ngram_searches(py::module_& module);
 void register_training(py::module_& module);
 void register_layer_ops(py::module_& module);
 void register_search_ops(py::module_& module);

@@ -44,7 +44,7 @@ std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weig
 cpu::Op for_cpu(const BoundOp& op) {
   require(op.device == kHost && op.all_float32, "a CPU op", "needs float32 buffers on the host");
   cpu::Op body = narrow<cpu::Op>(op);
-  const auto* product = std::get_if<Product>(&body);
+  const auto* product = std::get_if<SmallMatmul>(&body);
   const auto* select = std::get_if<Select>(&body);
   const auto* top_k = std::get_if<TopK>(&body);
   const auto* blend = std::get_if<Blend>(&body);
@@ -72,7 +72,7 @@ int rows_asked(const Body&, ...) {
   return 0;
 }
 
-void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::Team* team, int repeats) {
+void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::ThreadPool* pool, int repeats) {
   const std::vector<cpu::Op> bodies = for_cpu(ops);
   for (size_t i = 0; i < bodies.size(); ++i) {
     const int rows = std::visit([](const auto& body) { return rows_asked(body, 0); }, bodies[i]);
@@ -80,7 +80,7 @@ void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::Team* team, int rep
             "do not hold that many rows");
   }
   const py::gil_scoped_release release;
-  for (int i = 0; i < repeats; ++i) runner.run(bodies, team);
+  for (int i = 0; i < repeats; ++i) runner.run(bodies, pool);
 }
 
 struct BoundProgram {
@@ -111,28 +111,28 @@ void register_cpu(py::module_& module) {
       .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
         return weights.error({largest / weights.kernels().bytes.levels, squared_norm});
       });
-  py::class_<cpu::Team>(module, "Team")
+  py::class_<cpu::ThreadPool>(module, "ThreadPool")
       .def(py::init([](int helpers, uintptr_t parallel) {
-             return std::make_unique<cpu::Team>(helpers,
-                                                reinterpret_cast<cpu::Team::Parallel>(parallel));
+             return std::make_unique<cpu::ThreadPool>(
+                 helpers, reinterpret_cast<cpu::ThreadPool::Parallel>(parallel));
            }),
            "helpers"_a, "parallel"_a = 0);
   py::class_<cpu::Runner>(module, "Runner")
       .def(py::init([](const std::string& isa) { return cpu::Runner(kernels_named(isa)); }))
       .def(
           "run",
-          [](cpu::Runner& runner, const py::object& ops, cpu::Team* team, int repeats) {
-            run_ops(runner, py::tuple(ops), team, repeats);
+          [](cpu::Runner& runner, const py::object& ops, cpu::ThreadPool* pool, int repeats) {
+            run_ops(runner, py::tuple(ops), pool, repeats);
           },
-          "ops"_a, "team"_a = nullptr, "repeats"_a = 1);
+          "ops"_a, "pool"_a = nullptr, "repeats"_a = 1);
   py::class_<BoundProgram>(module, "Program")
       .def(py::init(&make_program), py::keep_alive<1, 3>())
       .def(
           "run",
-          [](BoundProgram& bound, bool restart, cpu::Team* team, bool stepwise) {
-            return bound.program.run(restart, team, stepwise);
+          [](BoundProgram& bound, bool restart, cpu::ThreadPool* pool, bool stepwise) {
+            return bound.program.run(restart, pool, stepwise);
           },
-          "restart"_a, "team"_a, "stepwise"_a = false, py::call_guard<py::gil_scoped_release>());
+          "restart"_a, "pool"_a, "stepwise"_a = false, py::call_guard<py::gil_scoped_release>());
 }
 
 }  // namespace pys2s::bindings

@@ -10,12 +10,12 @@ using namespace pybind11::literals;
 
 CellKind cell_kind(const std::string& name) { return choose<CellKind>(name, {"gru", "lstm"}); }
 
-BoundOp combine(Array count, Array out, const py::list& terms, const std::string& activation) {
+BoundOp add(Array count, Array out, const py::list& terms, const std::string& activation) {
   Binder bind;
-  Combine op{bind.count(count),
-             bind.any_matrix(out, "out"),
-             {},
-             choose<Activation>(activation, {"none", "tanh", "maxout", "relu"})};
+  Add op{bind.count(count),
+         bind.any_matrix(out, "out"),
+         {},
+         choose<Activation>(activation, {"none", "tanh", "maxout", "relu"})};
   op.sum = bind.sum(terms, "terms", op.out.columns * (op.activation == Activation::maxout ? 2 : 1));
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
   require(in == op.out.type || in == Type::float32 || op.out.type == Type::float32, "out",
@@ -23,9 +23,9 @@ BoundOp combine(Array count, Array out, const py::list& terms, const std::string
   return bind.finish(op);
 }
 
-BoundOp product(Array count, Array out, Array input, Array weights, int groups) {
+BoundOp small_matmul(Array count, Array out, Array input, Array weights, int groups) {
   Binder bind;
-  Product op{
+  SmallMatmul op{
       bind.count(count), bind.any_matrix(out, "out"), bind.matrix(input, "input"), {}, groups};
   require(groups > 0 && op.out.columns % groups == 0 && op.input.columns % groups == 0, "groups",
           "does not fit");
@@ -53,7 +53,7 @@ BoundOp normalize(Array count, Array values, Array gain, int groups) {
 }
 
 BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::list& input,
-             const py::list& hidden, Array carried) {
+             const py::list& hidden, Array previous) {
   Binder bind;
   Cell op{};
   op.count = bind.count(count);
@@ -63,13 +63,13 @@ BoundOp cell(Array count, const std::string& kind, Array h, Array c, const py::l
   op.input = bind.sum(input, "input", units);
   op.hidden = bind.sum(hidden, "hidden", units, Cell::kHiddenTerms);
   if (op.kind == CellKind::lstm) op.c = bind.float32_matrix(c, "c", size);
-  op.carried = op.kind == CellKind::lstm ? bind.float32_matrix(carried, "carried", size)
-                                         : bind.matrix(carried, "carried", size);
+  op.previous = op.kind == CellKind::lstm ? bind.float32_matrix(previous, "previous", size)
+                                          : bind.matrix(previous, "previous", size);
   return bind.finish(op);
 }
 
 BoundOp cell_backward(const BoundOp& forward, const py::list& d_h, Array d_c, Array d_input,
-                      Array d_hidden, Array d_carried) {
+                      Array d_hidden, Array d_previous) {
   Binder bind;
   CellBackward op{bind.extend<Cell>(forward)};
   const int size = op.cell.h.columns, units = gate_count(op.cell.kind) * size;
@@ -77,7 +77,7 @@ BoundOp cell_backward(const BoundOp& forward, const py::list& d_h, Array d_c, Ar
   if (!d_c.is_none()) op.d_c = bind.matrix(d_c, "d_c", size);
   op.d_input = bind.matrix(d_input, "d_input", units);
   op.d_hidden = bind.matrix(d_hidden, "d_hidden", units);
-  op.d_carried = bind.matrix(d_carried, "d_carried", size);
+  op.d_previous = bind.matrix(d_previous, "d_previous", size);
   return bind.finish(op);
 }
 
@@ -164,12 +164,12 @@ BoundOp attend_backward(const BoundOp& forward, Array d_out, Array d_scores, Arr
   return bind.finish(op, int64_t{grid.sentences} * grid.queries);
 }
 
-BoundOp linear(Array count, Array out, Array input, py::handle weights) {
+BoundOp packed_matmul(Array count, Array out, Array input, py::handle weights) {
   Binder bind;
   const auto& packed = bind.keep<cpu::PackedWeights>(weights);
-  return bind.finish(cpu::Linear{bind.count(count),
-                                 bind.matrix(out, "out", packed.panels().outputs),
-                                 bind.matrix(input, "input", packed.inputs()), &packed});
+  return bind.finish(cpu::PackedMatmul{bind.count(count),
+                                       bind.matrix(out, "out", packed.panels().outputs),
+                                       bind.matrix(input, "input", packed.inputs()), &packed});
 }
 
 BoundOp encoder_layer(const BoundOp& op, const py::list& weights, Array gain) {
@@ -194,11 +194,12 @@ BoundOp encoder_layer(const BoundOp& op, const py::list& weights, Array gain) {
 void register_layer_ops(py::module_& module) {
   const py::none none;
   py::class_<BoundOp>(module, "Op");
-  module.attr("PRODUCT_ROWS") = Product::kMostRows;
-  module.def("product", &product, "count"_a, "out"_a, "input"_a, "weights"_a, "groups"_a = 1);
+  module.attr("SMALL_MATMUL_ROWS") = SmallMatmul::kMostRows;
+  module.def("small_matmul", &small_matmul, "count"_a, "out"_a, "input"_a, "weights"_a,
+             "groups"_a = 1);
   module.def("split", &split, "count"_a, "out"_a, "input"_a);
-  module.def("combine", &combine, "count"_a, "out"_a, "terms"_a, "activation"_a = "none");
-  module.def("cell", &cell, "count"_a, "kind"_a, "h"_a, "c"_a, "input"_a, "hidden"_a, "carried"_a);
+  module.def("add", &add, "count"_a, "out"_a, "terms"_a, "activation"_a = "none");
+  module.def("cell", &cell, "count"_a, "kind"_a, "h"_a, "c"_a, "input"_a, "hidden"_a, "previous"_a);
   module.def("recurrence", &recurrence, "batch"_a, "kind"_a, "directions"_a, "outputs"_a, "h"_a,
              "c"_a, "input"_a, "input_bias"_a, "hidden"_a, "hidden_bias"_a);
   module.def("attend", &attend, "batch"_a, "parity"_a, "score"_a, "out"_a, "values"_a,
@@ -209,9 +210,9 @@ void register_layer_ops(py::module_& module) {
   module.def("attend_backward", &attend_backward, "forward"_a, "d_out"_a, "d_scores"_a, "d_query"_a,
              "d_keys"_a, "d_values"_a, "d_energy"_a);
   module.def("cell_backward", &cell_backward, "forward"_a, "d_h"_a, "d_c"_a, "d_input"_a,
-             "d_hidden"_a, "d_carried"_a);
+             "d_hidden"_a, "d_previous"_a);
   module.def("normalize", &normalize, "count"_a, "values"_a, "gain"_a, "groups"_a = 1);
-  module.def("linear", &linear, "count"_a, "out"_a, "input"_a, "weights"_a);
+  module.def("packed_matmul", &packed_matmul, "count"_a, "out"_a, "input"_a, "weights"_a);
   module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a, "gain"_a = none);
 }
 

@@ -27,14 +27,15 @@ Settings make_settings(float length_penalty, int min_length, const std::string& 
 py::dict layouts() {
 #define PYS2S_FIELD(type, field) py::arg(#type "." #field) = offsetof(type, field) / 4
   return py::dict(PYS2S_FIELD(Header, sentences), PYS2S_FIELD(Header, source_tokens),
-                  PYS2S_FIELD(Counts, rows), PYS2S_FIELD(Counts, parents), PYS2S_FIELD(Link, token),
-                  PYS2S_FIELD(Link, beam), PYS2S_FIELD(Link, log_prob), PYS2S_FIELD(Link, total),
-                  "Link"_a = sizeof(Link) / 4);
+                  PYS2S_FIELD(Counts, rows), PYS2S_FIELD(Counts, parents),
+                  PYS2S_FIELD(Extension, token), PYS2S_FIELD(Extension, beam),
+                  PYS2S_FIELD(Extension, log_prob), PYS2S_FIELD(Extension, total),
+                  "Extension"_a = sizeof(Extension) / 4);
 #undef PYS2S_FIELD
 }
 
 void register_batch(py::module_& module) {
-  module.attr("WORDS") = layouts();
+  module.attr("INT_LAYOUT") = layouts();
   py::class_<Capacity>(module, "Capacity").def(py::init<int, int, int, int, int64_t, int, int>());
   py::class_<Rules>(module, "Rules")
       .def(py::init<int, int, int, int, std::vector<int>, std::vector<int>, int, int, bool, bool,
@@ -53,7 +54,7 @@ void register_batch(py::module_& module) {
       .def_property_readonly("sampling", [](const Batch& batch) { return batch.rules.sampling; })
       .def_property_readonly("source_tokens",
                              [](const Batch& batch) { return batch.capacity.source_tokens; })
-      .def("load", &Batch::load, "sources"_a, "limits"_a, "guides"_a = py::list(),
+      .def("load", &Batch::load, "sources"_a, "limits"_a, "constraints"_a = py::list(),
            "suppressed"_a = py::tuple(),
            "settings"_a = make_settings(1, 1, "usual", 1, 0, 0, 1, 1, 0, 0))
       .def("results", &Batch::results)
@@ -70,7 +71,7 @@ PYBIND11_MODULE(_native, module) {
   register_search_ops(module);
   register_cpu(module);
   register_training(module);
-  register_decoders(module);
+  register_ngram_searches(module);
 }
 
 }  // namespace pys2s::bindings

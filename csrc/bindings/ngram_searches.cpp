@@ -45,7 +45,7 @@ bool spells_any(const Ngrams& lm, const std::string& letters) {
 
 // A clip with a value that is NaN or above zero gets None.
 py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted, float cut,
-                    const Labels* labels, const Speller* speller, int threads) {
+                    const Labels* labels, const WordScorer* word_scorer, int threads) {
   require(beam_size > 0 && wanted > 0, "the beam size", "is out of range");
   std::vector<View> views;
   for (const py::handle clip : clips) {
@@ -53,13 +53,13 @@ py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted,
     require(view.rows < 1 << 24, "log_probs", "has too many frames");
     require(0 <= blank && blank < view.matrix.columns &&
                 (!labels || static_cast<int>(labels->texts.size()) == view.matrix.columns) &&
-                (!speller || speller->labels() == view.matrix.columns),
+                (!word_scorer || word_scorer->labels() == view.matrix.columns),
             "log_probs", "does not fit the blank or the labels");
   }
   std::vector<std::vector<Transcript>> found(views.size());
   std::vector<char> valid(views.size());
   in_parallel(views.size(), threads, [&](const auto& cancelled) {
-    return [&, search = CtcSearch(blank, beam_size, std::log(cut), labels, speller, cancelled)](
+    return [&, search = CtcSearch(blank, beam_size, std::log(cut), labels, word_scorer, cancelled)](
                int i) mutable {
       valid[i] = search.run(views[i].matrix, views[i].rows, wanted, found[i]);
     };
@@ -124,7 +124,7 @@ auto translate_phrases(const PhraseSearch& search, const std::vector<std::vector
 
 }  // namespace
 
-void register_decoders(py::module_& module) {
+void register_ngram_searches(py::module_& module) {
   py::class_<Ngrams>(module, "Ngrams")
       .def(py::init<>())
       .def("read_lines", &read_lines)
@@ -132,11 +132,11 @@ void register_decoders(py::module_& module) {
       .def("score", &score_words)
       .def("spells_any", &spells_any);
   py::class_<Labels>(module, "Labels").def(py::init<std::vector<std::string>>());
-  py::class_<Speller>(module, "Speller")
+  py::class_<WordScorer>(module, "WordScorer")
       .def(py::init([](const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
                        float lm_weight, float word_bonus, float hot_weight) {
-             return Speller(labels, lm ? &whole(*lm) : nullptr, hot,
-                            {lm_weight, word_bonus, hot_weight});
+             return WordScorer(labels, lm ? &whole(*lm) : nullptr, hot,
+                               {lm_weight, word_bonus, hot_weight});
            }),
            py::keep_alive<1, 3>());
   module.def("search_ctc", &search_ctc);

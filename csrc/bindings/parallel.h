@@ -44,9 +44,9 @@ void in_parallel(int count, int threads, const MakeWork& make_work) {
   const std::function<bool()> cancelled = [&] { return cancellation.requested(); };
   {
     const py::gil_scoped_release release;
-    cpu::Team team(std::clamp(threads, 1, std::max(count, 1)) - 1);
+    cpu::ThreadPool pool(std::clamp(threads, 1, std::max(count, 1)) - 1);
     std::atomic<int> next{0}, done{0};
-    team.split(team.size(), [&](int part) {
+    pool.split(pool.size(), [&](int part) {
       try {
         auto work = make_work(cancelled);
         for (int item; !cancelled() && (item = next++) < count; ++done) work(item);

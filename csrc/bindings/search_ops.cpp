@@ -13,13 +13,15 @@ BoundOp start(py::handle batch) {
   return bind.finish(Start{bind.batch(batch).search(0)});
 }
 
-BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention, Array glued) {
+BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention,
+             Array continues_word) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);
   require(batch.rules.edits, "the batch", "takes no edits");
   Edit op{batch.search(parity)};
-  if (!glued.is_none())
-    op.glued = bind.words<uint32_t>(glued, "glued", op.search.edits.hidden_words);
+  if (!continues_word.is_none())
+    op.continues_word =
+        bind.int_buffer<uint32_t>(continues_word, "continues_word", op.search.edits.hidden_words);
   if (batch.rules.coverage && attention.is_none()) {
     require(batch.capacity.attention > 0, "the batch", "has no room for attention");
     op.weights = bind.floats(weights, "weights", batch.capacity.attention);
@@ -85,7 +87,7 @@ BoundOp top_k(Array logits, Array bias, Array tiles, int vocabulary, bool normal
   const int64_t rows = int64_t{sentences} * beams;
   return bind.finish(TopK{bind_logits(bind, logits, bias, tiles, normalise, rows, vocabulary),
                           bind.floats(totals, "totals", rows), sentences, beams, wanted,
-                          bind.words<Link>(best, "best", int64_t{sentences} * wanted)},
+                          bind.int_buffer<Extension>(best, "best", int64_t{sentences} * wanted)},
                      rows);
 }
 
@@ -97,13 +99,13 @@ BoundOp arrange(py::handle batch_object, int parity, bool drops_finished, Array 
   return bind.finish(Arrange{
       batch.search(parity),
       drops_finished,
-      bind.words<int>(slots, "slots", batch.capacity.sentences),
-      bind.words<int>(place, "place", rows),
-      bind.words<int>(old_place, "old_place", rows),
-      bind.words<int64_t>(tokens, "tokens", rows),
-      bind.words<int64_t>(parents, "parents", rows),
-      bind.words<Arrange::Summary>(summary, "summary", 1),
-      bind.words<Arrange::Summary>(report, "report", 1, true),
+      bind.int_buffer<int>(slots, "slots", batch.capacity.sentences),
+      bind.int_buffer<int>(place, "place", rows),
+      bind.int_buffer<int>(old_place, "old_place", rows),
+      bind.int_buffer<int64_t>(tokens, "tokens", rows),
+      bind.int_buffer<int64_t>(parents, "parents", rows),
+      bind.int_buffer<Arrange::Summary>(summary, "summary", 1),
+      bind.int_buffer<Arrange::Summary>(report, "report", 1, true),
   });
 }
 
@@ -139,7 +141,7 @@ void register_search_ops(py::module_& module) {
   module.attr("LOGIT_TILE") = Logits::kTile;
   module.def("start", &start, "batch"_a);
   module.def("edit", &edit, "batch"_a, "parity"_a, "weights"_a = none, "attention"_a = none,
-             "glued"_a = none);
+             "continues_word"_a = none);
   module.def("blend", &blend, "count"_a, "kind"_a, "out"_a, "base"_a, "logits"_a, "bias"_a,
              "weight"_a);
   module.def("select", &select_tokens, "batch"_a, "parity"_a, "logits"_a, "bias"_a = none,

@@ -15,33 +15,33 @@ float* optional_vector(py::handle array, const char* name, int size) {
   return array.is_none() ? nullptr : static_cast<float*>(on_host(array, name, 1, size).matrix.data);
 }
 
-void pack(cpu::Factor& factor, py::handle matrix, bool by_columns, py::handle bias,
-          cpu::Team* team) {
+void pack(cpu::TrainingMatmul& factor, py::handle matrix, bool by_columns, py::handle bias,
+          cpu::ThreadPool* pool) {
   const View view = on_host(matrix, "matrix");
   const float* biases = optional_vector(bias, "bias", by_columns ? view.matrix.columns : view.rows);
   const py::gil_scoped_release release;
-  factor.pack(view.matrix, view.rows, by_columns, biases, team);
+  factor.pack(view.matrix, view.rows, by_columns, biases, pool);
 }
 
-void multiply(const cpu::Factor& factor, py::handle out, py::handle input, bool adds,
-              cpu::Team* team) {
+void multiply(const cpu::TrainingMatmul& factor, py::handle out, py::handle input, bool adds,
+              cpu::ThreadPool* pool) {
   const View x = on_host(input, "input", kAny, factor.depth());
   const View result = on_host(out, "out", x.rows, factor.outputs());
   const py::gil_scoped_release release;
-  factor.multiply(result.matrix, x.matrix, x.rows, adds, team);
+  factor.multiply(result.matrix, x.matrix, x.rows, adds, pool);
 }
 
-void multiply_columns(const cpu::Factor& factor, py::handle out, py::handle input, py::handle sums,
-                      bool adds, cpu::Team* team) {
+void multiply_columns(const cpu::TrainingMatmul& factor, py::handle out, py::handle input,
+                      py::handle sums, bool adds, cpu::ThreadPool* pool) {
   const View x = on_host(input, "input", factor.depth(), kAny);
   const View result = on_host(out, "out", x.matrix.columns, factor.outputs());
   float* totals = optional_vector(sums, "sums", x.matrix.columns);
   const py::gil_scoped_release release;
-  factor.multiply_columns(result.matrix, x.matrix, totals, adds, team);
+  factor.multiply_columns(result.matrix, x.matrix, totals, adds, pool);
 }
 
 double cross_entropy(const std::string& isa, py::handle logits, py::handle targets, float smoothing,
-                     cpu::Team* team) {
+                     cpu::ThreadPool* pool) {
   const cpu::Kernels& kernels = kernels_named(isa);
   const View view = on_host(logits, "logits");
   const int rows = view.rows, size = view.matrix.columns;
@@ -50,7 +50,7 @@ double cross_entropy(const std::string& isa, py::handle logits, py::handle targe
     require(0 <= ids[row] && ids[row] < size, "a target", "is not in the vocabulary");
   const py::gil_scoped_release release;
   std::vector<float> losses(rows);
-  cpu::share(team, rows, int64_t{16} * size, [&](int first, int last) {
+  cpu::share(pool, rows, int64_t{16} * size, [&](int first, int last) {
     for (int row = first; row < last; ++row)
       losses[row] =
           kernels.cross_entropy(row_of<float>(view.matrix, row), size, ids[row], smoothing);
@@ -69,9 +69,9 @@ void keep_freed_memory() {
 }  // namespace
 
 void register_training(py::module_& module) {
-  py::class_<cpu::Factor>(module, "Factor")
+  py::class_<cpu::TrainingMatmul>(module, "TrainingMatmul")
       .def(py::init([](const std::string& isa, bool int16) {
-        return cpu::Factor(kernels_named(isa), int16);
+        return cpu::TrainingMatmul(kernels_named(isa), int16);
       }))
       .def("pack", &pack)
       .def("multiply", &multiply)

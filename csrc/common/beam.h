@@ -86,7 +86,7 @@ PYS2S_INLINE bool is_hidden(const uint32_t* hidden, int token) {
 
 // Orders a sentence's extensions, the greatest first: by total, then by the lower beam, then by the
 // lower token. Zero is no candidate.
-PYS2S_INLINE uint64_t rank_key(const Link& link) {
+PYS2S_INLINE uint64_t rank_key(const Extension& link) {
   uint32_t bits;
   __builtin_memcpy(&bits, &link.total, sizeof bits);
   bits ^= bits >> 31 ? ~0u : 1u << 31;
@@ -98,7 +98,7 @@ PYS2S_INLINE int beam_of(uint64_t key) { return ~static_cast<uint32_t>(key) >> k
 PYS2S_INLINE int token_of(uint64_t key) { return ~key & ((1 << kTokenBits) - 1); }
 
 // Inserts into a list of the best `size`; on a tie the earlier stays ahead. Returns the new count.
-PYS2S_INLINE int insert_ending(Ending* endings, int count, int size, const Ending& ending) {
+PYS2S_INLINE int insert_ending(Finished* endings, int count, int size, const Finished& ending) {
   int place = count;
   for (; place > 0 && ending.score > endings[place - 1].score; --place) {
     if (place < size) endings[place] = endings[place - 1];
@@ -108,13 +108,13 @@ PYS2S_INLINE int insert_ending(Ending* endings, int count, int size, const Endin
 }
 
 // Makes rows of the next step for `live` extensions, and returns the first.
-PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent, const Link* links,
+PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent, const Extension* links,
                              int live) {
   const Rows& next = search.next;
   const int first = reserve(&next.counts->rows, live);
   next.live_sentences[reserve(&next.counts->sentences, 1)] = s;
   for (int i = 0; i < live; ++i) {
-    const Link link = links[i];
+    const Extension link = links[i];
     next.token[first + i] = link.token;
     next.parent[first + i] = first_parent + link.beam;
     next.sentence[first + i] = s;
@@ -128,7 +128,7 @@ PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent, cons
 }
 
 // What a sentence's step depends on. A GPU fetches it early, and ranks the extensions meanwhile.
-struct Turn {
+struct SentenceStep {
   int s, step;
   Sentence sentence;
   Progress progress;
@@ -136,7 +136,7 @@ struct Turn {
   Stopping stopping;
 };
 
-PYS2S_INLINE Turn turn_of(const Search& search, int s) {
+PYS2S_INLINE SentenceStep step_of(const Search& search, int s) {
   const Settings& settings = search.inputs.header->settings;
   const Sentence sentence = search.inputs.sentences[s];
   const bool has_phrases = sentence.phrase_end > sentence.phrase_offset;
@@ -149,18 +149,18 @@ PYS2S_INLINE Turn turn_of(const Search& search, int s) {
 }
 
 // The token that this turn must take, or -1 when searching.
-PYS2S_INLINE int forced_token(const Search& search, const Turn& turn) {
+PYS2S_INLINE int forced_token(const Search& search, const SentenceStep& turn) {
   const Sentence& sentence = turn.sentence;
   return turn.step < sentence.forced ? search.inputs.forced_ids[sentence.step_offset + turn.step]
                                      : -1;
 }
 
 // The score of a hypothesis that is `steps` long, its prompt included.
-PYS2S_INLINE float score_of(const Turn& turn, float total, int steps) {
+PYS2S_INLINE float score_of(const SentenceStep& turn, float total, int steps) {
   return total / powf(steps - turn.sentence.prompt, turn.length_penalty);
 }
 
-PYS2S_INLINE bool could_win(const Turn& turn, float live_total, float score_to_beat) {
+PYS2S_INLINE bool could_win(const SentenceStep& turn, float live_total, float score_to_beat) {
   const bool may_grow = turn.stopping == Stopping::never && turn.length_penalty > 0;
   return turn.stopping != Stopping::early &&
          score_of(turn, live_total, may_grow ? turn.sentence.limit : turn.step + 1) > score_to_beat;
@@ -168,12 +168,13 @@ PYS2S_INLINE bool could_win(const Turn& turn, float live_total, float score_to_b
 
 // Takes a sentence's best extensions in rank order, or a `count` of kNotANumber. Returns how many
 // hypotheses to trace: none until the sentence is done.
-PYS2S_INLINE int advance_beam(const Search& search, const Turn& turn, Link* candidates, int count) {
+PYS2S_INLINE int advance_beam(const Search& search, const SentenceStep& turn, Extension* candidates,
+                              int count) {
   const int s = turn.s, step = turn.step, beam_size = search.beam_size;
   const Sentence& sentence = turn.sentence;
   const Progress& progress = turn.progress;
-  Ending* endings = search.endings + int64_t{s} * search.kept_endings;
-  Link* history = search.history + int64_t{sentence.step_offset + step} * beam_size;
+  Finished* endings = search.endings + int64_t{s} * search.kept_endings;
+  Extension* history = search.history + int64_t{sentence.step_offset + step} * beam_size;
   if (step < sentence.prompt && count != kNotANumber) {
     candidates[0] = {forced_token(search, turn), 0, 0, 0};
     count = 1;
@@ -182,7 +183,7 @@ PYS2S_INLINE int advance_beam(const Search& search, const Turn& turn, Link* cand
   int live = 0, finished = progress.finished;
   float live_total = -INFINITY;
   for (int rank = 0; rank < count; ++rank) {
-    Link link = candidates[rank];
+    Extension link = candidates[rank];
     if (step + 1 == sentence.limit || (is_eos(search, link.token) && step >= sentence.forced)) {
       if (rank >= beam_size) continue;
       if (search.current.coverage)
@@ -207,7 +208,7 @@ PYS2S_INLINE int advance_beam(const Search& search, const Turn& turn, Link* cand
   return kept;
 }
 
-PYS2S_INLINE Link* path_of(const Search& search, const Sentence& sentence, int hypothesis) {
+PYS2S_INLINE Extension* path_of(const Search& search, const Sentence& sentence, int hypothesis) {
   return search.paths + int64_t{sentence.step_offset} * search.num_hypotheses +
          int64_t{hypothesis} * sentence.limit;
 }
@@ -215,10 +216,10 @@ PYS2S_INLINE Link* path_of(const Search& search, const Sentence& sentence, int h
 // Follows the back-pointers of a finished hypothesis and writes it out for the host.
 PYS2S_INLINE void trace_hypothesis(const Search& search, int s, int hypothesis) {
   const Sentence sentence = search.inputs.sentences[s];
-  const Ending ending = search.endings[int64_t{s} * search.kept_endings + hypothesis];
+  const Finished ending = search.endings[int64_t{s} * search.kept_endings + hypothesis];
   search.best[int64_t{s} * search.num_hypotheses + hypothesis] = ending;
-  Link* path = path_of(search, sentence, hypothesis);
-  Link link = ending.last;
+  Extension* path = path_of(search, sentence, hypothesis);
+  Extension link = ending.last;
   for (int step = ending.length - 1; step > 0; --step) {
     path[step] = link;
     link = search.history[int64_t{sentence.step_offset + step - 1} * search.beam_size + link.beam];

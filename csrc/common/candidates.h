@@ -1,7 +1,7 @@
 // Amends a sentence's ranked extensions by its edits. Each device brings a Ranker, which is a crew
 // with these, the first for one lane and the rest for all:
 //
-//   Link extend(beam, token)         one extension, hidden or not
+//   Extension extend(beam, token)    one extension, hidden or not
 //   int best_of(beam, wanted, out)   a row's best extensions that are not hidden
 //   ... and what common/sampling.h asks for
 #pragma once
@@ -13,8 +13,8 @@ namespace pys2s {
 // Besides the best of all, each row brings this many to the banks; one of them may be EOS.
 constexpr int kBestOfRow = 2;
 
-PYS2S_INLINE const Link& link_of(const Link& link) { return link; }
-PYS2S_INLINE const Link& link_of(const Pooled& pooled) { return pooled.link; }
+PYS2S_INLINE const Extension& link_of(const Extension& link) { return link; }
+PYS2S_INLINE const Extension& link_of(const Pooled& pooled) { return pooled.link; }
 
 // Inserts into a ranked list of at most `room`, unless it is there. Returns the new count.
 template <class Entry>
@@ -32,8 +32,8 @@ PYS2S_INLINE int insert_ranked(Entry* list, int count, int room, const Entry& en
 
 // Extensions that are equally far with the required phrases form a bank, and the banks take turns
 // at the beam, the furthest first. So one hypothesis gains a token of the phrases at every step.
-PYS2S_INLINE int deal_from_banks(const Search& search, const Turn& turn, Pooled* pool, int size,
-                                 Link* candidates) {
+PYS2S_INLINE int deal_from_banks(const Search& search, const SentenceStep& turn, Pooled* pool,
+                                 int size, Extension* candidates) {
   const Sentence& sentence = turn.sentence;
   int furthest = 0, whole = 0;
   for (int at = sentence.phrase_offset; at < sentence.phrase_end;) {
@@ -67,8 +67,8 @@ PYS2S_INLINE int deal_from_banks(const Search& search, const Turn& turn, Pooled*
 }
 
 template <class Ranker>
-PYS2S_DEVICE int keep_phrases_alive(Ranker& ranker, const Search& search, const Turn& turn,
-                                    Link* candidates, int count) {
+PYS2S_DEVICE int keep_phrases_alive(Ranker& ranker, const Search& search, const SentenceStep& turn,
+                                    Extension* candidates, int count) {
   const Edits& edits = search.edits;
   Pooled* pool = edits.pool + int64_t{turn.s} * edits.pool_room;
   const bool leader = ranker.lane() == 0;
@@ -90,14 +90,14 @@ PYS2S_DEVICE int keep_phrases_alive(Ranker& ranker, const Search& search, const 
 
 // Takes the best extensions that are not hidden. Only lane 0 gets the new count.
 template <class Ranker>
-PYS2S_DEVICE int apply_edits(Ranker& ranker, const Search& search, const Turn& turn,
-                             const Matrix& own, Link* candidates, int count) {
+PYS2S_DEVICE int apply_edits(Ranker& ranker, const Search& search, const SentenceStep& turn,
+                             const Matrix& own, Extension* candidates, int count) {
   const Edits& edits = search.edits;
   const int first_row = turn.progress.first_row;
   for (int beam = 0; beam < turn.progress.live; ++beam) {
     Offer* offers = offers_of(edits, first_row + beam);
     for (int i = ranker.lane(); i < edits.rows[first_row + beam].offers; i += ranker.lanes()) {
-      Link link = ranker.extend(beam, offers[i].link.token);
+      Extension link = ranker.extend(beam, offers[i].link.token);
       const float log_prob =
           own.data ? row_of<float>(own, first_row + beam)[link.token] : link.log_prob;
       // Scores that are taken as given may be positive, and a penalty must lower those too.
@@ -117,7 +117,8 @@ PYS2S_DEVICE int apply_edits(Ranker& ranker, const Search& search, const Turn& t
 }
 
 // After fusion, a token's log-probability is still the model's own.
-PYS2S_INLINE void restore_log_probs(const Matrix& own, const Turn& turn, Link* links, int count) {
+PYS2S_INLINE void restore_log_probs(const Matrix& own, const SentenceStep& turn, Extension* links,
+                                    int count) {
   for (int i = 0; own.data && i < count; ++i)
     links[i].log_prob = row_of<float>(own, turn.progress.first_row + links[i].beam)[links[i].token];
 }

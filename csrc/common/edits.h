@@ -62,8 +62,8 @@ PYS2S_INLINE bool offer_phrases(const Edit& op, const Sentence& sentence, const 
     lacks = true;
   }
   // A phrase must not become the start of a longer word.
-  for (int i = 0; just_met && op.glued && i < search.edits.hidden_words; ++i)
-    row.hidden[i] |= op.glued[i];
+  for (int i = 0; just_met && op.continues_word && i < search.edits.hidden_words; ++i)
+    row.hidden[i] |= op.continues_word[i];
   return lacks;
 }
 

@@ -17,7 +17,7 @@ struct Start {
 };
 
 // out = activation(sum). Maxout pools neighbouring pairs, so its terms are twice as wide.
-struct Combine {
+struct Add {
   const int* count;
   Matrix out;
   Sum sum;
@@ -27,7 +27,7 @@ struct Combine {
 // out = input * weights', with the weights as PyTorch stores them. CUDA takes only so few rows that
 // reading the weights is all the work. There, each of several groups has its own columns of input
 // and out, and its own rows of weights.
-struct Product {
+struct SmallMatmul {
   static constexpr int kMostRows = 8;
   const int* count;
   Matrix out, input, weights;
@@ -41,7 +41,7 @@ struct Split {
   Matrix out, input;
 };
 
-// One GRU or LSTM step, from the products of its input and of its old state. `carried` is the old
+// One GRU or LSTM step, from the products of its input and of its old state. `previous` is the old
 // h of a GRU or the old c of an LSTM. c is always float32.
 struct Cell {
   static constexpr int kHiddenTerms = 2;
@@ -49,7 +49,7 @@ struct Cell {
   CellKind kind;
   Matrix h, c;
   Sum input, hidden;
-  Matrix carried;
+  Matrix previous;
 };
 
 // The gradients of a Cell's input, hidden and carried, in float32. Its h and c are not used.
@@ -57,7 +57,7 @@ struct CellBackward {
   Cell cell;
   Sum d_h;
   Matrix d_c;  // no data means zero
-  Matrix d_input, d_hidden, d_carried;
+  Matrix d_input, d_hidden, d_previous;
 };
 
 // Layer normalisation in place, with a gain and no bias, over each group of columns on its own.
@@ -119,7 +119,7 @@ struct Edit {
   Search search;
   Matrix attention;
   const float* weights;
-  const uint32_t* glued;  // a bit for each token that continues a word; may be null
+  const uint32_t* continues_word;  // a bit for each token that continues a word; may be null
 };
 
 // Adds one model's log_softmax(logits + bias) to an ensemble, or fuses it with one.
@@ -170,7 +170,7 @@ struct TopK {
   Logits logits;
   const float* totals;
   int sentences, beams, wanted;
-  Link* best;
+  Extension* best;
 };
 
 // Lays the live rows out for a caller's model, which gets equally many for every sentence.

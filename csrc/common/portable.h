@@ -14,7 +14,7 @@ namespace pys2s {
 
 // Shared code is written for a crew, whose lanes all make the same call: a block of threads on a
 // GPU, and this on the CPU.
-struct Solo {
+struct SingleThread {
   PYS2S_INLINE int lane() { return 0; }
   PYS2S_INLINE int lanes() { return 1; }
   PYS2S_INLINE void sync() {}

@@ -64,8 +64,8 @@ PYS2S_DEVICE void narrow(Ranker& ranker, float& threshold, Tally& kept, Enough e
 
 // Takes the best extensions, and leaves the drawn one.
 template <class Ranker>
-PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const Turn& turn,
-                                Link* candidates, int count) {
+PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const SentenceStep& turn,
+                                Extension* candidates, int count) {
   if (ranker.lane() == 0 && count == 0) candidates[0].total = -INFINITY;
   ranker.sync();
   const float best = candidates[0].total;
@@ -83,7 +83,7 @@ PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const Turn
   }
   ranker.sync();
   for (int i = ranker.lane(); i < offered; i += ranker.lanes()) {
-    const Link link = offers[i].link;
+    const Extension link = offers[i].link;
     if (rank_key(link)) weights[link.token] = expf((link.total - best) / settings.temperature);
   }
   ranker.sync();

@@ -82,15 +82,15 @@ struct Progress {
 };
 
 // One token of a hypothesis. `beam` is the rank of the hypothesis that it extends.
-struct alignas(16) Link {
+struct alignas(16) Extension {
   int token;
   int beam;
   float log_prob;
   float total;
 };
 
-struct Ending {
-  Link last;
+struct Finished {
+  Extension last;
   float score;
   int length;
 };
@@ -103,7 +103,7 @@ constexpr int kNotANumber = -1;
 
 // A token that is ranked apart from the rest of its row.
 struct Offer {
-  Link link;
+  Extension link;
   float scale;    // of its log-probability
   bool required;  // it goes on with a required phrase
 };
@@ -115,7 +115,7 @@ struct RowEdits {
 };
 
 struct Pooled {
-  Link link;
+  Extension link;
   int progress, round;
 };
 
@@ -147,13 +147,13 @@ struct Search {
   Rows next;
   Edits edits;
   Progress* progress;
-  Link* history;    // [step_offset + step][beam]
-  Ending* endings;  // [sentence][kept_endings], the best first
+  Extension* history;  // [step_offset + step][beam]
+  Finished* endings;   // [sentence][kept_endings], the best first
 
   // Read by the host.
   Outcome* outcomes;
-  Ending* best;  // [sentence][hypothesis]
-  Link* paths;   // [sentence][hypothesis][step], ragged
+  Finished* best;    // [sentence][hypothesis]
+  Extension* paths;  // [sentence][hypothesis][step], ragged
 };
 
 }  // namespace pys2s

@@ -9,7 +9,7 @@ namespace pys2s::cpu {
 // What ops need while they run, besides their own buffers.
 struct Context {
   const Kernels& kernels;
-  Team* team = nullptr;
+  ThreadPool* pool = nullptr;
   AlignedVector<int16_t> rounded{};
   struct {
     std::vector<int> row_of_id, distinct_ids, distinct_rows;

@@ -24,7 +24,7 @@ void encode_direction(const EncoderLayer& layer, int direction, Context& context
   Cell cell{nullptr, op.kind, h, c, input_sum, hidden_sum, op.kind == CellKind::gru ? h : c};
 
   int rows = running.size();
-  context.kernels.combine({nullptr, cell.carried, {}, Activation::none}, rows);
+  context.kernels.add({nullptr, cell.previous, {}, Activation::none}, rows);
   for (int step = 0; rows > 0; ++step) {
     for (int r = 0; r < rows; ++r) {
       const Sentence& sentence = op.inputs.sentences[running[r]];
@@ -38,7 +38,7 @@ void encode_direction(const EncoderLayer& layer, int direction, Context& context
           {nullptr, hidden, layer.hidden_gain + direction * hidden.columns, 1}, rows);
     cell.hidden.size = step > 0 ? 2 : 1;
     context.kernels.cell(cell, 0, rows);
-    context.kernels.combine({nullptr, outputs, {{h}, 1}, Activation::none}, rows);
+    context.kernels.add({nullptr, outputs, {{h}, 1}, Activation::none}, rows);
     const auto ended = [&](int s) { return op.inputs.sentences[s].source_length <= step + 1; };
     rows = std::remove_if(running.begin(), running.begin() + rows, ended) - running.begin();
   }

@@ -14,7 +14,7 @@ struct ScalarMath {
 
 }  // namespace
 
-bool Mixture::blend_into(Ranking& ranking, int first_row) {
+bool EnsembleScores::blend_into(Ranking& ranking, int first_row) {
   const int beams = ranking.rows.size(), width = ranking.source.width;
   const bool fused = members.back().blend.kind == Blend::Kind::fuse;
   float* scores = at_least(scores_, size_t{2} * beams * width);
@@ -40,7 +40,7 @@ bool Mixture::blend_into(Ranking& ranking, int first_row) {
   return true;
 }
 
-float Mixture::exact_score(int beam, int token) const {
+float EnsembleScores::exact_score(int beam, int token) const {
   float score = 0;
   for (const auto& [part, blend] : members) {
     if (blend.kind == Blend::Kind::fuse)

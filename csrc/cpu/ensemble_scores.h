@@ -5,7 +5,7 @@
 namespace pys2s::cpu {
 
 // Blends one sentence's rows of several models' logits, any of which may only be estimates.
-class Mixture final : public Ranking::Judge {
+class EnsembleScores final : public Ranking::ExactScorer {
  public:
   struct Member {
     Ranking ranking;

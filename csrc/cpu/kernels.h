@@ -70,9 +70,9 @@ struct Kernels {
   void (*pack_columns)(const Columns&);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
   float (*dot)(const float* left, const float* right, int size);
-  void (*product)(const Product&, int rows);
+  void (*small_matmul)(const SmallMatmul&, int rows);
 
-  void (*combine)(const Combine&, int rows);
+  void (*add)(const Add&, int rows);
   void (*normalize)(const Normalize&, int rows);
   void (*cell)(const Cell&, int first_row, int last_row);
   void (*cell_backward)(const CellBackward&, int first_row, int last_row);

@@ -15,8 +15,8 @@ const uint32_t* hidden_if_any(const Edits& edits, int row) {
   return edits.hidden ? hidden_of(edits, row) : nullptr;
 }
 
-int choose(Ranking& ranking, const Search& search, const Turn& turn, const Matrix& own,
-           Link* links) {
+int choose(Ranking& ranking, const Search& search, const SentenceStep& turn, const Matrix& own,
+           Extension* links) {
   const int forced = forced_token(search, turn);
   const int top_k = search.inputs.header->settings.top_k;
   // A draw needs the exact score of every token that it may take.
@@ -36,7 +36,7 @@ int choose(Ranking& ranking, const Search& search, const Turn& turn, const Matri
   return count;
 }
 
-void advance(const Search& search, const Turn& turn, Link* links, int count) {
+void advance(const Search& search, const SentenceStep& turn, Extension* links, int count) {
   const int done = advance_beam(search, turn, links, count);
   for (int hypothesis = 0; hypothesis < done; ++hypothesis)
     trace_hypothesis(search, turn.s, hypothesis);
@@ -52,7 +52,7 @@ void OutputStage::run(const Output& op, Context& context) {
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
   auto& [ranking, scratch] = workers_[0];
   set_sources(op);
-  Link* links = at_least(links_, search.candidates);
+  Extension* links = at_least(links_, search.candidates);
   clear_next_rows(search);
 
   for (int first = 0, last = 0; first < counts.sentences; first = last) {
@@ -71,10 +71,10 @@ void OutputStage::run(const Output& op, Context& context) {
     }
 
     for (int slot = first; slot < last; ++slot) {
-      const Turn turn = turn_of(search, sentences[slot]);
+      const SentenceStep turn = step_of(search, sentences[slot]);
       set_rows(op, turn, logits, rows, turn.progress.first_row - first_row);
-      const bool is_number = heads == 1 || mixture_.blend_into(ranking, turn.progress.first_row);
-      const Matrix own = heads > 1 ? mixture_.own() : Matrix{};
+      const bool is_number = heads == 1 || ensemble_.blend_into(ranking, turn.progress.first_row);
+      const Matrix own = heads > 1 ? ensemble_.own() : Matrix{};
       advance(search, turn, links,
               is_number ? choose(ranking, search, turn, own, links) : kNotANumber);
     }
@@ -82,7 +82,7 @@ void OutputStage::run(const Output& op, Context& context) {
 }
 
 Ranking& OutputStage::ranking_of(const Output& op, int head) {
-  return op.heads.size() > 1 ? mixture_.members[head].ranking : workers_[0].ranking;
+  return op.heads.size() > 1 ? ensemble_.members[head].ranking : workers_[0].ranking;
 }
 
 void OutputStage::set_sources(const Output& op) {
@@ -90,18 +90,18 @@ void OutputStage::set_sources(const Output& op) {
   const int vocabulary = op.search.vocabulary, width = op.heads[0].weights->panels().outputs;
   Ranking::Source& ranked = workers_[0].ranking.source;
   // A lone head's source takes the place of this one, which is the blend's.
-  ranked = {kernels, vocabulary, width, false, {}, {}, nullptr, &mixture_};
-  mixture_.members.resize(op.heads.size());
+  ranked = {kernels, vocabulary, width, false, {}, {}, nullptr, &ensemble_};
+  ensemble_.members.resize(op.heads.size());
   for (size_t h = 0; h < op.heads.size(); ++h) {
     const auto& [features, weights, exact, blend] = op.heads[h];
-    mixture_.members[h].blend = blend;
+    ensemble_.members[h].blend = blend;
     ranking_of(op, h).source = {
         kernels, vocabulary, width, true, no_mask(), exact, weights->panels().bias};
   }
   ranked.mask = mask_at(op.search, op.search.current.counts->step);
 }
 
-void OutputStage::set_rows(const Output& op, const Turn& turn, float* logits, int rows,
+void OutputStage::set_rows(const Output& op, const SentenceStep& turn, float* logits, int rows,
                            int offset) {
   const auto [first_row, live, finished] = turn.progress;
   for (size_t h = 0; h < op.heads.size(); ++h) {
@@ -128,11 +128,11 @@ void OutputStage::run(const Select& op, Context& context) {
   at_least(links_, counts.sentences * room);
   at_least(counts_, counts.sentences);
   const auto turn_in = [&](int slot) {
-    return turn_of(search, search.current.live_sentences[slot]);
+    return step_of(search, search.current.live_sentences[slot]);
   };
   share_sentences(op.logits, mask_at(search, counts.step), counts.sentences, counts.rows, context,
                   [&](Worker& worker, int slot) {
-                    const Turn turn = turn_in(slot);
+                    const SentenceStep turn = turn_in(slot);
                     worker.load(op.logits, turn.progress.first_row, turn.progress.live,
                                 search.current.total, search.edits);
                     counts_[slot] =
@@ -147,13 +147,13 @@ void OutputStage::run(const TopK& op, Context& context) {
   share_sentences(op.logits, no_mask(), op.sentences, op.sentences * op.beams, context,
                   [&](Worker& worker, int s) {
                     worker.load(op.logits, s * op.beams, op.beams, op.totals, {});
-                    Link* best = op.best + int64_t{s} * op.wanted;
+                    Extension* best = op.best + int64_t{s} * op.wanted;
                     const int count = worker.ranking.settle(op.wanted)
                                           ? worker.ranking.take_best(op.wanted, best)
                                           : kNotANumber;
                     const float filler = count == kNotANumber ? NAN : -INFINITY;
                     std::fill(best + std::max(count, 0), best + op.wanted,
-                              Link{0, 0, filler, filler});
+                              Extension{0, 0, filler, filler});
                   });
 }
 
@@ -175,7 +175,7 @@ void OutputStage::share_sentences(const Logits& logits, const Mask& mask, int se
                                   Context& context, const Work& work) {
   const int size = logits.values.columns;
   const int parts =
-      std::max<int64_t>(1, std::min<int64_t>({context.team ? context.team->size() : 1, sentences,
+      std::max<int64_t>(1, std::min<int64_t>({context.pool ? context.pool->size() : 1, sentences,
                                               int64_t{rows} * size / kLeastLogitsPerPart}));
   at_least(workers_, parts);
   std::atomic<int> next{0};
@@ -185,7 +185,7 @@ void OutputStage::share_sentences(const Logits& logits, const Mask& mask, int se
                              logits.normalise, mask};
     for (int s; (s = next++) < sentences;) work(worker, s);
   };
-  parts > 1 ? context.team->split(parts, take_sentences) : take_sentences(0);
+  parts > 1 ? context.pool->split(parts, take_sentences) : take_sentences(0);
 }
 
 }  // namespace pys2s::cpu

@@ -17,15 +17,15 @@ void add_row(RowBlock& block, const void* input, float scale, float* output) {
   block.outputs[block.rows++] = output;
 }
 
-void multiply_block(RowBlock& block, const PackedWeights& weights, Team* team) {
+void multiply_block(RowBlock& block, const PackedWeights& weights, ThreadPool* pool) {
   block.step_bytes = 4;
   block.adds = false;
   const Panels& panels = weights.panels();
   const int count = weights.panel_count();
   const int parts =
-      team ? std::min<int64_t>({team->size(), count, weights.bytes() / kLeastBytesPerPart}) : 1;
+      pool ? std::min<int64_t>({pool->size(), count, weights.bytes() / kLeastBytesPerPart}) : 1;
   if (parts < 2) return weights.kernels().multiply(block, panels, 0, count);
-  team->split(parts, [&](int part) {
+  pool->split(parts, [&](int part) {
     weights.kernels().multiply(block, panels, count * part / parts, count * (part + 1) / parts);
   });
 }
@@ -58,12 +58,12 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
         add_row(block, place, rounded.scale, output);
       }
     }
-    if (block.rows) multiply_block(block, weights, context.team);
-    if (rough.rows) multiply_block(rough, weights.exact(), context.team);
+    if (block.rows) multiply_block(block, weights, context.pool);
+    if (rough.rows) multiply_block(rough, weights.exact(), context.pool);
   }
 }
 
-void multiply(const Linear& op, Context& context) {
+void multiply(const PackedMatmul& op, Context& context) {
   const int rows = *op.count, *ids = op.input.index;
   if (!ids || op.out.index || !rows) return multiply(op.out, op.input, *op.weights, rows, context);
   auto& [row_of_id, distinct_ids, distinct_rows] = context.repeats;

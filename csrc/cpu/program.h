@@ -9,7 +9,7 @@
 namespace pys2s::cpu {
 
 using Op =
-    std::variant<Start, Linear, Product, Combine, Normalize, Cell, CellBackward, EncoderLayer,
+    std::variant<Start, PackedMatmul, SmallMatmul, Add, Normalize, Cell, CellBackward, EncoderLayer,
                  Attend, AttendBackward, Edit, Blend, Output, Select, TopK, Arrange>;
 
 // Runs lists of ops on the calling thread.
@@ -17,14 +17,14 @@ class Runner {
  public:
   explicit Runner(const Kernels& kernels) : context_{kernels} {}
 
-  void run(const Op& op, Team* team);
-  void run(const std::vector<Op>& ops, Team* team);
+  void run(const Op& op, ThreadPool* pool);
+  void run(const std::vector<Op>& ops, ThreadPool* pool);
 
  private:
   void execute(const Start& op);
-  void execute(const Linear& op);
-  void execute(const Product& op);
-  void execute(const Combine& op);
+  void execute(const PackedMatmul& op);
+  void execute(const SmallMatmul& op);
+  void execute(const Add& op);
   void execute(const Normalize& op);
   void execute(const Cell& op);
   void execute(const CellBackward& op);
@@ -50,7 +50,7 @@ class Program {
 
   // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard,
   // and after every step if `stepwise`.
-  bool run(bool restart, Team* team, bool stepwise);
+  bool run(bool restart, ThreadPool* pool, bool stepwise);
 
  private:
   Runner runner_;

@@ -25,7 +25,7 @@ constexpr float kLowestFinite = -3.4028234e38f;
 bool Ranking::settle(int wanted) {
   at_least(found_, source.width + 1);
   if (screen(wanted)) return true;
-  if (!source.exact.data && !source.judge) return false;
+  if (!source.exact.data && !source.scorer) return false;
   for (int token = 0; token < source.vocabulary; ++token) {
     for (size_t beam = 0; beam < rows.size(); ++beam)
       rows[beam].logits[token] = exact_logit(beam, token);
@@ -37,12 +37,12 @@ bool Ranking::settle(int wanted) {
   return screen(wanted);
 }
 
-Link Ranking::extend(int beam, int token) const {
+Extension Ranking::extend(int beam, int token) const {
   const Row& row = rows[beam];
   return link_to(beam, token, row.error > 0 ? exact_logit(beam, token) : row.logits[token]);
 }
 
-int Ranking::best_of(int beam, int wanted, Link* out) {
+int Ranking::best_of(int beam, int wanted, Extension* out) {
   candidates_.clear();
   collect(beam, floor_of(beam, 1, wanted), false);
   return take_best(wanted, out);
@@ -110,9 +110,9 @@ bool Ranking::normalise(Row& row, float* group_totals) {
     row.shift = std::max(row.shift, entry->second);
   }
   // A blend is not normalised, and its members have been checked for NaN.
-  row.sum = source.judge ? 1
-                         : source.kernels->sum_exp(row.logits, source.width, row.shift,
-                                                   row.ahead ? row.ahead : row.logits);
+  row.sum = source.scorer ? 1
+                          : source.kernels->sum_exp(row.logits, source.width, row.shift,
+                                                    row.ahead ? row.ahead : row.logits);
   row.log_sum = std::log(row.sum);
   if (!source.normalise) row.shift = row.log_sum = 0;
   for (int g = 0; g < groups_; ++g) {
@@ -177,14 +177,14 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
   return true;
 }
 
-Link Ranking::link_to(int beam, int token, float logit) const {
+Extension Ranking::link_to(int beam, int token, float logit) const {
   const Row& row = rows[beam];
   const float log_prob =
       source.normalise ? std::min(0.f, (logit - row.shift) - row.log_sum) : logit;
   return {token, beam, log_prob, row.total + log_prob};
 }
 
-int Ranking::take_best(int wanted, Link* out) {
+int Ranking::take_best(int wanted, Extension* out) {
   const auto better = [](const Candidate& a, const Candidate& b) { return a.key > b.key; };
   if (static_cast<int>(candidates_.size()) > 4 * wanted) {
     std::nth_element(candidates_.begin(), candidates_.begin() + wanted, candidates_.end(), better);
@@ -199,7 +199,7 @@ int Ranking::take_best(int wanted, Link* out) {
 }
 
 float Ranking::exact_logit(int beam, int token) const {
-  if (source.judge) return source.judge->exact_score(beam, token);
+  if (source.scorer) return source.scorer->exact_score(beam, token);
   const Matrix& exact = source.exact;
   return source.kernels->dot(rows[beam].features, row_of<float>(exact, token), exact.columns) +
          source.exact_bias[token];

@@ -9,10 +9,10 @@
 namespace pys2s::cpu {
 
 // Log-softmax and top-k over the rows of one sentence: the CPU's Ranker (common/candidates.h).
-class Ranking : public Solo {
+class Ranking : public SingleThread {
  public:
   // Works out a score that a row only estimates.
-  struct Judge {
+  struct ExactScorer {
     virtual float exact_score(int beam, int token) const = 0;
   };
 
@@ -25,7 +25,7 @@ class Ranking : public Solo {
     Mask mask;
     Matrix exact;
     const float* exact_bias;
-    const Judge* judge;
+    const ExactScorer* scorer;
   };
 
   struct Row {
@@ -47,10 +47,10 @@ class Ranking : public Solo {
   bool settle(int wanted);
 
   // After `settle`: writes the best extensions, and returns their number.
-  int take_best(int wanted, Link* out);
+  int take_best(int wanted, Extension* out);
 
-  Link extend(int beam, int token) const;
-  int best_of(int beam, int wanted, Link* out);
+  Extension extend(int beam, int token) const;
+  int best_of(int beam, int wanted, Extension* out);
   float* weigh(float best, float power);
   Tally tally(float threshold);
   const float* group_masses() const { return group_masses_; }
@@ -58,14 +58,14 @@ class Ranking : public Solo {
  private:
   struct Candidate {
     uint64_t key;
-    Link link;
+    Extension link;
   };
 
   bool screen(int wanted);
   bool normalise(Row& row, float* group_totals);
   float floor_of(int first_beam, int beams, int wanted);
   bool collect(int beam, float lowest_total, bool refine);
-  Link link_to(int beam, int token, float logit) const;
+  Extension link_to(int beam, int token, float logit) const;
   float exact_logit(int beam, int token) const;
 
   int groups_ = kGroups;  // in each row

@@ -12,7 +12,7 @@
 
 namespace pys2s::cpu {
 
-class alignas(128) Team::Helper {
+class alignas(128) ThreadPool::Helper {
  public:
   explicit Helper(int part) : part_(part), thread_([this] { serve(); }) {}
 
@@ -85,7 +85,7 @@ class alignas(128) Team::Helper {
   std::thread thread_;
 };
 
-Team::Team(int helpers, Parallel parallel)
+ThreadPool::ThreadPool(int helpers, Parallel parallel)
     : size_(helpers + 1), parallel_(parallel), process_(getpid()) {
   try {
     for (int part = 1; !parallel && part <= helpers; ++part)
@@ -96,13 +96,13 @@ Team::Team(int helpers, Parallel parallel)
   }
 }
 
-Team::~Team() {
+ThreadPool::~ThreadPool() {
   if (getpid() == process_) return;
   // A forked child has none of the threads, and would wait for them for ever.
   for (auto& helper : helpers_) static_cast<void>(helper.release());
 }
 
-void Team::run_on_host(int parts, Call call, const void* work) {
+void ThreadPool::run_on_host(int parts, Call call, const void* work) {
   // OpenMP orders the threads' start and end. This counter shows that order to a sanitizer.
   static std::atomic<unsigned> meetings{0};
   struct Job {
@@ -122,7 +122,7 @@ void Team::run_on_host(int parts, Call call, const void* work) {
   ++meetings;
 }
 
-void Team::run(int parts, Call call, const void* work) {
+void ThreadPool::run(int parts, Call call, const void* work) {
   // An exception that left a helper would end the process, and one that left the caller would free
   // what the helpers are still using. So the first is kept until all have finished.
   struct Guarded {
@@ -143,7 +143,7 @@ void Team::run(int parts, Call call, const void* work) {
   if (guarded.error) std::rethrow_exception(guarded.error);
 }
 
-void Team::run_on_helpers(int parts, Call call, const void* work) {
+void ThreadPool::run_on_helpers(int parts, Call call, const void* work) {
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->offer(call, work);
   call(work, 0);
   for (int part = 1; part < parts; ++part) helpers_[part - 1]->finish();

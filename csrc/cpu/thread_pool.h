@@ -10,15 +10,15 @@ namespace pys2s::cpu {
 
 // Helper threads that share the products of a lone batch. A hand-over takes well under a
 // microsecond while they spin; they sleep soon after the work stops. One caller at a time.
-class Team {
+class ThreadPool {
  public:
   // OpenMP's GOMP_parallel, which calls a function on several threads.
   using Parallel = void (*)(void (*)(void*), void* data, unsigned threads, unsigned flags);
 
   // With `parallel`, the helpers are a host library's. Its threads spin between its own calls, and
   // would keep ours from the cores.
-  explicit Team(int helpers, Parallel parallel = nullptr);
-  ~Team();
+  explicit ThreadPool(int helpers, Parallel parallel = nullptr);
+  ~ThreadPool();
 
   int size() const { return size_; }
 
@@ -46,14 +46,14 @@ class Team {
 };
 
 // Calls work(first, last) on ranges of `count` items, each of which costs about `cost`
-// multiply-adds. `team` may be null.
+// multiply-adds. `pool` may be null.
 template <class Work>
-void share(Team* team, int count, int64_t cost, const Work& work) {
+void share(ThreadPool* pool, int count, int64_t cost, const Work& work) {
   // A helper's share must take longer than handing it over.
   constexpr int64_t kLeastCost = 1 << 17;
-  const int parts = team ? std::min<int64_t>({team->size(), count, count * cost / kLeastCost}) : 1;
+  const int parts = pool ? std::min<int64_t>({pool->size(), count, count * cost / kLeastCost}) : 1;
   if (parts < 2) return work(0, count);
-  team->split(parts, [&](int64_t part) { work(count * part / parts, count * (part + 1) / parts); });
+  pool->split(parts, [&](int64_t part) { work(count * part / parts, count * (part + 1) / parts); });
 }
 
 }  // namespace pys2s::cpu

@@ -20,7 +20,7 @@ int count_of(int size, int unit) { return padded(size, unit) / unit; }
 
 }  // namespace
 
-Panels Factor::slice(int start) const {
+Panels TrainingMatmul::slice(int start) const {
   const size_t index = start / kSlice;
   return {&words_[index * steps(kSlice) * width()],
           start == 0 && !bias_.empty() ? bias_.data() : nullptr,
@@ -31,7 +31,8 @@ Panels Factor::slice(int start) const {
           kSlice};
 }
 
-void Factor::pack(const Matrix& matrix, int rows, bool by_columns, const float* bias, Team* team) {
+void TrainingMatmul::pack(const Matrix& matrix, int rows, bool by_columns, const float* bias,
+                          ThreadPool* pool) {
   outputs_ = by_columns ? matrix.columns : rows;
   depth_ = by_columns ? rows : matrix.columns;
   const int slices = count_of(depth_, kSlice), groups = count_of(outputs_, kGroup);
@@ -39,13 +40,14 @@ void Factor::pack(const Matrix& matrix, int rows, bool by_columns, const float* 
   at_least(scales_, size_t{1} * slices * width());
   bias_.assign(bias ? width() : 0, 0);
   if (bias) std::copy_n(bias, outputs_, bias_.begin());
-  share(team, slices * groups, 8 * kGroup * slice_depth(0), [&](int first, int last) {
+  share(pool, slices * groups, 8 * kGroup * slice_depth(0), [&](int first, int last) {
     for (int item = first; item < last; ++item)
       pack_group(matrix, by_columns, item / groups * kSlice, item % groups * kGroup);
   });
 }
 
-void Factor::pack_group(const Matrix& matrix, bool by_columns, int start, int first_output) {
+void TrainingMatmul::pack_group(const Matrix& matrix, bool by_columns, int start,
+                                int first_output) {
   const int depth = slice_depth(start), count = steps(depth), panel = kernels_.panel;
   const size_t index = start / kSlice;
   float* words = &words_[index * steps(kSlice) * width() + size_t{1} * first_output * count];
@@ -65,8 +67,8 @@ void Factor::pack_group(const Matrix& matrix, bool by_columns, int start, int fi
   }
 }
 
-void Factor::multiply(const Matrix& out, const Matrix& input, int rows, bool adds,
-                      Team* team) const {
+void TrainingMatmul::multiply(const Matrix& out, const Matrix& input, int rows, bool adds,
+                              ThreadPool* pool) const {
   const auto multiply_part = [&](int first_row, int last_row, int first_panel, int last_panel) {
     alignas(64) int16_t narrowed[RowBlock::kCapacity][kSlice + kPadding];
     RowBlock block;
@@ -88,17 +90,17 @@ void Factor::multiply(const Matrix& out, const Matrix& input, int rows, bool add
     }
   };
   const int panels = count_of(outputs_, kernels_.panel);
-  if (team && rows < kLeastRowsPerThread * team->size()) {
-    share(team, panels, int64_t{rows} * depth_ * kernels_.panel,
+  if (pool && rows < kLeastRowsPerThread * pool->size()) {
+    share(pool, panels, int64_t{rows} * depth_ * kernels_.panel,
           [&](int first, int last) { multiply_part(0, rows, first, last); });
   } else {
-    share(team, rows, int64_t{depth_} * outputs_,
+    share(pool, rows, int64_t{depth_} * outputs_,
           [&](int first, int last) { multiply_part(first, last, 0, panels); });
   }
 }
 
-void Factor::multiply_columns(const Matrix& out, const Matrix& input, float* sums, bool adds,
-                              Team* team) const {
+void TrainingMatmul::multiply_columns(const Matrix& out, const Matrix& input, float* sums,
+                                      bool adds, ThreadPool* pool) const {
   const int panel = kernels_.panel, panels = count_of(outputs_, panel);
   const auto multiply_block = [&](int first_row, float* words) {
     RowBlock block;
@@ -118,7 +120,7 @@ void Factor::multiply_columns(const Matrix& out, const Matrix& input, float* sum
       kernels_.multiply(block, slice(start), 0, panels);
     }
   };
-  share(team, count_of(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
+  share(pool, count_of(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
         [&](int first, int last) {
           thread_local AlignedVector<float> words(kBlockRows * kSlice);
           for (int index = first; index < last; ++index)

@@ -8,22 +8,23 @@ namespace pys2s::cpu {
 
 // The right factor of training's products, [outputs, depth]. It is packed anew for every batch, in
 // slices of the depth that stay in cache. Results do not depend on the team, which may be null.
-class Factor {
+class TrainingMatmul {
  public:
-  Factor(const Kernels& kernels, bool int16) : kernels_(kernels), int16_(int16) {}
+  TrainingMatmul(const Kernels& kernels, bool int16) : kernels_(kernels), int16_(int16) {}
 
   int outputs() const { return outputs_; }
   int depth() const { return depth_; }
 
   // The matrix's rows are the outputs, or `by_columns` its columns are. `bias` may be null.
-  void pack(const Matrix& matrix, int rows, bool by_columns, const float* bias, Team* team);
+  void pack(const Matrix& matrix, int rows, bool by_columns, const float* bias, ThreadPool* pool);
 
   // out = input * factor' + bias, or that added to `out`.
-  void multiply(const Matrix& out, const Matrix& input, int rows, bool adds, Team* team) const;
+  void multiply(const Matrix& out, const Matrix& input, int rows, bool adds,
+                ThreadPool* pool) const;
 
   // The same for the transpose of `input`, whose column sums are added to `sums` if there are any.
   void multiply_columns(const Matrix& out, const Matrix& input, float* sums, bool adds,
-                        Team* team) const;
+                        ThreadPool* pool) const;
 
  private:
   static constexpr int kSlice = 256;

@@ -25,8 +25,8 @@ double log_add(double a, double b) {
 
 bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
                     std::vector<Transcript>& found) {
-  const Speller::State start = speller_ ? speller_->start() : Speller::State{};
-  const double headroom = speller_ ? std::exp(double{speller_->most(start)}) : 1;
+  const WordScorer::State start = word_scorer_ ? word_scorer_->start() : WordScorer::State{};
+  const double headroom = word_scorer_ ? std::exp(double{word_scorer_->most(start)}) : 1;
   prefixes_ = {{kNone, kNone, kNone, kNone, 0, start, 0, headroom, 1}};
   beam_ = {{0, {1, kNone}, {0, kNone}}};
   stamps_.clear();
@@ -137,10 +137,10 @@ void CtcSearch::extend(const float* row, int size, int likeliest, double floor) 
       while (known != kNone && prefixes_[known].label != label) known = prefixes_[known].sibling;
       if (known != kNone && prefixes_[known].slot != kNone) continue;
       auto [mass, stamp] = before(entry, label);
-      Speller::State state = prefix.state;
-      mass *= !speller_        ? weight
+      WordScorer::State state = prefix.state;
+      mass *= !word_scorer_    ? weight
               : known != kNone ? weight * prefixes_[known].factor
-                               : weight * std::exp(double{speller_->advance(state, label)});
+                               : weight * std::exp(double{word_scorer_->advance(state, label)});
       if (mass <= floor) continue;
       extensions_.push_back({mass, entry.prefix, label, stamp});
       floor = admit(mass);
@@ -213,10 +213,10 @@ int CtcSearch::child(int parent, int label) {
   }
   Prefix prefix = prefixes_[parent];
   prefix = {parent, label, kNone, prefix.first_child, kNone, prefix.state, prefix.earned, 1, 1};
-  if (speller_) {
-    const float earned = speller_->advance(prefix.state, label);
+  if (word_scorer_) {
+    const float earned = word_scorer_->advance(prefix.state, label);
     prefix.earned += earned;
-    prefix.headroom = std::exp(double{speller_->most(prefix.state)});
+    prefix.headroom = std::exp(double{word_scorer_->most(prefix.state)});
     prefix.factor = std::exp(double{earned});
   }
   prefixes_.push_back(prefix);
@@ -285,7 +285,7 @@ void CtcSearch::rank(const Matrix& log_probs, double log_scale, int wanted,
   for (const Entry& entry : beam_) {
     const Prefix& prefix = prefixes_[entry.prefix];
     const double log_mass = std::log(entry.mass()) + log_scale;
-    const float last = speller_ ? speller_->finish(prefix.state) : 0;
+    const float last = word_scorer_ ? word_scorer_->finish(prefix.state) : 0;
     candidates.push_back({log_mass + last, log_mass - prefix.earned, &entry});
   }
   const auto is_better = [](const Candidate& a, const Candidate& b) { return a.score > b.score; };

@@ -18,15 +18,15 @@ struct Transcript {
 // best, it skips only extensions that could not enter the beam. One search serves one thread.
 class CtcSearch {
  public:
-  // `labels` and `speller` may be null. The search gives up once `cancelled` returns true.
-  CtcSearch(int blank, int beam_size, float log_cut, const Labels* labels, const Speller* speller,
-            std::function<bool()> cancelled)
+  // `labels` and `word_scorer` may be null. The search gives up once `cancelled` returns true.
+  CtcSearch(int blank, int beam_size, float log_cut, const Labels* labels,
+            const WordScorer* word_scorer, std::function<bool()> cancelled)
       : blank_(blank),
         space_(labels ? labels->space() : kNone),
         beam_size_(beam_size),
         log_cut_(log_cut),
         labels_(labels),
-        speller_(speller),
+        word_scorer_(word_scorer),
         cancelled_(std::move(cancelled)) {}
 
   // Finds the best transcripts, the best first. With labels, their texts differ. Returns false if
@@ -39,7 +39,7 @@ class CtcSearch {
   struct Prefix {
     int parent, label, first_child, sibling;
     int slot;  // in the beam
-    Speller::State state;
+    WordScorer::State state;
     double earned;    // from the speller, in all
     double headroom;  // exp of the most that one more label earns
     double factor;    // exp of what its last label earned
@@ -86,7 +86,7 @@ class CtcSearch {
   const size_t beam_size_;
   const float log_cut_;
   const Labels* const labels_;
-  const Speller* const speller_;
+  const WordScorer* const word_scorer_;
   const std::function<bool()> cancelled_;
   std::vector<Prefix> prefixes_;
   std::vector<Stamp> stamps_;

@@ -33,8 +33,8 @@ std::u32string letters_of(const std::string& text) {
 
 }  // namespace
 
-Speller::Speller(const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
-                 Weights weights)
+WordScorer::WordScorer(const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
+                       Weights weights)
     : labels_(labels.texts),
       lm_(lm),
       weights_{weights.lm, weights.word, hot.empty() ? 0 : weights.hot},
@@ -60,7 +60,7 @@ Speller::Speller(const Labels& labels, const Ngrams* lm, const std::vector<std::
   }
 }
 
-void Speller::add_word(const std::u32string& text, int word, float log_prob) {
+void WordScorer::add_word(const std::u32string& text, int word, float log_prob) {
   const std::vector<int> path = words_.add(text);
   prefixes_.resize(words_.size());
   for (const int node : path)
@@ -68,7 +68,7 @@ void Speller::add_word(const std::u32string& text, int word, float log_prob) {
   if (word != Ngrams::kUnknown && !path.empty()) prefixes_[path.back()].word = word;
 }
 
-void Speller::add_hot_word(const std::u32string& text) {
+void WordScorer::add_hot_word(const std::u32string& text) {
   const std::vector<int> path = hot_words_.add(text);
   hot_shares_.resize(hot_words_.size());
   for (size_t i = 0; i < path.size(); ++i)
@@ -79,7 +79,7 @@ void Speller::add_hot_word(const std::u32string& text) {
     add_word(text, Ngrams::kUnknown, unknown_);
 }
 
-float Speller::score_word(Lexicon::Cursor word, int& context) const {
+float WordScorer::score_word(Lexicon::Cursor word, int& context) const {
   if (!lm_) return weights_.word;
   const int id = prefixes_[word.node].word;
   float log_prob = lm_->score(context, id);
@@ -90,14 +90,14 @@ float Speller::score_word(Lexicon::Cursor word, int& context) const {
   return weights_.word + weights_.lm * log_prob;
 }
 
-float Speller::estimate(const State& state) const {
+float WordScorer::estimate(const State& state) const {
   const float hot = weights_.hot * hot_shares_[state.hot_word.node];
   if (!lm_ || state.word.length == 0) return hot;
   const float as_unknown = unknown_ + spelling_log_prob(state.word.length);
   return hot + weights_.lm * std::max(prefixes_[state.word.node].likeliest, as_unknown);
 }
 
-float Speller::read(State& state, const std::string& text) const {
+float WordScorer::read(State& state, const std::string& text) const {
   float earned = -estimate(state);
   const auto on_word = [&](Lexicon::Cursor word) { earned += score_word(word, state.context); };
   const auto on_hot_word = [&](Lexicon::Cursor word) {
@@ -112,14 +112,14 @@ float Speller::read(State& state, const std::string& text) const {
   return earned + estimate(state);
 }
 
-float Speller::advance(State& state, int label) const { return read(state, labels_[label]); }
+float WordScorer::advance(State& state, int label) const { return read(state, labels_[label]); }
 
-float Speller::finish(State state) const {
+float WordScorer::finish(State state) const {
   const float earned = read(state, " ");
   return lm_ ? earned + weights_.lm * lm_->score_end(state.context) : earned;
 }
 
-float Speller::most(const State& state) const {
+float WordScorer::most(const State& state) const {
   // A label may end the words that are waiting and those inside it, and begin a hot word.
   const int waiting =
       std::max(words_.most_words(state.word), hot_words_.most_words(state.hot_word));

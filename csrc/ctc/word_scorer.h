@@ -11,7 +11,7 @@ namespace pys2s {
 // Scores words as CTC's labels spell them: by a language model, a bonus for each, and hot words.
 // An unfinished word is credited with the most that it could score, so that it competes fairly in
 // the beam. Its end replaces that estimate by its real score.
-class Speller {
+class WordScorer {
  public:
   struct Weights {
     float lm, word, hot;
@@ -23,8 +23,8 @@ class Speller {
   };
 
   // `lm` may be null.
-  Speller(const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
-          Weights weights);
+  WordScorer(const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
+             Weights weights);
 
   int labels() const { return labels_.size(); }
   State start() const { return {{}, {}, lm_ ? lm_->start() : 0, {}}; }

@@ -12,7 +12,7 @@ template <CellKind kind>
 __global__ void __launch_bounds__(kThreads, 2) cell_backward_kernel(const CellBackward op) {
   await_previous_kernel();
   constexpr int kGates = gate_count(kind);
-  const int size = op.d_carried.columns;
+  const int size = op.d_previous.columns;
   const int64_t item = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const int row = item / size, unit = item % size;
   if (row >= *op.cell.count) return;
@@ -24,10 +24,10 @@ __global__ void __launch_bounds__(kThreads, 2) cell_backward_kernel(const CellBa
     input[gate] = input_sum.at<1>(gate * size + unit)[0];
     hidden[gate] = hidden_sum.at<1>(gate * size + unit)[0];
   }
-  float d_carried = op.d_c.data ? row_of<float>(op.d_c, row)[unit] : 0;
-  retreat_cell<Math, kind>(input, hidden, row_of<float>(op.cell.carried, row)[unit],
-                           row_sum<float>(op.d_h, row).at<1>(unit)[0], d_carried);
-  row_of<float>(op.d_carried, row)[unit] = d_carried;
+  float d_previous = op.d_c.data ? row_of<float>(op.d_c, row)[unit] : 0;
+  cell_gradients<Math, kind>(input, hidden, row_of<float>(op.cell.previous, row)[unit],
+                             row_sum<float>(op.d_h, row).at<1>(unit)[0], d_previous);
+  row_of<float>(op.d_previous, row)[unit] = d_previous;
 #pragma unroll
   for (int gate = 0; gate < kGates; ++gate) {
     row_of<float>(op.d_input, row)[gate * size + unit] = input[gate];
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend_backward_kernel(const Atte
 void enqueue(const CellBackward& op, const Launch& at) {
   launch(op.cell.kind == CellKind::gru ? cell_backward_kernel<CellKind::gru>
                                        : cell_backward_kernel<CellKind::lstm>,
-         dim3(blocks_for(int64_t{at.rows} * op.d_carried.columns, kThreads)), kThreads, 0,
+         dim3(blocks_for(int64_t{at.rows} * op.d_previous.columns, kThreads)), kThreads, 0,
          at.stream, op);
 }
 

@@ -24,7 +24,7 @@ __device__ __forceinline__ Place place_of_thread(int columns) {
 template <CellKind kind, int N, class Inputs, class Hiddens>
 __device__ __forceinline__ Floats<N> advance_units(const Inputs& input_sum,
                                                    const Hiddens& hidden_sum, int column, int size,
-                                                   Floats<N>& carried) {
+                                                   Floats<N>& previous) {
   constexpr int kGates = gate_count(kind);
   Floats<N> inputs[kGates], hiddens[kGates], h;
 #pragma unroll
@@ -40,7 +40,7 @@ __device__ __forceinline__ Floats<N> advance_units(const Inputs& input_sum,
       input[gate] = inputs[gate][i];
       hidden[gate] = hiddens[gate][i];
     }
-    h.values[i] = advance_cell<Math, kind>(input, hidden, carried.values[i]);
+    h.values[i] = cell_forward<Math, kind>(input, hidden, previous.values[i]);
   }
   return h;
 }
@@ -57,12 +57,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) cell_kernel(const Cell
   const int count = *op.count;
   const auto input = row_sum<T>(op.input, row);
   const auto hidden = row_sum<T, Cell::kHiddenTerms>(op.hidden, row);
-  const auto* old = row_of<Carried<kind, T>>(op.carried, row);
+  const auto* old = row_of<Carried<kind, T>>(op.previous, row);
   if (row >= count) return;
-  Floats<N> carried = widen(load<N>(old + column));
+  Floats<N> previous = widen(load<N>(old + column));
   store(row_of<T>(op.h, row) + column,
-        advance_units<kind>(input, hidden, column, op.h.columns, carried));
-  if constexpr (kind == CellKind::lstm) store(row_of<float>(op.c, row) + column, carried);
+        advance_units<kind>(input, hidden, column, op.h.columns, previous));
+  if constexpr (kind == CellKind::lstm) store(row_of<float>(op.c, row) + column, previous);
 }
 
 template <class T, int N, CellKind kind>
@@ -84,15 +84,15 @@ __global__ void __launch_bounds__(kThreads)
   const RowSum<T, 2> hidden{
       {step ? row_of<T>(op.hidden, s) : nullptr, row_of<T>(op.hidden_bias, 0)}};
   auto* state = row_of<Carried<kind, T>>(kind == CellKind::gru ? op.h : op.c, s) + column;
-  Floats<N> carried = step ? widen(load<N>(state)) : Floats<N>{};
-  const Floats<N> h = advance_units<kind>(input, hidden, gate_column, size, carried);
+  Floats<N> previous = step ? widen(load<N>(state)) : Floats<N>{};
+  const Floats<N> h = advance_units<kind>(input, hidden, gate_column, size, previous);
   store(row_of<T>(op.h, s) + column, h);
   store(row_of<T>(op.outputs, position) + column, h);
-  if constexpr (kind == CellKind::lstm) store(state, carried);
+  if constexpr (kind == CellKind::lstm) store(state, previous);
 }
 
 template <class In, class Out, int N>
-__global__ void __launch_bounds__(kThreads) combine_kernel(const Combine op, int bound) {
+__global__ void __launch_bounds__(kThreads) combine_kernel(const Add op, int bound) {
   await_previous_kernel();
   const auto [row, column] = place_of_thread<N>(op.out.columns);
   if (row >= bound) return;
@@ -141,7 +141,7 @@ dim3 grid_for(int rows, int columns, int width) {
 }  // namespace
 
 void enqueue(const Cell& op, const Launch& at) {
-  const Alignment alignment({op.h, op.c, op.carried}, {op.input, op.hidden}, 0);
+  const Alignment alignment({op.h, op.c, op.previous}, {op.input, op.hidden}, 0);
   with_layout(op.h.type, alignment, [&](auto layout) {
     using L = decltype(layout);
     const auto kernel = op.kind == CellKind::gru ? cell_kernel<typename L::T, L::N, CellKind::gru>
@@ -171,7 +171,7 @@ void enqueue(const Split& op, const Launch& at) {
 }
 
 // One side may be float32 while the other is not: an LSTM's c comes and goes this way.
-void enqueue(const Combine& op, const Launch& at) {
+void enqueue(const Add& op, const Launch& at) {
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
   with_layout(
       in == Type::float32 ? op.out.type : in, Alignment({op.out}, {op.sum}, 0), [&](auto layout) {

@@ -7,7 +7,7 @@
 
 namespace pys2s::cuda {
 
-using Op = std::variant<Start, Product, Split, Combine, Normalize, Cell, CellBackward, Recurrence,
+using Op = std::variant<Start, SmallMatmul, Split, Add, Normalize, Cell, CellBackward, Recurrence,
                         Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange>;
 
 // Grids are sized for these bounds. The kernels read the real counts from the device.
@@ -27,9 +27,9 @@ uintptr_t new_stream(int device);
 void probe(int device);
 
 void enqueue(const Start& op, const Launch& launch);
-void enqueue(const Product& op, const Launch& launch);
+void enqueue(const SmallMatmul& op, const Launch& launch);
 void enqueue(const Split& op, const Launch& launch);
-void enqueue(const Combine& op, const Launch& launch);
+void enqueue(const Add& op, const Launch& launch);
 void enqueue(const Normalize& op, const Launch& launch);
 void enqueue(const Cell& op, const Launch& launch);
 void enqueue(const CellBackward& op, const Launch& launch);

@@ -21,7 +21,7 @@ struct RankShared {
   TopKeys top;
   float normaliser[kMaxBeamSize], total[kMaxBeamSize];
   uint64_t tiles[TopKeys::kMost], tokens[TopKeys::kMost];
-  Link candidates[TopKeys::kMost];
+  Extension candidates[TopKeys::kMost];
   float group_masses[kSampleGroups], partial_sums[kRankThreads / kWarp];
   int hypotheses;
 };
@@ -62,7 +62,7 @@ struct Ranking : Block {
   }
 
   // Writes the best extensions of some rows in order, and returns their number.
-  __device__ __forceinline__ int rank(int first_beam, int beams, int wanted, Link* out) const {
+  __device__ __forceinline__ int rank(int first_beam, int beams, int wanted, Extension* out) const {
     TopKeys& top = shared.top;
     const int per_row = tiles(), items = beams * per_row;
     const TileSummary* summaries = summaries_of(first_beam);
@@ -90,12 +90,12 @@ struct Ranking : Block {
     return count;
   }
 
-  __device__ __forceinline__ Link extend(int beam, int token) const {
+  __device__ __forceinline__ Extension extend(int beam, int token) const {
     return link_to(beam, token,
                    row_of<float>(logits.values, first_row + beam)[token] + logits.bias[token]);
   }
 
-  __device__ __forceinline__ int best_of(int beam, int wanted, Link* out) const {
+  __device__ __forceinline__ int best_of(int beam, int wanted, Extension* out) const {
     return rank(beam, 1, wanted, out);
   }
 
@@ -130,7 +130,7 @@ struct Ranking : Block {
     return reinterpret_cast<const TileSummary*>(logits.tiles) + int64_t{first_row + beam} * tiles();
   }
 
-  __device__ __forceinline__ Link link_to(int beam, int token, float logit) const {
+  __device__ __forceinline__ Extension link_to(int beam, int token, float logit) const {
     const float log_prob = logits.normalise ? fminf(0.f, logit - shared.normaliser[beam]) : logit;
     return {token, beam, log_prob, shared.total[beam] + log_prob};
   }

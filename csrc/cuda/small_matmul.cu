@@ -28,7 +28,7 @@ struct WeightTile {
 };
 
 template <class T, int N, int kRows>
-__global__ void __launch_bounds__(kWarps* kWarp) product_kernel(const Product op, int bound) {
+__global__ void __launch_bounds__(kWarps* kWarp) product_kernel(const SmallMatmul op, int bound) {
   const int lane = threadIdx.x % kWarp, depth = op.weights.columns,
             outputs = op.out.columns / op.groups;
   const int first_output = (blockIdx.x * kWarps + threadIdx.x / kWarp) * kOutputs;
@@ -80,14 +80,15 @@ __global__ void __launch_bounds__(kWarps* kWarp) product_kernel(const Product op
 
 }  // namespace
 
-void enqueue(const Product& op, const Launch& at) {
-  if (at.rows > Product::kMostRows) throw std::invalid_argument("too many rows for this product");
+void enqueue(const SmallMatmul& op, const Launch& at) {
+  if (at.rows > SmallMatmul::kMostRows)
+    throw std::invalid_argument("too many rows for this product");
   with_layout(op.input.type, Alignment({op.input, op.weights}, {}, 0), [&](auto layout) {
     using T = typename decltype(layout)::T;
     constexpr int N = decltype(layout)::N;
     const auto kernel = at.rows == 1   ? product_kernel<T, N, 1>
                         : at.rows <= 5 ? product_kernel<T, N, 5>
-                                       : product_kernel<T, N, Product::kMostRows>;
+                                       : product_kernel<T, N, SmallMatmul::kMostRows>;
     const dim3 grid(blocks_for(op.out.columns / op.groups, kWarps * kOutputs), op.groups);
     launch(kernel, grid, kWarps * kWarp, 0, at.stream, op, at.rows);
   });

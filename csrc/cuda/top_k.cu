@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kRankThreads, kEdited ? 1 : 3) select_kernel(c
   const int s = search.current.live_sentences[blockIdx.x];
   if (static_cast<int>(blockIdx.x) >= search.current.counts->sentences) return;
   RankShared& shared = *shared_memory<RankShared>();
-  const Turn turn = turn_of(search, s);
+  const SentenceStep turn = step_of(search, s);
   const int forced = forced_token(search, turn), first_row = turn.progress.first_row;
   float* weights =
       op.weights ? op.weights + int64_t{first_row} * op.logits.values.columns : nullptr;
@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kRankThreads, 3) top_k_kernel(const TopK op) {
   const float filler = valid ? -INFINITY : NAN;
   for (int i = threadIdx.x; i < op.wanted; i += kRankThreads)
     op.best[int64_t{s} * op.wanted + i] =
-        i < count ? shared.candidates[i] : Link{0, 0, filler, filler};
+        i < count ? shared.candidates[i] : Extension{0, 0, filler, filler};
 }
 
 dim3 scan_grid(const Logits& logits, int rows) {

@@ -91,10 +91,10 @@ def ctc_beam_search(
     if labels is not None and len(labels) != size:
         raise InputError(f"log_probs has {size} labels, but {len(labels)} are named")
     alphabet = None if labels is None else _alphabet(tuple(labels), blank)
-    speller = None
+    word_scorer = None
     if alphabet and (lm is not None or hot or word_bonus):
         model = lm if lm is None or isinstance(lm, NgramModel) else _open_lm(lm)
-        speller = _speller(alphabet, model, hot, *weights)
+        word_scorer = _word_scorer(alphabet, model, hot, *weights)
     # A clip without frames has one transcript, as one of a single certain blank does.
     if not all(map(len, clips)):
         silence = np.where(np.arange(size) == blank, 0, -np.inf).astype(np.float32)[None]
@@ -108,7 +108,7 @@ def ctc_beam_search(
         num_hypotheses,
         min_probability,
         alphabet.native if alphabet else None,
-        speller,
+        word_scorer,
         threads,
     )
     if None in results:
@@ -180,16 +180,16 @@ def _read_lm(path: Path, identity: tuple[int, ...]) -> NgramModel:
 
 
 @functools.lru_cache(maxsize=2)
-def _speller(
+def _word_scorer(
     alphabet: _Alphabet, lm: NgramModel | None, hot_words: tuple[str, ...], *weights: float
-) -> _native.Speller:
+) -> _native.WordScorer:
     words = " ".join(hot_words).split()
     for word in words:
         if not all(_can_spell(alphabet.letters, letter.encode()) for letter in word):
             raise InputError(f"the labels cannot spell the hot word {word!r}: check its case")
     if lm and not lm.native.spells_any(alphabet.letters):
         raise InputError("the labels spell none of the language model's words: check their case")
-    return _native.Speller(alphabet.native, lm.native if lm else None, words, *weights)
+    return _native.WordScorer(alphabet.native, lm.native if lm else None, words, *weights)
 
 
 def _can_spell(letters: bytes, letter: bytes) -> bool:

@@ -23,7 +23,7 @@ class Rules(NamedTuple):
     sampling: bool = False
 
 
-class Guide(NamedTuple):
+class Constraints(NamedTuple):
     """What steers one sentence."""
 
     forced: Sequence[int] = ()
@@ -32,7 +32,7 @@ class Guide(NamedTuple):
     draw: tuple[int, int, int] = (0, 0, 0)  # seed, line and sample
 
 
-class Size(NamedTuple):
+class BatchShape(NamedTuple):
     """The extent of a batch, or the most that its buffers hold."""
 
     sentences: int
@@ -41,32 +41,32 @@ class Size(NamedTuple):
     steps: int
     attention: int
     longest_limit: int
-    phrase_words: int = 0
+    phrase_ints: int = 0
 
 
-class Task(NamedTuple):
-    """Each list has an entry for each sentence, though `guides` may be empty."""
+class SearchInput(NamedTuple):
+    """Each list has an entry for each sentence, though `constraints` may be empty."""
 
     rules: Rules
     settings: _native.Settings
     lengths: list[int]  # of the sources
     limits: list[int]
-    guides: list[Guide]
+    constraints: list[Constraints]
     suppressed: Sequence[Phrase] = ()
 
-    def select(self, indices: Sequence[int]) -> "Task":
-        lengths, limits, guides = (
+    def select(self, indices: Sequence[int]) -> "SearchInput":
+        lengths, limits, constraints = (
             [each[i] for i in indices] if each else []
-            for each in (self.lengths, self.limits, self.guides)
+            for each in (self.lengths, self.limits, self.constraints)
         )
-        return Task(self.rules, self.settings, lengths, limits, guides, self.suppressed)  # type: ignore[arg-type]
+        return SearchInput(self.rules, self.settings, lengths, limits, constraints, self.suppressed)  # type: ignore[arg-type]
 
-    def size(self, keeps_attention: bool) -> Size:
+    def size(self, keeps_attention: bool) -> BatchShape:
         lengths, limits, phrases = self.lengths, self.limits, [*self.suppressed]
         attention = sum(map(operator.mul, lengths, limits)) if keeps_attention else 0
         if self.rules.phrases:
-            phrases += [phrase for guide in self.guides for phrase in guide.phrases]
-        return Size(
+            phrases += [phrase for constraint in self.constraints for phrase in constraint.phrases]
+        return BatchShape(
             len(lengths),
             sum(lengths),
             max(lengths),
@@ -78,17 +78,17 @@ class Task(NamedTuple):
 
     def load(self, batch: _native.Batch, source_ids: list[Any] | None = None) -> None:
         sources = source_ids or self.lengths
-        batch.load(sources, self.limits, self.guides, self.suppressed, self.settings)
+        batch.load(sources, self.limits, self.constraints, self.suppressed, self.settings)
 
 
 def make_batch(
-    rules: Rules, capacity: Size, allocate: Callable[[int, bool], Any], **model: Any
+    rules: Rules, capacity: BatchShape, allocate: Callable[[int, bool], Any], **model: Any
 ) -> tuple[_native.Batch, dict[str, Any]]:
     """A batch and its buffers by name. `model` has the rest of `_native.Rules`."""
-    words: dict[str, Any] = {}
+    buffers: dict[str, Any] = {}
     batch = _native.Batch(
         _native.Capacity(*capacity),
         _native.Rules(**rules._asdict(), **model),
-        lambda name, count, shared: words.setdefault(name, allocate(count, shared)),
+        lambda name, count, shared: buffers.setdefault(name, allocate(count, shared)),
     )
-    return batch, words
+    return batch, buffers

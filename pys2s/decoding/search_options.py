@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pys2s import _native
 from pys2s.arguments import plain
-from pys2s.decoding.search_input import Guide, Phrase, Rules, Task
+from pys2s.decoding.search_input import Constraints, Phrase, Rules, SearchInput
 from pys2s.errors import InputError, SentenceError
 from pys2s.options import MAX_DECODING_LENGTH, DecodingOptions
 from pys2s.results import Hypothesis
@@ -28,7 +28,7 @@ class Vocabulary(NamedTuple):
     tokenizer: Tokenizer | None = None
 
 
-class Steering:
+class SearchOptions:
     """`min_length` is the caller's default for `min_decoding_length`."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Steering:
         self._rules = self._make_rules()
         # How many native sentences each of the caller's becomes.
         self.copies = options.samples
-        self.guided = bool(self._prefixes.given or self._rules.phrases or options.sampling)
+        self.constrained = bool(self._prefixes.given or self._rules.phrases or options.sampling)
         # Whether two equal lines may get different results.
         self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
 
@@ -70,11 +70,11 @@ class Steering:
         self._prefixes.check_count(sentences)
         self._required.check_count(sentences)
 
-    def steers(self, line: int) -> bool:
+    def has_constraints(self, line: int) -> bool:
         """Whether the line has a prefix or required phrases of its own."""
         return self._prefixes.has(line) or self._required.has(line)
 
-    def guide(self, line: int, source: Any, part: int = 0) -> Guide:
+    def constraints_for(self, line: int, source: Any, part: int = 0) -> Constraints:
         """`source` is the text or ids that the glossary looks in; `part` is its place in a line."""
         forced = self._prefixes.read(line, self._prefix_ids)
         phrases = self._required.read(line, self._phrases)
@@ -102,7 +102,7 @@ class Steering:
         needed, limit = tokens_asked(forced, phrases), self.options.max_decoding_length
         if needed > (limit or MAX_DECODING_LENGTH):
             raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
-        return Guide(forced, 0, phrases, (self._seed, line, part * self.copies))
+        return Constraints(forced, 0, phrases, (self._seed, line, part * self.copies))
 
     @property
     def may_block_phrases(self) -> bool:
@@ -110,38 +110,42 @@ class Steering:
         forbids = self.options.no_repeat_ngram_size > 0 or len(self._suppressed) > 0
         return self._rules.phrases and forbids
 
-    def unmet_phrases(self, guide: Guide, hypotheses: list[Hypothesis]) -> str | None:
+    def unmet_phrases(self, constraint: Constraints, hypotheses: list[Hypothesis]) -> str | None:
         """The problem with a sentence's result, if other options kept a phrase out of it."""
         if not self.may_block_phrases:
             return None
         best = tuple(hypotheses[0].ids) if hypotheses else ()
-        if all(_holds(best, phrase) for phrase in guide.phrases):
+        if all(_holds(best, phrase) for phrase in constraint.phrases):
             return None
         return "requires phrases for which no_repeat_ngram_size and suppress_sequences left no room"
 
-    def task(self, lengths: list[int], usual_limits: list[int], guides: list[Guide]) -> Task:
+    def search_input(
+        self, lengths: list[int], usual_limits: list[int], constraints: list[Constraints]
+    ) -> SearchInput:
         """Without `max_decoding_length`, the usual limits grow by what the options ask for."""
         if self.options.max_decoding_length:
             limits = [self.options.max_decoding_length] * len(lengths)
         else:
             extra = max(self._min_length - 1, 0)
-            asked = [tokens_asked(g.forced, g.phrases) for g in guides] or [0] * len(lengths)
+            asked = [tokens_asked(g.forced, g.phrases) for g in constraints] or [0] * len(lengths)
             limits = [
                 limit
                 if (limit := usual + extra + more) < MAX_DECODING_LENGTH
                 else MAX_DECODING_LENGTH
                 for usual, more in zip(usual_limits, asked, strict=True)
             ]
-        return Task(self._rules, self.settings, lengths, limits, guides, self._suppressed)
+        return SearchInput(
+            self._rules, self.settings, lengths, limits, constraints, self._suppressed
+        )
 
-    def draw_copies(self, task: Task) -> tuple[Task, list[int]]:
+    def draw_copies(self, search: SearchInput) -> tuple[SearchInput, list[int]]:
         """A task with each sentence once for each sample, and the sentence of each copy."""
-        origins = [i for i in range(len(task.lengths)) for _ in range(self.copies)]
-        task = task.select(origins)
-        for i, guide in enumerate(task.guides if self.copies > 1 else ()):
-            seed, line, first = guide.draw
-            task.guides[i] = guide._replace(draw=(seed, line, first + i % self.copies))
-        return task, origins
+        origins = [i for i in range(len(search.lengths)) for _ in range(self.copies)]
+        search = search.select(origins)
+        for i, constraint in enumerate(search.constraints if self.copies > 1 else ()):
+            seed, line, first = constraint.draw
+            search.constraints[i] = constraint._replace(draw=(seed, line, first + i % self.copies))
+        return search, origins
 
     def gather_copies(self, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
         groups = (found[first : first + self.copies] for first in range(0, len(found), self.copies))

@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from pys2s import _native
-from pys2s.decoding.search_input import Size
+from pys2s.decoding.search_input import BatchShape
 
 # A numpy array on the CPU, a torch tensor on CUDA. Both are sliced the same way.
 Buffer = Any
 # An op, a packed weight matrix: each in the form that its back end chose.
-Step = Any
+Op = Any
 Weights = Any
 
 
@@ -34,14 +34,14 @@ class Head(NamedTuple):
 
 # Runs the loaded batch to its end, pausing now and then. The first flag says that nothing else is
 # running. With the second it pauses as often as it can, and yields the steps taken since.
-Program = Callable[[Size, bool, bool], Iterator[int]]
+Program = Callable[[BatchShape, bool, bool], Iterator[int]]
 
 
 class Backend(Protocol):
     description: str
     workers: int
     # Whether a job of one batch is better cut up, so that every worker has a part.
-    shares_small_jobs: bool
+    splits_small_requests: bool
     # Whether a product can take any rows: those that have children, or a table's by their ids.
     selects_rows: bool
     # The most elements in a table of embeddings times weights.
@@ -56,7 +56,7 @@ class Backend(Protocol):
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer: ...
 
-    def words(self, count: int, shared: bool) -> Buffer: ...
+    def int_buffer(self, count: int, shared: bool) -> Buffer: ...
 
     def constant(self, array: np.ndarray, float32: bool = False) -> Buffer: ...
 
@@ -69,9 +69,9 @@ class Backend(Protocol):
 
     def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights: ...
 
-    def kernel(self, count: Count, op: _native.Op) -> Step: ...
+    def kernel(self, count: Count, op: _native.Op) -> Op: ...
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step: ...
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Op: ...
 
     def encoder_layer(
         self,
@@ -81,15 +81,15 @@ class Backend(Protocol):
         hidden: Buffer,
         weights: Weights,
         gain: Buffer = None,
-    ) -> Step: ...
+    ) -> Op: ...
 
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
-    ) -> list[list[Step]]:
+    ) -> list[list[Op]]:
         """The output stage of the even step and of the odd one."""
 
     def program(
-        self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
+        self, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]
     ) -> Program: ...
 
     def write(self, buffer: Buffer, rows: Any) -> None:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from pys2s import _native
-from pys2s.decoding.search_input import Size
-from pys2s.devices.backend import Buffer, Count, Head, Program, Step, Weights
+from pys2s.decoding.search_input import BatchShape
+from pys2s.devices.backend import Buffer, Count, Head, Op, Program, Weights
 from pys2s.devices.hardware import instruction_set
 
 _CACHE_LINE = 64
 _BATCH_ROWS = 160
-_LARGEST_TEAM = 4
+_LARGEST_POOL = 4
 # A table is built in slices, so that its embedding is never held twice.
 _TABLE_ROWS = 480
 # Screening pays only if few tokens need a second look.
@@ -24,7 +24,7 @@ _LARGEST_SCREENING_ERROR = 0.1
 
 
 class CpuBackend:
-    shares_small_jobs = True
+    splits_small_requests = True
     selects_rows = True
     largest_table = 1 << 26
     out_of_memory: tuple[type[Exception], ...] = (MemoryError,)
@@ -40,7 +40,7 @@ class CpuBackend:
         self._screens = compute_type == "int8" or (
             compute_type == "default" and self.isa != "baseline"
         )
-        self._teams: dict[int, _native.Team] = {}
+        self._pools: dict[int, _native.ThreadPool] = {}
 
     def batch_size(self, vocabulary: int, beam_size: int) -> int:
         return max(1, _BATCH_ROWS // beam_size)
@@ -54,7 +54,7 @@ class CpuBackend:
         start = -memory.ctypes.data % _CACHE_LINE // 4
         return memory[start : start + size].reshape(shape)
 
-    def words(self, count: int, shared: bool) -> Buffer:
+    def int_buffer(self, count: int, shared: bool) -> Buffer:
         return self.zeros((count,)).view(np.int32)
 
     def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
@@ -67,7 +67,7 @@ class CpuBackend:
         weights = _pack(self.isa, [weight], "float32")
         for first in range(0, len(table), _TABLE_ROWS):
             x = self.constant(embedding[first : first + _TABLE_ROWS])
-            product = _native.linear(np.array([len(x)], np.int32), table[first:], x, weights)
+            product = _native.packed_matmul(np.array([len(x)], np.int32), table[first:], x, weights)
             _native.Runner(self.isa).run([product])
         table += self.constant(bias)
         return table
@@ -87,13 +87,13 @@ class CpuBackend:
                 return packed, weight
         return _pack(self.isa, [weight], self._fine, bias), None
 
-    def kernel(self, count: Count, op: _native.Op) -> Step:
+    def kernel(self, count: Count, op: _native.Op) -> Op:
         return op
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Op:
         if count.selection is not None:
             out, x = (out, count.selection), (x, count.selection)
-        return _native.linear(count.value, out, x, weights)
+        return _native.packed_matmul(count.value, out, x, weights)
 
     def encoder_layer(
         self,
@@ -103,37 +103,35 @@ class CpuBackend:
         hidden: Buffer,
         weights: Weights,
         gain: Buffer = None,
-    ) -> Step:
+    ) -> Op:
         return _native.encoder_layer(op, weights, gain)
 
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
-    ) -> list[list[Step]]:
+    ) -> list[list[Op]]:
         bound: list[Any] = [
             (features, *weights, kind, weight) for features, weights, kind, weight in heads
         ]
         return [[_native.output(batch, parity, bound)] for parity in (0, 1)]
 
-    def program(
-        self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
-    ) -> Program:
+    def program(self, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]) -> Program:
         program = _native.Program(self.isa, batch, prologue, *steps)
 
-        def run(size: Size, alone: bool, stepwise: bool) -> Iterator[int]:
+        def run(size: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
             # A paused search cannot keep the team from the next caller.
-            team = self._team() if alone and self.workers > 1 and not stepwise else None
-            done = program.run(True, team, stepwise)
+            pool = self._pool() if alone and self.workers > 1 and not stepwise else None
+            done = program.run(True, pool, stepwise)
             while not done:
                 yield 1
-                done = program.run(False, team, stepwise)
+                done = program.run(False, pool, stepwise)
 
         return run
 
-    def _team(self) -> _native.Team:
+    def _pool(self) -> _native.ThreadPool:
         pid = os.getpid()
-        if pid not in self._teams:
-            self._teams = {pid: _native.Team(min(self.workers, _LARGEST_TEAM) - 1)}
-        return self._teams[pid]
+        if pid not in self._pools:
+            self._pools = {pid: _native.ThreadPool(min(self.workers, _LARGEST_POOL) - 1)}
+        return self._pools[pid]
 
     def write(self, buffer: Buffer, rows: Any) -> None:
         buffer[: len(rows)] = rows if isinstance(rows, np.ndarray) else rows.float().cpu().numpy()

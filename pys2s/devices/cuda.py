@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.devices.backend import Buffer, Count, Head, Program, Step, Weights
-from pys2s.devices.cuda_graphs import Bounds, GraphProgram, launch
+from pys2s.devices.backend import Buffer, Count, Head, Op, Program, Weights
+from pys2s.devices.cuda_graphs import GraphProgram, LaunchSizes, launch
 from pys2s.devices.gpu import Gpu
-from pys2s.devices.tensor_runners import Tiled
+from pys2s.devices.tensor_runners import TiledLogits
 from pys2s.errors import DeviceError
 
 _MOST_BATCH_ROWS = 10240
@@ -28,7 +28,7 @@ class Matrices(NamedTuple):
 class CudaBackend:
     # While one worker's batch decodes, the other reads results and stages the next.
     workers = 2
-    shares_small_jobs = False
+    splits_small_requests = False
     selects_rows = False
     largest_table = 1 << 28
     out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
@@ -54,12 +54,10 @@ class CudaBackend:
         self.gpu.check_process()
         return self.gpu.empty(shape, torch.float32 if float32 else self._dtype).zero_()
 
-    def words(self, count: int, shared: bool) -> Buffer:
+    def int_buffer(self, count: int, shared: bool) -> Buffer:
         self.gpu.check_process()
         return (
-            self.gpu.shared_words(count)
-            if shared
-            else self.gpu.empty((count,), torch.int32).zero_()
+            self.gpu.pinned_ints(count) if shared else self.gpu.empty((count,), torch.int32).zero_()
         )
 
     def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
@@ -84,21 +82,21 @@ class CudaBackend:
             weight[: len(rows)] = rows
         return self._matrices(weight), self.constant(bias, float32=True)
 
-    def kernel(self, count: Count, op: _native.Op) -> Step:
+    def kernel(self, count: Count, op: _native.Op) -> Op:
         return lambda bounds: self._launch(op, bounds, getattr(bounds, count.kind))
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Step:
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Op:
         plain, split = weights
         groups = len(plain)
-        few_rows = _native.product(count.value, out, x, plain.flatten(0, 1), groups)
+        few_rows = _native.small_matmul(count.value, out, x, plain.flatten(0, 1), groups)
         splits = split is not None and len(x) * plain.numel() >= _SMALLEST_SPLIT
         if splits:
             parts = self.gpu.empty((len(x), 3 * x.shape[1]), torch.bfloat16).zero_()
             split_input = _native.split(count.value, parts, x)
 
-        def step(bounds: Bounds) -> None:
+        def step(bounds: LaunchSizes) -> None:
             rows = getattr(bounds, count.kind)
-            if rows <= _native.PRODUCT_ROWS:
+            if rows <= _native.SMALL_MATMUL_ROWS:
                 self._launch(few_rows, bounds, rows)
             elif splits and rows * plain.numel() >= _SMALLEST_SPLIT:
                 self._launch(split_input, bounds, rows)
@@ -121,13 +119,13 @@ class CudaBackend:
         hidden: Buffer,
         weights: Weights,
         gain: Buffer = None,
-    ) -> Step:
+    ) -> Op:
         products = [self.linear(count, hidden, h, weights)]
         if gain is not None:
             normalize = _native.normalize(count.value, hidden, gain, len(weights.plain))
             products.append(self.kernel(count, normalize))
 
-        def step(bounds: Bounds) -> None:
+        def step(bounds: LaunchSizes) -> None:
             for time in range(bounds.length):
                 launch(products if time else [], bounds)
                 self._launch(op, bounds, bounds.sentences, time)
@@ -136,9 +134,9 @@ class CudaBackend:
 
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
-    ) -> list[list[Step]]:
+    ) -> list[list[Op]]:
         features, (matrices, bias), _, _ = heads[0]
-        tiled = Tiled.make(self._floats, len(features), len(bias))
+        tiled = TiledLogits.make(self._floats, len(features), len(bias))
         if heads[1:]:
             return self._blended(batch, counts, heads, tiled, len(bias))
         tiled.bias[: len(bias)] = bias
@@ -147,9 +145,7 @@ class CudaBackend:
             for count, select in zip(counts, self._selects(batch, counts, tiled), strict=True)
         ]
 
-    def program(
-        self, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
-    ) -> Program:
+    def program(self, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]) -> Program:
         self.gpu.await_caller()
         return GraphProgram(self.gpu, batch, prologue, steps)
 
@@ -167,12 +163,17 @@ class CudaBackend:
         return self.zeros(shape, float32=True)
 
     def _blended(
-        self, batch: _native.Batch, counts: list[Count], heads: list[Head], tiled: Tiled, size: int
-    ) -> list[list[Step]]:
+        self,
+        batch: _native.Batch,
+        counts: list[Count],
+        heads: list[Head],
+        tiled: TiledLogits,
+        size: int,
+    ) -> list[list[Op]]:
         logits, scores = self._floats(tiled.logits.shape), tiled.logits[:, :size]
         fused = heads[-1].kind == "fuse"
         own = self._floats(scores.shape) if fused else scores
-        stages: list[list[Step]] = [[], []]
+        stages: list[list[Op]] = [[], []]
         for features, (matrices, bias), kind, weight in heads:
             out = scores if kind == "fuse" else own
             for stage, count in zip(stages, counts, strict=True):
@@ -185,10 +186,10 @@ class CudaBackend:
         self,
         batch: _native.Batch,
         counts: list[Count],
-        tiled: Tiled,
+        tiled: TiledLogits,
         normalise: bool = True,
         own: Buffer = None,
-    ) -> list[Step]:
+    ) -> list[Op]:
         weights = self._floats((tiled.logits.numel(),)) if batch.sampling else None
         return [
             self.kernel(count, _native.select(batch, parity, *tiled, normalise, own, weights))
@@ -201,5 +202,5 @@ class CudaBackend:
         high = weight.bfloat16()
         return Matrices(weight[None], torch.cat([high, high, (weight - high).bfloat16()], 1))
 
-    def _launch(self, op: _native.Op, bounds: Bounds, rows: int, time: int = 0) -> None:
+    def _launch(self, op: _native.Op, bounds: LaunchSizes, rows: int, time: int = 0) -> None:
         self.gpu.kernels.launch(op, self.gpu.index, bounds.stream, rows, bounds.sentences, time)

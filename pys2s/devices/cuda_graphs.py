@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pys2s import _native
-from pys2s.decoding.search_input import Size
-from pys2s.devices.backend import Step
+from pys2s.decoding.search_input import BatchShape
+from pys2s.devices.backend import Op
 from pys2s.devices.gpu import Gpu
 
 _MOST_OPENINGS = 256
 
 
-class Bounds(NamedTuple):
+class LaunchSizes(NamedTuple):
     """The sizes that launches are made for; the real ones may be smaller."""
 
     stream: int
@@ -23,12 +23,12 @@ class Bounds(NamedTuple):
 
 class GraphProgram:
     def __init__(
-        self, gpu: Gpu, batch: _native.Batch, prologue: list[Step], steps: list[list[Step]]
+        self, gpu: Gpu, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]
     ) -> None:
         self._gpu, self._batch, self._prologue, self._steps = gpu, batch, prologue, steps
         self._start_afresh()
 
-    def __call__(self, size: Size, alone: bool, stepwise: bool) -> Iterator[int]:
+    def __call__(self, size: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
         self._gpu.check_process()
         bucket = self._gpu.kernels.bucket
         shape = (bucket(size.sentences), bucket(size.longest_source))
@@ -48,7 +48,7 @@ class GraphProgram:
 
         def capture_steps(sentences: int) -> int:
             return recorder.capture(
-                lambda: launch(both, Bounds(recorder.stream, sentences, sentences * beam))
+                lambda: launch(both, LaunchSizes(recorder.stream, sentences, sentences * beam))
             )
 
         self._loop = self._gpu.kernels.Loop(
@@ -62,7 +62,7 @@ class GraphProgram:
         if len(self._openings) >= _MOST_OPENINGS:
             self._start_afresh()
         tokens = min(sentences * length, self._batch.source_tokens)
-        first = Bounds(self._recorder.stream, sentences, sentences, tokens, length)
+        first = LaunchSizes(self._recorder.stream, sentences, sentences, tokens, length)
 
         def launch_opening() -> None:
             launch(self._prologue + self._steps[0], first)
@@ -72,6 +72,6 @@ class GraphProgram:
         return graph
 
 
-def launch(steps: list[Step], bounds: Bounds) -> None:
+def launch(steps: list[Op], bounds: LaunchSizes) -> None:
     for step in steps:
         step(bounds)

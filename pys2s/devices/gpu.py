@@ -55,7 +55,7 @@ class Gpu:
         if os.getpid() != self._pid:
             raise DeviceError(_FORKED)
 
-    def shared_words(self, count: int) -> torch.Tensor:
+    def pinned_ints(self, count: int) -> torch.Tensor:
         return torch.zeros(count, dtype=torch.int32, device="cpu", pin_memory=True)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

@@ -23,7 +23,7 @@ def _torchs_threads() -> int:
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 
-class Tiled(NamedTuple):
+class TiledLogits(NamedTuple):
     """What CUDA's top-k reads: logits padded to whole tiles, their bias, and scratch."""
 
     logits: Tensor
@@ -33,40 +33,40 @@ class Tiled(NamedTuple):
     @classmethod
     def make(
         cls, zeros: Callable[[tuple[int, ...]], Tensor], rows: int, vocabulary: int
-    ) -> "Tiled":
+    ) -> "TiledLogits":
         tiles = -(-vocabulary // _native.LOGIT_TILE)
         bias = zeros((tiles * _native.LOGIT_TILE,))
         bias[vocabulary:] = -torch.inf
         return cls(zeros((rows, len(bias))), bias, zeros((rows * tiles * 2,)))
 
 
-class CpuKernels:
+class CpuRunner:
     device = torch.device("cpu")
     tiled = False
 
     def __init__(self, isa: str) -> None:
-        self._runner, self._factor = _native.Runner(isa), _native.Factor(isa, False)
-        self._team: _native.Team | None = None
-        self._team_key = (0, 1)
+        self._runner, self._factor = _native.Runner(isa), _native.TrainingMatmul(isa, False)
+        self._pool: _native.ThreadPool | None = None
+        self._pool_key = (0, 1)
 
     def run(
-        self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, team: Any = None
+        self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, pool: Any = None
     ) -> None:
-        self._runner.run(ops, team)
+        self._runner.run(ops, pool)
 
     def run_wide(self, ops: Sequence[_native.Op], rows: int, sentences: int) -> None:
         """As `run`, with as many threads as torch uses."""
         key = os.getpid(), torch.get_num_threads()
-        if key != self._team_key:
-            self._team, self._team_key = _native.Team(key[1] - 1, _torchs_threads()), key
-        self._runner.run(ops, self._team)
+        if key != self._pool_key:
+            self._pool, self._pool_key = _native.ThreadPool(key[1] - 1, _torchs_threads()), key
+        self._runner.run(ops, self._pool)
 
     def multiply(self, out: Tensor, x: Tensor, weight: Tensor) -> None:
         """out = x @ weight.T on one thread, for enough rows to pay for packing the weight."""
         self._factor.pack(weight, False, None, None)
         self._factor.multiply(out, x, False, None)
 
-    def words(self, count: int, shared: bool = False) -> Any:
+    def int_buffer(self, count: int, shared: bool = False) -> Any:
         # numpy's arrays are made and bound several times sooner than torch's.
         return np.zeros(count, np.int32)
 
@@ -77,7 +77,7 @@ class CpuKernels:
         pass
 
 
-class CudaKernels:
+class CudaRunner:
     tiled = True
 
     def __init__(self, device: torch.device) -> None:
@@ -85,7 +85,7 @@ class CudaKernels:
         hardware.probe_gpu(self._module, self._index)
 
     def run(
-        self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, team: Any = None
+        self, ops: Sequence[_native.Op], rows: int = 1, sentences: int = 1, pool: Any = None
     ) -> None:
         stream = self._stream()
         for op in ops:
@@ -93,7 +93,7 @@ class CudaKernels:
 
     run_wide = run
 
-    def words(self, count: int, shared: bool = False) -> Any:
+    def int_buffer(self, count: int, shared: bool = False) -> Any:
         if shared:
             return torch.zeros(count, dtype=torch.int32, device="cpu", pin_memory=True)
         return torch.zeros(count, dtype=torch.int32, device=self.device)
@@ -108,20 +108,20 @@ class CudaKernels:
         return torch.cuda.current_stream(self.device).cuda_stream
 
 
-Kernels = CpuKernels | CudaKernels
+TensorRunner = CpuRunner | CudaRunner
 
 
 class _PerThread(threading.local):
     """A runner's scratch space serves one thread."""
 
     def __init__(self) -> None:
-        self.cpu = CpuKernels(hardware.instruction_set())
+        self.cpu = CpuRunner(hardware.instruction_set())
 
 
 _per_thread = _PerThread()
-_for_gpu = functools.cache(CudaKernels)
+_for_gpu = functools.cache(CudaRunner)
 
 
-def kernels_for(device: torch.device) -> Kernels:
+def runner_for(device: torch.device) -> TensorRunner:
     """The CPU's serve every device but CUDA."""
     return _for_gpu(device) if device.type == "cuda" else _per_thread.cpu

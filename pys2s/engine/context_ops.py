@@ -5,7 +5,7 @@ those products, and each part of the result is a term for the op that needs it.
 """
 
 from pys2s import _native
-from pys2s.devices.backend import Buffer, Step
+from pys2s.devices.backend import Buffer, Op
 from pys2s.engine.plan import Plan, Term, Weight, split_columns
 from pys2s.engine.products import Matrices, Projection
 
@@ -40,7 +40,7 @@ class ContextOps:
             else None
         )
 
-    def attend(self, parity: int, query: list[Term]) -> list[Step]:
+    def attend(self, parity: int, query: list[Term]) -> list[Op]:
         ops = [self.attend_into(parity, query, self._contexts[parity], [], "none")]
         for name, weight in self._consumers.items():
             ops += self._plan.normalize(
@@ -50,7 +50,7 @@ class ContextOps:
 
     def attend_into(
         self, parity: int, query: list[Term], out: Buffer, addends: list[Term], activation: str
-    ) -> Step:
+    ) -> Op:
         """out = activation(addends + context)."""
         plan, score, rows = self._plan, self._config.score, self._plan.rows[parity]
         if score == "none":

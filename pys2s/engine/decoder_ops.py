@@ -6,7 +6,7 @@ A step writes the states of its own parity, and gathers the other parity's by pa
 from typing import NamedTuple
 
 from pys2s import _native
-from pys2s.devices.backend import Buffer, Step
+from pys2s.devices.backend import Buffer, Op
 from pys2s.engine.context_ops import ContextOps
 from pys2s.engine.encoder_ops import Encoded
 from pys2s.engine.plan import Plan, Term, Weight, split_columns
@@ -50,7 +50,7 @@ class DecoderOps:
             self.context = ContextOps(plan, encoded.memory, self._context_consumers(), raw)
         self.features = plan.buffer(plan.row_capacity, config.feature_size)
 
-    def prologue(self) -> list[Step]:
+    def prologue(self) -> list[Op]:
         """Leaves everything as an odd step would have, for the first step to read."""
         plan, rows, encoded = self.plan, self.plan.rows[0], self._encoded
         ops = list(self.context.prologue) if self._config.memory_size else []
@@ -63,7 +63,7 @@ class DecoderOps:
             ops.append(plan.combine(rows.count, self._fed_product(0), []))
         return ops
 
-    def predict(self, parity: int) -> list[Step]:
+    def predict(self, parity: int) -> list[Op]:
         """Up to `features`, the output layer's input."""
         ops = self._first_layer(parity)
         for layer, (products, state) in enumerate(
@@ -78,14 +78,14 @@ class DecoderOps:
             ops += products.now(self.plan.rows[parity], state.h)
         return ops + self._read_out(parity)
 
-    def look_ahead(self, parity: int) -> list[Step]:
+    def look_ahead(self, parity: int) -> list[Op]:
         """The products that only the next step's rows need."""
         ops, children = [], self.plan.rows[1 - parity]
         for products, state in zip(self._products, self._states[parity], strict=True):
             ops += products.later(children, state.h)
         return ops + self._fed.later(children, self.features)
 
-    def _first_layer(self, parity: int) -> list[Step]:
+    def _first_layer(self, parity: int) -> list[Op]:
         config, rows, state = self._config, self.plan.rows[parity], self._states[parity][0]
         ops, inputs = self._token_input.apply(rows)
         if config.attend == "before":
@@ -107,7 +107,7 @@ class DecoderOps:
             self._cell(parity, state, inputs_above, hidden, middle.carried),
         ]
 
-    def _read_out(self, parity: int) -> list[Step]:
+    def _read_out(self, parity: int) -> list[Op]:
         plan, config, rows = self.plan, self._config, self.plan.rows[parity]
         top, products = self._states[parity][-1].h, self._products[-1].parts
         query = [products.get("query", top)]
@@ -141,7 +141,7 @@ class DecoderOps:
             terms.append(self.context.parts[parity]["readout"])
         return [*ops, plan.combine(rows.count, self.features, terms, activation)]
 
-    def _advance_layer(self, parity: int, layer: int, inputs: list[Term], out: State) -> Step:
+    def _advance_layer(self, parity: int, layer: int, inputs: list[Term], out: State) -> Op:
         parent = self.plan.rows[parity].parent
         hidden = [
             (self._products[layer].parts["hidden"], parent),
@@ -153,7 +153,7 @@ class DecoderOps:
 
     def _cell(
         self, parity: int, out: State, inputs: list[Term], hidden: list[Term], carried: Term
-    ) -> Step:
+    ) -> Op:
         count = self.plan.rows[parity].count
         op = _native.cell(count.value, self._config.cell, out.h, out.c, inputs, hidden, carried)
         return self.plan.backend.kernel(count, op)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pys2s import _native
-from pys2s.devices.backend import Buffer, Step
+from pys2s.devices.backend import Buffer, Op
 from pys2s.engine.plan import Plan, Term
 from pys2s.engine.products import Projection
 from pys2s.model.config import GATES, STATES, EncoderConfig
@@ -24,7 +24,7 @@ class EncoderOps:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, config = plan, plan.config
-        self.ops: list[Step] = []
+        self.ops: list[Op] = []
         self.given_memory = self.given_state = None
         memory = summary = None
         if config.encoder and plan.mode.from_text:

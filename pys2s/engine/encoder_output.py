@@ -10,13 +10,13 @@ from pys2s.errors import InputError, SentenceError
 from pys2s.model.config import STATES, ModelConfig
 
 
-class Given(NamedTuple):
+class EncoderOutput(NamedTuple):
     memory: Any  # [sentences, time, width], or None
     mask: np.ndarray  # [sentences, time], true where the memory is real
     state: Any  # [sentences, state_size], or None
     indices: list[int]  # the sentences meant
 
-    def select(self, indices: Sequence[int]) -> "Given":
+    def select(self, indices: Sequence[int]) -> "EncoderOutput":
         return self._replace(indices=[self.indices[i] for i in indices])
 
     def memory_rows(self) -> Any:
@@ -27,7 +27,7 @@ class Given(NamedTuple):
         return self.state[self.indices]
 
 
-def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Given:
+def check_encoder_output(config: ModelConfig, memory: Any, state: Any, mask: Any) -> EncoderOutput:
     if memory is None and (
         config.decoder.memory_size or (config.start == "mean" and state is None)
     ):
@@ -40,7 +40,7 @@ def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Give
         state = _flat_state(config, state)
     if memory is None:
         count = 1 if state is None else len(state)
-        return Given(None, np.ones((count, 1), bool), state, list(range(count)))
+        return EncoderOutput(None, np.ones((count, 1), bool), state, list(range(count)))
 
     memory = _floats(memory)
     if memory.ndim != 3 or memory.shape[-1] != config.memory_size:
@@ -59,7 +59,7 @@ def check_given(config: ModelConfig, memory: Any, state: Any, mask: Any) -> Give
         raise InputError(f"there are {len(memory)} memories, but {len(state)} states")
     if (empty := ~mask.any(1)).any():
         raise SentenceError(int(empty.argmax()), "has no unmasked memory")
-    given = Given(memory, mask.astype(bool), state, list(range(len(memory))))
+    given = EncoderOutput(memory, mask.astype(bool), state, list(range(len(memory))))
     _require_finite(given.memory_rows(), "memory")
     return given
 

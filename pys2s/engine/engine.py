@@ -10,19 +10,19 @@ from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from typing import Any
 
-from pys2s.decoding.search_input import Size
+from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Backend
-from pys2s.engine.batching import split_job
-from pys2s.engine.request import Found, Generated, Job, Mode
+from pys2s.engine.batching import split_into_batches
+from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.engine.workers import Workers
 from pys2s.engine.workspace import Workspace
 from pys2s.errors import DeviceError, ModelError
 from pys2s.model.ensemble import Ensemble
 
 # Turns the hypotheses of a batch's sentences into one result for each.
-Finish = Callable[[list[Found]], list[Any]]
+Finish = Callable[[list[NativeHypotheses]], list[Any]]
 
-_SMALLEST_WORKSPACE = Size(
+_SMALLEST_WORKSPACE = BatchShape(
     sentences=1, source_tokens=128, longest_source=128, steps=512, attention=0, longest_limit=128
 )
 _SPARE_WORKSPACES = 3
@@ -58,7 +58,7 @@ class Engine:
 
     def submit(
         self,
-        job: Job,
+        request: Request,
         finish: Finish,
         max_batch_size: int | None,
         wait: bool = True,
@@ -70,13 +70,13 @@ class Engine:
         single batch. Without `share`, a small job stays one batch though workers are idle. The work
         stops if the function is interrupted, or dropped before it is called.
         """
-        process, count, workers = self._own_process(), len(job.task.lengths), self.workers
+        process, count, workers = self._own_process(), len(request.search.lengths), self.workers
         if count <= 1:
-            return lambda: finish(self._run(job, alone=True)) if count else []
-        most = self.batch_size(job.mode.rules.beam_size, max_batch_size)
-        if self.backend.shares_small_jobs and share:
+            return lambda: finish(self._run(request, alone=True)) if count else []
+        most = self.batch_size(request.mode.rules.beam_size, max_batch_size)
+        if self.backend.splits_small_requests and share:
             most = min(most, -(-count // workers))
-        batches = list(split_job(job, most))
+        batches = list(split_into_batches(request, most))
 
         abandoned = threading.Event()
         futures: list[Future[list[Any]]] = []
@@ -84,7 +84,7 @@ class Engine:
         def work(indices: list[int]) -> list[Any]:
             if abandoned.is_set():
                 raise CancelledError
-            return finish(self._run(job.select(indices), len(batches) == 1, abandoned))
+            return finish(self._run(request.select(indices), len(batches) == 1, abandoned))
 
         def collect() -> list[Any]:
             # A forked child has none of the threads that the batches were given to.
@@ -106,22 +106,24 @@ class Engine:
             futures += [process.workers.submit(functools.partial(work, each)) for each in batches]
         return collect
 
-    def generate(self, job: Job) -> Iterator[Generated]:
-        size = job.size()
-        with self._workspace(job.mode, size) as (workspace, _):
-            yield from workspace.generate(job, size)
+    def generate(self, request: Request) -> Iterator[Generated]:
+        size = request.size()
+        with self._workspace(request.mode, size) as (workspace, _):
+            yield from workspace.generate(request, size)
 
     def _own_process(self) -> _Process:
         if self._process.pid != os.getpid():
             self._process = _Process(self.backends, self._process)
         return self._process
 
-    def _run(self, job: Job, alone: bool, abandoned: threading.Event | None = None) -> list[Found]:
+    def _run(
+        self, request: Request, alone: bool, abandoned: threading.Event | None = None
+    ) -> list[NativeHypotheses]:
         """Out of memory, halves the batch and goes on."""
-        size = job.size()
+        size = request.size()
         try:
-            with self._workspace(job.mode, size) as (workspace, idle):
-                return workspace.run(job, size, alone and idle, abandoned)
+            with self._workspace(request.mode, size) as (workspace, idle):
+                return workspace.run(request, size, alone and idle, abandoned)
         except self.backend.out_of_memory as error:
             if size.sentences == 1:
                 raise DeviceError(
@@ -130,14 +132,16 @@ class Engine:
         half, workspace = size.sentences // 2, None  # type: ignore[assignment]
         with self._process.lock:
             self._process.idle = [[] for _ in self.backends]
-            self._rows_that_fit = min(self._rows_that_fit, half * job.mode.rules.beam_size)
+            self._rows_that_fit = min(self._rows_that_fit, half * request.mode.rules.beam_size)
         halves = (range(half), range(half, size.sentences))
         return [
-            result for part in halves for result in self._run(job.select(part), alone, abandoned)
+            result
+            for part in halves
+            for result in self._run(request.select(part), alone, abandoned)
         ]
 
     @contextmanager
-    def _workspace(self, mode: Mode, size: Size) -> Iterator[tuple[Workspace, bool]]:
+    def _workspace(self, mode: Mode, size: BatchShape) -> Iterator[tuple[Workspace, bool]]:
         """Also says whether nothing else is running. One that is left midway is not used again."""
         process = self._own_process()
         with process.lock:
@@ -175,9 +179,9 @@ def _take(idle: list[Workspace], mode: Mode) -> Workspace | None:
     return None
 
 
-def _grow(capacity: Size, size: Size) -> Size:
+def _grow(capacity: BatchShape, size: BatchShape) -> BatchShape:
     """Powers of two, so that a workspace is rebuilt only a few times."""
-    return Size(
+    return BatchShape(
         *(
             old if new <= old else 1 << (new - 1).bit_length()
             for old, new in zip(capacity, size, strict=True)

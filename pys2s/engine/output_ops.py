@@ -4,12 +4,12 @@ import numpy as np
 
 from pys2s import _native
 from pys2s.decoding.ensembles import blend_terms
-from pys2s.devices.backend import Buffer, Head, Step, Weights
+from pys2s.devices.backend import Buffer, Head, Op, Weights
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.plan import Plan
 
 
-def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[Step]]:
+def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[Op]]:
     """For the even step and for the odd one."""
     first = members[0]
     plan = first.plan
@@ -20,19 +20,21 @@ def output_ops(members: list[DecoderOps], lm: DecoderOps | None) -> list[list[St
     stages = plan.backend.output(plan.batch, [rows.count for rows in plan.rows], heads)
     if plan.mode.rules.edits:
         weights = first.context.weights if plan.mode.rules.coverage else None
-        glued = plan.shared("glued", lambda: _glued(plan)) if plan.mode.rules.phrases else None
+        continues_word = (
+            plan.shared("glued", lambda: _continues_word(plan)) if plan.mode.rules.phrases else None
+        )
         for parity, rows in enumerate(plan.rows):
-            edit = _native.edit(plan.batch, parity, weights, glued=glued)
+            edit = _native.edit(plan.batch, parity, weights, continues_word=continues_word)
             stages[parity].insert(0, plan.backend.kernel(rows.count, edit))
     return stages
 
 
-def _glued(plan: Plan) -> Buffer | None:
+def _continues_word(plan: Plan) -> Buffer | None:
     if not (tokenizer := plan.model.target_tokenizer):
         return None
     flags = np.pad(tokenizer.continues_word(), (0, -len(tokenizer.tokens) % _native.LOGIT_TILE))
     bits = np.packbits(flags, bitorder="little").view(np.int32)
-    words = plan.backend.words(len(bits), False)
+    words = plan.backend.int_buffer(len(bits), False)
     plan.backend.write(words, bits)
     return words
 

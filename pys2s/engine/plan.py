@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pys2s import _native
-from pys2s.decoding.search_input import Size, make_batch
-from pys2s.devices.backend import Backend, Buffer, Count, Step
+from pys2s.decoding.search_input import BatchShape, make_batch
+from pys2s.devices.backend import Backend, Buffer, Count, Op
 from pys2s.engine.request import Mode
 from pys2s.model.folder import Model
 from pys2s.model.shapes import gain_name, stored_name
@@ -54,7 +54,7 @@ class Plan:
         backend: Backend,
         packed: dict[Any, dict[str, Any]],
         mode: Mode,
-        capacity: Size,
+        capacity: BatchShape,
     ) -> None:
         self.model, self.config, self.backend = model, model.config, backend
         self.mode, self.capacity, self._packed = mode, capacity, packed
@@ -63,7 +63,7 @@ class Plan:
         self.batch, words = make_batch(
             mode.rules,
             capacity,
-            backend.words,
+            backend.int_buffer,
             first_token=vocabulary if config.bos_id is None else config.bos_id,
             source_vocabulary=config.encoder.vocab_size if config.encoder and mode.from_text else 0,
             target_vocabulary=vocabulary,
@@ -119,9 +119,7 @@ class Plan:
         make = functools.partial(self.backend.constant, gain, float32=True)
         return Weight(matrix, self.shared(gain_name(names[0]), make))
 
-    def normalize(
-        self, count: Count, values: Buffer, weight: Weight, groups: int = 1
-    ) -> list[Step]:
+    def normalize(self, count: Count, values: Buffer, weight: Weight, groups: int = 1) -> list[Op]:
         if weight.gain is None:
             return []
         if count.selection is not None:
@@ -132,22 +130,20 @@ class Plan:
     def buffer(self, rows: int, columns: int, float32: bool = False) -> Buffer:
         return self.backend.zeros((rows, columns), float32)
 
-    def gather(self, count: Count, term: Term, rows: int) -> tuple[list[Step], Term]:
+    def gather(self, count: Count, term: Term, rows: int) -> tuple[list[Op], Term]:
         """A table's rows as the input of a product, and the ops that get them ready."""
         if self.backend.selects_rows:
             return [], term
         gathered = self.buffer(rows, term[0].shape[1])
         return [self.combine(count, gathered, [term])], gathered
 
-    def combine(
-        self, count: Count, out: Buffer, terms: list[Term], activation: str = "none"
-    ) -> Step:
+    def combine(self, count: Count, out: Buffer, terms: list[Term], activation: str = "none") -> Op:
         activation = "none" if activation == "linear" else activation
-        return self.backend.kernel(count, _native.combine(count.value, out, terms, activation))
+        return self.backend.kernel(count, _native.add(count.value, out, terms, activation))
 
 
 def _field(words: Buffer, name: str) -> Buffer:
-    return words[_native.WORDS[name] :][:1]
+    return words[_native.INT_LAYOUT[name] :][:1]
 
 
 def split_columns(matrix: Any, widths: dict[str, int]) -> dict[str, Any]:

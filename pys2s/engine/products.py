@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pys2s.devices.backend import Buffer, Count, Step
+from pys2s.devices.backend import Buffer, Count, Op
 from pys2s.engine.plan import Plan, Rows, Term, Weight, split_columns
 
 Matrices = dict[str, Weight]
@@ -32,7 +32,7 @@ class Projection:
         if weights:
             self._packed = plan.shared(key, lambda: plan.backend.pack(*matrices))
 
-    def apply(self, count: Count, x: Buffer) -> list[Step]:
+    def apply(self, count: Count, x: Buffer) -> list[Op]:
         if not self._width:
             return []
         ops = [self._plan.backend.linear(count, self.whole[:, : self._width], x, self._packed)]
@@ -56,13 +56,13 @@ class StateProducts:
         self._later = Projection(plan, f"{key}.later", later, plan.row_capacity)
         self.parts = self._now.parts | self._later.parts
 
-    def now(self, rows: Rows, state: Buffer) -> list[Step]:
+    def now(self, rows: Rows, state: Buffer) -> list[Op]:
         return self._now.apply(rows.count, state)
 
-    def later(self, children: Rows, state: Buffer) -> list[Step]:
+    def later(self, children: Rows, state: Buffer) -> list[Op]:
         return self._later.apply(children.parents, state)
 
-    def first(self, rows: Rows, start_state: Buffer) -> list[Step]:
+    def first(self, rows: Rows, start_state: Buffer) -> list[Op]:
         return (self._now if self._merged else self._later).apply(rows.count, start_state)
 
 
@@ -83,7 +83,7 @@ class TokenProducts:
         if weight.gain is not None:
             self._gathered = plan.buffer(plan.row_capacity, outputs)
 
-    def apply(self, rows: Rows) -> tuple[list[Step], list[Term]]:
+    def apply(self, rows: Rows) -> tuple[list[Op], list[Term]]:
         """The ops to run, and the terms that then add up to the product."""
         plan, count = self._plan, rows.count
         if self._projection:

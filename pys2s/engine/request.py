@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pys2s.decoding.search_input import Rules, Size, Task
+from pys2s.decoding.search_input import BatchShape, Rules, SearchInput
 
 # A sentence's hypotheses, as `Batch.results` gives them; each ends in its attention if asked.
-Found = tuple[Any, ...]
+NativeHypotheses = tuple[Any, ...]
 # An id, its log-probability, and whether it is the last.
 Generated = tuple[int, float, bool]
 
@@ -27,22 +27,22 @@ class Mode(NamedTuple):
         return self.attention or self.rules.coverage
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     """Sentences to decode."""
 
     mode: Mode
-    task: Task
+    search: SearchInput
     source_ids: list[Any] | None
-    # A `Given`, if the caller brings the encoder.
-    given: Any = None
+    # A `EncoderOutput`, if the caller brings the encoder.
+    encoded: Any = None
 
-    def select(self, indices: Sequence[int]) -> "Job":
-        return Job(
+    def select(self, indices: Sequence[int]) -> "Request":
+        return Request(
             self.mode,
-            self.task.select(indices),
+            self.search.select(indices),
             self.source_ids and [self.source_ids[i] for i in indices],
-            self.given and self.given.select(indices),
+            self.encoded and self.encoded.select(indices),
         )
 
-    def size(self) -> Size:
-        return self.task.size(self.mode.keeps_attention)
+    def size(self) -> BatchShape:
+        return self.search.size(self.mode.keeps_attention)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pys2s import _native
-from pys2s.decoding.search_input import Size
+from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Backend
 from pys2s.engine.decoder_ops import DecoderOps
 from pys2s.engine.encoder_ops import EncoderOps
 from pys2s.engine.output_ops import output_ops
 from pys2s.engine.plan import Plan
-from pys2s.engine.request import Found, Generated, Job, Mode
+from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.model.ensemble import Ensemble
 
 
@@ -27,7 +27,7 @@ class Workspace:
         backend: Backend,
         packed: dict[Any, dict[str, Any]],
         mode: Mode,
-        capacity: Size,
+        capacity: BatchShape,
     ) -> None:
         self.mode, self.capacity, self._backend = mode, capacity, backend
         plan = Plan(models.first, backend, packed, mode, capacity)
@@ -54,45 +54,49 @@ class Workspace:
         self._program = backend.program(plan.batch, prologue, steps)
 
     def run(
-        self, job: Job, size: Size, alone: bool, abandoned: threading.Event | None
-    ) -> list[Found]:
-        self._load(job)
+        self, request: Request, size: BatchShape, alone: bool, abandoned: threading.Event | None
+    ) -> list[NativeHypotheses]:
+        self._load(request)
         for _ in self._program(size, alone, False):
             if abandoned and abandoned.is_set():
                 raise CancelledError
         results = self._batch.results()
-        return self._with_attention(results, job, size) if self.mode.attention else results
+        return self._with_attention(results, request, size) if self.mode.attention else results
 
-    def generate(self, job: Job, size: Size) -> Iterator[Generated]:
+    def generate(self, request: Request, size: BatchShape) -> Iterator[Generated]:
         """For one sentence with a beam of one."""
-        self._load(job)
-        known, words = 0, _native.WORDS
+        self._load(request)
+        known, words = 0, _native.INT_LAYOUT
         for steps in self._program(size, False, True):
-            history = self._history[words["Link"] * known : words["Link"] * (known + steps)]
-            for link in self._backend.read(history).reshape(-1, words["Link"]):
-                log_prob = link.view(np.float32)[words["Link.log_prob"]]
-                yield int(link[words["Link.token"]]), float(log_prob), False
+            history = self._history[
+                words["Extension"] * known : words["Extension"] * (known + steps)
+            ]
+            for link in self._backend.read(history).reshape(-1, words["Extension"]):
+                log_prob = link.view(np.float32)[words["Extension.log_prob"]]
+                yield int(link[words["Extension.token"]]), float(log_prob), False
             known += steps
         for ids, log_probs, *_ in self._batch.results()[0]:
             for i in range(known, len(ids)):
                 yield ids[i], float(np.frombuffer(log_probs, np.float32)[i]), i + 1 == len(ids)
 
-    def _load(self, job: Job) -> None:
-        job.task.load(self._batch, job.source_ids)
+    def _load(self, request: Request) -> None:
+        request.search.load(self._batch, request.source_ids)
         for encoder in self._encoders:
             if encoder.given_memory is not None:
-                self._backend.write(encoder.given_memory, job.given.memory_rows())
+                self._backend.write(encoder.given_memory, request.encoded.memory_rows())
             if encoder.given_state is not None:
-                self._backend.write(encoder.given_state, job.given.state_rows())
+                self._backend.write(encoder.given_state, request.encoded.state_rows())
 
-    def _with_attention(self, results: list[Found], job: Job, size: Size) -> list[Found]:
+    def _with_attention(
+        self, results: list[NativeHypotheses], request: Request, size: BatchShape
+    ) -> list[NativeHypotheses]:
         kept = self._decoders[0].context.weights
         assert kept is not None
         weights = self._backend.read(kept[: size.attention])
 
         def trace(sentence: int, rank: int) -> np.ndarray:
             offsets = self._batch.attention_offsets(sentence, rank)
-            return weights[np.add.outer(offsets, np.arange(job.task.lengths[sentence]))]
+            return weights[np.add.outer(offsets, np.arange(request.search.lengths[sentence]))]
 
         return [
             tuple((*found, trace(s, rank)) for rank, found in enumerate(hypotheses))

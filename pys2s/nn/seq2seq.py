@@ -17,7 +17,7 @@ from pys2s.nn.encoder import Encoder
 from pys2s.nn.from_modules.roles import adopt
 from pys2s.nn.layers import PLAIN, Layers, Memory, State
 from pys2s.nn.normalized import linear
-from pys2s.nn.speech_encoder import Listener
+from pys2s.nn.speech_encoder import SpeechEncoder
 from pys2s.text.tokenizer import Tokenizer
 
 # What `encode` and `attach` give: the memory and the start state.
@@ -52,7 +52,7 @@ class Seq2Seq(nn.Module):
         if config.encoder:
             self.encoder = Encoder(config.encoder, dropout)
         if config.audio:
-            self.listener = Listener(config.audio, config.decoder.vocab_size, dropout)
+            self.listener = SpeechEncoder(config.audio, config.decoder.vocab_size, dropout)
         if config.bridge != "none":
             self.bridge = linear(
                 [config.summary_size], config.decoder.state_size, config.decoder.layer_norm

@@ -7,7 +7,7 @@ from pys2s.model.config import AudioConfig
 from pys2s.nn.layers import PLAIN, Layers
 
 
-class Listener(nn.Module):
+class SpeechEncoder(nn.Module):
     def __init__(self, config: AudioConfig, vocab_size: int, dropout: float = 0.0) -> None:
         super().__init__()
         self._stride, width = config.stride, config.output_size

@@ -66,7 +66,7 @@ def _cell(
     results, rows = _results(x, h, c, w_ih, w_hh), h.shape[0]
     if not rows:
         return results
-    on_device = tensor_runners.kernels_for(h.device)
+    on_device = tensor_runners.runner_for(h.device)
     count, ops = on_device.count(rows), []
     ours = not on_device.tiled and (rows <= _FEW_ROWS or torch.get_num_threads() == 1)
     for out, factor, weight in ((results[2], x, w_ih), (results[3], h, w_hh)):
@@ -75,7 +75,7 @@ def _cell(
         elif ours and rows >= _MANY_ROWS:
             on_device.multiply(out, floats(factor), floats(weight))  # type: ignore[union-attr]
         elif ours:
-            ops.append(_native.product(count, out, floats(factor), floats(weight)))
+            ops.append(_native.small_matmul(count, out, floats(factor), floats(weight)))
         else:
             torch.mm(floats(factor), weight.T, out=out)
     on_device.run_wide([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows, 1)
@@ -94,7 +94,7 @@ def _cell_backward(
 ) -> tuple[Tensor, ...]:
     results = _gradients(d_h, d_c, inputs, hidden)
     if rows := h.shape[0]:
-        on_device, unused = tensor_runners.kernels_for(h.device), (results[2], results[2])
+        on_device, unused = tensor_runners.runner_for(h.device), (results[2], results[2])
         forward = bind_cell(
             on_device.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
         )
@@ -129,15 +129,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _backward(ctx: Any, d_h: Any, d_c: Any, *_: Any) -> tuple[Tensor | None, ...]:
     x, h, c, w_ih, w_hh, b_ih, b_hh, inputs, hidden = ctx.saved_tensors
     d_h = torch.zeros_like(h, dtype=torch.float32) if d_h is None else d_h
-    d_inputs, d_hidden, d_carried = _CELL_BACKWARD(
+    d_inputs, d_hidden, d_previous = _CELL_BACKWARD(
         d_h, None if c is None else d_c, inputs, hidden, h, c, b_ih, b_hh
     )
     d_inputs, d_hidden = d_inputs.to(w_ih.dtype), d_hidden.to(w_hh.dtype)
     needed = ctx.needs_input_grad
     return (
         d_inputs @ w_ih if needed[0] else None,
-        (d_hidden @ w_hh + d_carried if c is None else d_hidden @ w_hh) if needed[1] else None,
-        d_carried if needed[2] else None,
+        (d_hidden @ w_hh + d_previous if c is None else d_hidden @ w_hh) if needed[1] else None,
+        d_previous if needed[2] else None,
         d_inputs.T @ x.to(w_ih.dtype) if needed[3] else None,
         d_hidden.T @ h.to(w_hh.dtype) if needed[4] else None,
         d_inputs.sum(0) if needed[5] else None,

@@ -25,14 +25,14 @@ def _shapes(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Te
 
 def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
     _check(logits, totals)
-    (batch, beams, vocabulary), on_device = logits.shape, tensor_runners.kernels_for(logits.device)
-    best = logits.new_empty((batch, k, _native.WORDS["Link"]), dtype=torch.int32)
+    (batch, beams, vocabulary), on_device = logits.shape, tensor_runners.runner_for(logits.device)
+    best = logits.new_empty((batch, k, _native.INT_LAYOUT["Extension"]), dtype=torch.int32)
     if batch:
         rows: Any = (floats(logits).flatten(0, 1), None, None)
         if on_device.tiled:
             given, rows = (
                 rows[0],
-                tensor_runners.Tiled.make(rows[0].new_zeros, batch * beams, vocabulary),
+                tensor_runners.TiledLogits.make(rows[0].new_zeros, batch * beams, vocabulary),
             )
             rows.logits[:, :vocabulary] = given
         op = _native.top_k(
@@ -49,7 +49,7 @@ def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tens
         )
         on_device.run_wide([op], batch * beams, batch)
     tokens, parents, found = (
-        best[..., _native.WORDS[f"Link.{name}"]] for name in ("token", "beam", "total")
+        best[..., _native.INT_LAYOUT[f"Extension.{name}"]] for name in ("token", "beam", "total")
     )
     return (
         found.clone(memory_format=torch.contiguous_format).view(torch.float32),

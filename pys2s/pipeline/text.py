@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pys2s.decoding.search_input import Guide
+from pys2s.decoding.search_input import Constraints
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.pipeline import joining
 from pys2s.pipeline.call import Call, Pending, Sources
@@ -39,8 +39,10 @@ class TextCall:
         # A model that still saw a term would translate it too, beside the required phrase. One
         # whose sides share their tokens can read the phrase in its place.
         target = model.target_tokenizer
-        reads_target = call.steering.glossary and target and target.tokens == self._tokenizer.tokens
-        self._terms = call.steering.glossary if reads_target else None
+        reads_target = (
+            call.search_options.glossary and target and target.tokens == self._tokenizer.tokens
+        )
+        self._terms = call.search_options.glossary if reads_target else None
 
     @property
     def window(self) -> int:
@@ -51,14 +53,14 @@ class TextCall:
         return max(1, sentences // options.samples)
 
     def check_count(self, lines: int) -> None:
-        self.call.steering.check_count(lines)
+        self.call.search_options.check_count(lines)
 
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
         """`first_line` is the place of the first of these among all the call's lines."""
         places: dict[Any, int] = {}
         sentences: list[Sentence] = []
         layout: list[Any] = []  # for each line: a problem, a sentence's place, or several
-        shares = not self.call.steering.varies_by_line
+        shares = not self.call.search_options.varies_by_line
         for number, line in enumerate(lines, first_line):
             try:
                 parts = self._parts(line, number)
@@ -87,8 +89,10 @@ class TextCall:
         """
         if problem := line_problem(line):
             raise SentenceError(number, problem)
-        steering = self.call.steering
-        if not self._splits or (steering.guided and steering.steers(number)):
+        search_options = self.call.search_options
+        if not self._splits or (
+            search_options.constrained and search_options.has_constraints(number)
+        ):
             return [line]
         try:
             parts = split_sentences(line, self.call.model.config.language)
@@ -187,16 +191,18 @@ class TextCall:
     ) -> tuple[Sources, dict[int, str]]:
         """A sentence with a problem is left blank."""
         ids, problems = encode_lines(texts, self._tokenizer, self.call.threads)
-        guides = []
-        for i, (text, line, part) in enumerate(sentences if self.call.steering.guided else ()):
+        constraints = []
+        for i, (text, line, part) in enumerate(
+            sentences if self.call.search_options.constrained else ()
+        ):
             try:
-                guides.append(self.call.steering.guide(line, text, part))
+                constraints.append(self.call.search_options.constraints_for(line, text, part))
             except SentenceError as error:
-                guides.append(Guide())
+                constraints.append(Constraints())
                 problems[i] = error.problem
         for i in problems:
             ids[i] = []
-        return Sources(ids, guides, texts), problems
+        return Sources(ids, constraints, texts), problems
 
     def _assemble(
         self, layout: list[Any], sentences: list[Sentence], results: list[Translation]

@@ -12,7 +12,7 @@ from pys2s.errors import InputError
 from pys2s.options import DecodingOptions, parse_options
 from pys2s.results import Hypothesis
 from pys2s.step_functions.caller import CallerModel, StepFunction, find_batch
-from pys2s.step_functions.loop import Request, Search, is_id
+from pys2s.step_functions.loop import Search, SearchArguments, is_id
 
 _TEXT_OPTIONS = ("max_batch_size", "split_sentences", "carry_unknown_text")
 
@@ -71,7 +71,7 @@ def beam_search(
     _check(settings, lm, sources)
     eos = plain(() if eos_id is None else eos_id)
     eos = tuple(dict.fromkeys(eos if isinstance(eos, Collection) else [eos]))
-    request = Request(
+    arguments = SearchArguments(
         settings,
         limits,
         prompts,
@@ -85,7 +85,7 @@ def beam_search(
         normalize,
     )
     with torch.no_grad():
-        return Search(request, models, device).run()
+        return Search(arguments, models, device).run()
 
 
 def sample(

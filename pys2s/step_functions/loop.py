@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pys2s.decoding.alignment import align, unknown_sources
-from pys2s.decoding.search_input import Guide, Task
-from pys2s.decoding.search_options import Steering, Vocabulary, tokens_asked
+from pys2s.decoding.search_input import Constraints, SearchInput
+from pys2s.decoding.search_options import SearchOptions, Vocabulary, tokens_asked
 from pys2s.devices import tensor_runners
 from pys2s.errors import InputError, SentenceError
 from pys2s.options import DecodingOptions
@@ -22,7 +22,7 @@ MAX_EOS = 32
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class SearchArguments:
     options: DecodingOptions
     limits: list[int]
     prompts: list[list[int]] | None
@@ -37,19 +37,21 @@ class Request:
 
 
 class Search:
-    def __init__(self, request: Request, models: list[CallerModel], device: torch.device) -> None:
-        self._request, self._options, self._models = request, request.options, models
-        self._device, self._count = device, len(request.limits)
+    def __init__(
+        self, arguments: SearchArguments, models: list[CallerModel], device: torch.device
+    ) -> None:
+        self._arguments, self._options, self._models = arguments, arguments.options, models
+        self._device, self._count = device, len(arguments.limits)
         # The caller's sentence for each native one: a sample is a sentence of its own.
         copies = self._options.samples
         self._origins = torch.arange(self._count, device="cpu").repeat_interleave(copies)
         self._attention: list[tuple[Tensor, Tensor]] = []
 
     def run(self) -> list[list[Hypothesis]]:
-        request, models, options = self._request, self._models, self._options
+        arguments, models, options = self._arguments, self._models, self._options
         outputs = self._first_outputs()
-        steering, stepper = self._open(*outputs[0])
-        if request.prompts:
+        search_options, stepper = self._open(*outputs[0])
+        if arguments.prompts:
             # This step only moves the first token, which the model has read, into the history.
             self._advance(stepper, outputs)
         while True:
@@ -66,28 +68,28 @@ class Search:
             # A copy, because the step may keep its tokens, and the next step overwrites ours.
             tokens = stepper.tokens.to(self._device, copy=True)
             outputs = [model(tokens) for model in models]
-        found = [build_hypotheses(each, request.eos) for each in stepper.results()]
-        for index, guide in enumerate(self._guides):
-            if problem := steering.unmet_phrases(guide, found[index]):
+        found = [build_hypotheses(each, arguments.eos) for each in stepper.results()]
+        for index, constraint in enumerate(self._guides):
+            if problem := search_options.unmet_phrases(constraint, found[index]):
                 raise SentenceError(index, problem)
         if options.needs_attention:
             self._read_attention(stepper, found)
-        return steering.gather_copies(found) if steering.copies > 1 else found
+        return search_options.gather_copies(found) if search_options.copies > 1 else found
 
     def _first_outputs(self) -> list[tuple[Any, Any]]:
-        request, options = self._request, self._options
-        width = 1 if request.drop_finished or options.sampling else options.beam_size
+        arguments, options = self._arguments, self._options
+        width = 1 if arguments.drop_finished or options.sampling else options.beam_size
         sentences = self._origins.repeat_interleave(width) if width > 1 else self._origins
         if len(sentences) > self._count:
             for model in self._models:
                 model.follow_parents(sentences.to(self._device), self._count)
                 model.follow_sentences(lambda: sentences, self._count)
-        firsts = [ids[0] for ids in request.prompts or ()] or [request.bos or 0] * self._count
+        firsts = [ids[0] for ids in arguments.prompts or ()] or [arguments.bos or 0] * self._count
         tokens = torch.tensor(firsts, device="cpu")[sentences].to(self._device)
         return [model(tokens) for model in self._models]
 
-    def _open(self, logits: Any, attention: Any) -> tuple[Steering, Stepper]:
-        request, options = self._request, self._options
+    def _open(self, logits: Any, attention: Any) -> tuple[SearchOptions, Stepper]:
+        arguments, options = self._arguments, self._options
         logits = logits[0] if isinstance(logits, list | tuple) and logits else logits
         if not isinstance(logits, Tensor) or not logits.ndim or not logits.numel():
             raise InputError("a step must return its logits as a tensor [rows, vocabulary]")
@@ -96,43 +98,53 @@ class Search:
         ):
             raise InputError("these options need a step that returns (logits, state, attention)")
         size = logits.shape[-1]
-        if len(request.eos) > MAX_EOS or not all(is_id(id, size) for id in request.eos):
+        if len(arguments.eos) > MAX_EOS or not all(is_id(id, size) for id in arguments.eos):
             raise InputError(f"eos_id must be at most {MAX_EOS} ids below {size}")
-        if request.unk is not None and not is_id(request.unk, size):
+        if arguments.unk is not None and not is_id(arguments.unk, size):
             raise InputError(f"unk_id must be an id below {size}")
         # BOS may be one past what the model can produce.
-        banned = [id for id in {request.pad, request.bos} - {*request.eos} if is_id(id, size)]
-        vocabulary = Vocabulary(size, request.eos, tuple(banned), request.unk)  # type: ignore[arg-type]
-        steering = Steering(options, vocabulary, 0, request.stopping)
-        task = self._task(steering, attention.shape[-1] if options.coverage_penalty else 1, size)
-        self._guides = task.guides if task.rules.phrases else []
-        if steering.copies > 1:
-            task, _ = steering.draw_copies(task)
-        on_device = tensor_runners.kernels_for(logits.device)
-        return steering, Stepper(on_device, task, size, request.bos or 0, request.drop_finished)
+        banned = [id for id in {arguments.pad, arguments.bos} - {*arguments.eos} if is_id(id, size)]
+        vocabulary = Vocabulary(size, arguments.eos, tuple(banned), arguments.unk)  # type: ignore[arg-type]
+        search_options = SearchOptions(options, vocabulary, 0, arguments.stopping)
+        search = self._task(
+            search_options, attention.shape[-1] if options.coverage_penalty else 1, size
+        )
+        self._guides = search.constraints if search.rules.phrases else []
+        if search_options.copies > 1:
+            search, _ = search_options.draw_copies(search)
+        on_device = tensor_runners.runner_for(logits.device)
+        return search_options, Stepper(
+            on_device, search, size, arguments.bos or 0, arguments.drop_finished
+        )
 
-    def _task(self, steering: Steering, source_length: int, vocabulary: int) -> Task:
-        request, count = self._request, self._count
-        steering.check_count(count)
-        guides: list[Guide] = []
-        if steering.guided or request.prompts:
-            sources: Any = request.sources or [None] * count
-            guides = list(map(steering.guide, range(count), sources))
-        task = steering.task([source_length] * count, [], guides)._replace(limits=request.limits[:])
-        for i, guide in enumerate(guides):
-            if tokens_asked(guide.forced, guide.phrases) > task.limits[i]:
+    def _task(
+        self, search_options: SearchOptions, source_length: int, vocabulary: int
+    ) -> SearchInput:
+        arguments, count = self._arguments, self._count
+        search_options.check_count(count)
+        constraints: list[Constraints] = []
+        if search_options.constrained or arguments.prompts:
+            sources: Any = arguments.sources or [None] * count
+            constraints = list(map(search_options.constraints_for, range(count), sources))
+        search = search_options.search_input([source_length] * count, [], constraints)._replace(
+            limits=arguments.limits[:]
+        )
+        for i, constraint in enumerate(constraints):
+            if tokens_asked(constraint.forced, constraint.phrases) > search.limits[i]:
                 raise SentenceError(i, "needs more tokens than its length limit")
-        for i, prompt in enumerate(request.prompts or ()):
+        for i, prompt in enumerate(arguments.prompts or ()):
             # The model has read the first id, and may know more ids than it produces.
             prompt = [prompt[0] if prompt[0] < vocabulary else 0, *prompt[1:]]
             if not all(is_id(id, vocabulary) for id in prompt):
                 raise SentenceError(i, f"has a prompt with an id that is not below {vocabulary}")
-            guides[i] = guides[i]._replace(forced=(*prompt, *guides[i].forced), prompt=len(prompt))
-            task.limits[i] += len(prompt)
+            constraints[i] = constraints[i]._replace(
+                forced=(*prompt, *constraints[i].forced), prompt=len(prompt)
+            )
+            search.limits[i] += len(prompt)
         # Only edits can tell a prompt's steps from those that count towards the least length.
-        if request.prompts and self._options.min_decoding_length:
-            return task._replace(rules=task.rules._replace(edits=True))
-        return task
+        if arguments.prompts and self._options.min_decoding_length:
+            return search._replace(rules=search.rules._replace(edits=True))
+        return search
 
     def _advance(self, stepper: Stepper, outputs: list[tuple[Any, Any]]) -> None:
         (logits, attention), options = outputs[0], self._options
@@ -146,9 +158,9 @@ class Search:
         if options.needs_attention:
             self._attention.append((attention.to(torch.float32, copy=True), stepper.sentences()))
         if len(outputs) == 1 and not isinstance(logits, list | tuple):
-            stepper.advance(stepper.logits(logits), self._request.normalize, None, attention)
+            stepper.advance(stepper.logits(logits), self._arguments.normalize, None, attention)
             return
-        if not self._request.normalize:
+        if not self._arguments.normalize:
             raise InputError("ensembles and fusion take logits, so normalize must stay on")
         members = list(
             map(stepper.logits, logits if isinstance(logits, list | tuple) else [logits])
@@ -158,7 +170,7 @@ class Search:
         stepper.advance(scores, False, own, attention)
 
     def _read_attention(self, stepper: Stepper, found: list[list[Hypothesis]]) -> None:
-        request, options = self._request, self._options
+        arguments, options = self._arguments, self._options
         steps = []
         for weights, sentences in self._attention:
             first_rows = {s: row for row, s in reversed(list(enumerate(sentences.tolist())))}
@@ -171,11 +183,11 @@ class Search:
                 if options.return_attention:
                     hypothesis.attention = attention
                 if options.return_alignment:
-                    words = [-1 if id in request.eos else i for i, id in enumerate(ids)]
+                    words = [-1 if id in arguments.eos else i for i, id in enumerate(ids)]
                     hypothesis.alignment = align(attention, range(attention.shape[1]), words)
-                if options.replace_unknowns and request.sources and request.unk is not None:
-                    source = request.sources[origin]
-                    places = unknown_sources(attention[:, : len(source)], ids, request.unk)
+                if options.replace_unknowns and arguments.sources and arguments.unk is not None:
+                    source = arguments.sources[origin]
+                    places = unknown_sources(attention[:, : len(source)], ids, arguments.unk)
                     hypothesis.ids = [
                         source[places[i]] if i in places else id for i, id in enumerate(ids)
                     ]

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pys2s import _native
 from pys2s.decoding.ensembles import blend_terms
-from pys2s.decoding.search_input import Task, make_batch
-from pys2s.devices.tensor_runners import Kernels, Tiled
+from pys2s.decoding.search_input import SearchInput, make_batch
+from pys2s.devices.tensor_runners import TensorRunner, TiledLogits
 from pys2s.errors import InputError
 
 
@@ -17,24 +17,37 @@ class Stepper:
     """The caller's rows are `slots` sentences of `width` rows each; see csrc/common/arrange.h."""
 
     def __init__(
-        self, kernels: Kernels, task: Task, vocabulary: int, first_token: int, drops_finished: bool
+        self,
+        runner: TensorRunner,
+        search: SearchInput,
+        vocabulary: int,
+        first_token: int,
+        drops_finished: bool,
     ) -> None:
-        self._kernels, self._rules, self._vocabulary = kernels, task.rules, vocabulary
-        self._count = count = len(task.limits)
-        self._capacity = rows = count * task.rules.beam_size
+        self._runner, self._rules, self._vocabulary = runner, search.rules, vocabulary
+        self._count = count = len(search.limits)
+        self._capacity = rows = count * search.rules.beam_size
         self._batch, _ = make_batch(
-            task.rules,
-            task.size(keeps_attention=False),
-            kernels.words,
+            search.rules,
+            search.size(keeps_attention=False),
+            runner.int_buffer,
             first_token=first_token,
             source_vocabulary=0,
             target_vocabulary=vocabulary,
             distinct_parents=False,
         )
-        task.load(self._batch)
-        words = kernels.words
-        self._places, slots, summary = [words(rows), words(rows)], words(count), words(3)
-        tokens, parents, self._report = words(2 * rows), words(2 * rows), words(3, True)
+        search.load(self._batch)
+        int_buffer = runner.int_buffer
+        self._places, slots, summary = (
+            [int_buffer(rows), int_buffer(rows)],
+            int_buffer(count),
+            int_buffer(3),
+        )
+        tokens, parents, self._report = (
+            int_buffer(2 * rows),
+            int_buffer(2 * rows),
+            int_buffer(3, True),
+        )
         self._arranges = [
             _native.arrange(
                 self._batch,
@@ -53,9 +66,9 @@ class Stepper:
         self._slots, *columns = (_as_tensor(each) for each in (slots, tokens, parents))
         self._tokens, self._parents = (column.view(torch.int64) for column in columns)
         self._scratch: tuple[Any, Any, Any] = (None, None, None)
-        if kernels.tiled:
-            self._padded, bias, tiles = Tiled.make(self._floats, rows, vocabulary)
-            weights = self._floats((self._padded.numel(),)) if task.rules.sampling else None
+        if runner.tiled:
+            self._padded, bias, tiles = TiledLogits.make(self._floats, rows, vocabulary)
+            weights = self._floats((self._padded.numel(),)) if search.rules.sampling else None
             self._scratch = (bias, tiles, weights)
         self._parity = self.rows = self.width = 0
         self._run([_native.start(self._batch)])
@@ -67,7 +80,7 @@ class Stepper:
     def advance(self, scores: Tensor, normalise: bool, own: Tensor | None, attention: Any) -> None:
         """`own` has the model's log-probabilities, if the scores are fused."""
         batch, parity, place = self._batch, self._parity, self._places[self._parity]
-        if self._kernels.tiled:
+        if self._runner.tiled:
             self._padded[: self.rows, : self._vocabulary] = scores
             scores = self._padded
         bias, tiles, weights = self._scratch
@@ -87,13 +100,13 @@ class Stepper:
         self, members: list[Tensor], lm: Tensor | None, lm_weight: float
     ) -> tuple[Tensor, Tensor | None]:
         """The scores of an ensemble or a fusion, and the `own` that goes with them."""
-        count, own = self._kernels.count(self.rows), torch.empty_like(members[0])
+        count, own = self._runner.count(self.rows), torch.empty_like(members[0])
         fused = None if lm is None else torch.empty_like(own)
         ops = [
             _native.blend(count, kind, fused if kind == "fuse" else own, own, logits, None, weight)
             for logits, kind, weight in blend_terms(members, lm, lm_weight)
         ]
-        self._kernels.run(ops, self.rows)
+        self._runner.run(ops, self.rows)
         return (own, None) if fused is None else (fused, own)
 
     def logits(self, given: Any) -> Tensor:
@@ -110,8 +123,8 @@ class Stepper:
         return self.floats(given)
 
     def floats(self, given: Tensor) -> Tensor:
-        if given.dtype is not torch.float32 or given.device != self._kernels.device:
-            given = given.to(self._kernels.device, torch.float32)
+        if given.dtype is not torch.float32 or given.device != self._runner.device:
+            given = given.to(self._runner.device, torch.float32)
         return given if given.stride(1) == 1 else given.contiguous()
 
     def results(self) -> list[Any]:
@@ -125,15 +138,15 @@ class Stepper:
 
     def _run(self, ops: list[_native.Op]) -> None:
         ops.append(self._arranges[self._parity])
-        self._kernels.run_wide(ops, self._capacity, self._count)
-        self._kernels.wait()
+        self._runner.run_wide(ops, self._capacity, self._count)
+        self._runner.wait()
         self.live, slots, self.width = self._report.tolist()
         if (rows := slots * self.width) != self.rows:
             self.rows, self.tokens, self.parents = rows, self._tokens[:rows], self._parents[:rows]
 
     def _floats(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.zeros(shape, dtype=torch.float32, device=self._kernels.device)
+        return torch.zeros(shape, dtype=torch.float32, device=self._runner.device)
 
 
-def _as_tensor(words: Any) -> Tensor:
-    return torch.from_numpy(words) if isinstance(words, np.ndarray) else words
+def _as_tensor(int_buffer: Any) -> Tensor:
+    return torch.from_numpy(int_buffer) if isinstance(int_buffer, np.ndarray) else int_buffer

@@ -25,7 +25,7 @@ from pys2s.training import corpus, trainer
 from pys2s.training.batches import Example
 from pys2s.training.copying import CopyAugmenter
 from pys2s.training.corpus import Pair
-from pys2s.training.loop import Course
+from pys2s.training.loop import TrainingData
 from pys2s.training.settings import Observer, TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
 from pys2s.translator import Translator
@@ -81,7 +81,7 @@ class _TextTask:
         )
         return Model(config, model.weights, source, target, model.credit)
 
-    def course(self, module: Seq2Seq) -> Course:
+    def training_data(self, module: Seq2Seq) -> TrainingData:
         self._module, settings = module, self._settings
         pairs, examples = self._short_enough(self._pairs, self._files[1])
         valid, valid_examples = self._short_enough(self._valid, self._files[3] or self._files[1])
@@ -101,7 +101,7 @@ class _TextTask:
 
         measured = valid[:: math.ceil(len(valid) / _MOST_MEASURED)]
         bleu = ("bleu", functools.partial(_greedy_bleu, measured))
-        return Course(module, epoch, valid_examples, bleu if module.config.encoder else None)
+        return TrainingData(module, epoch, valid_examples, bleu if module.config.encoder else None)
 
     def _new_model(self) -> Model:
         settings = self._settings

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pys2s.nn.layers import Layers, Memory, State
 from pys2s.training import steps
 from pys2s.training.batches import packing
-from pys2s.training.matmul import Arithmetic, Product
+from pys2s.training.matmul import Arithmetic, WeightMatmul
 
 _DROPOUT_LEVELS = 1 << 16
 
@@ -19,8 +19,10 @@ class FusedLayers(Layers):
     """`begin` comes before each batch."""
 
     def __init__(self, arithmetic: Arithmetic, device: torch.device) -> None:
-        self.arithmetic, self._on = arithmetic, steps.Launcher(device, arithmetic.team)
-        self._products: dict[Tensor, Product] = collections.defaultdict(lambda: Product(arithmetic))
+        self.arithmetic, self._on = arithmetic, steps.Launcher(device, arithmetic.pool)
+        self._products: dict[Tensor, WeightMatmul] = collections.defaultdict(
+            lambda: WeightMatmul(arithmetic)
+        )
         self.begin(0)
 
     def begin(self, seed: int) -> None:
@@ -28,7 +30,7 @@ class FusedLayers(Layers):
         self._attending: tuple[steps.Attending, Tensor] | None = None
         self._random = np.random.SFC64(seed)
 
-    def product(self, weight: Tensor, bias: Tensor | None) -> Product:
+    def product(self, weight: Tensor, bias: Tensor | None) -> WeightMatmul:
         self._products[weight].use(weight, bias)
         return self._products[weight]
 
@@ -80,7 +82,9 @@ class FusedLayers(Layers):
             # The first step has every sentence, and later ones have the first few.
             weight = None if energy is None else energy.weight
             attending = steps.Attending(memory, weight)
-            token = steps.Later.apply(attending.finish, memory.keys, memory.values, weight)
+            token = steps.DeferredGradient.apply(
+                attending.finish, memory.keys, memory.values, weight
+            )
             self._attending = (attending, token)
         return list(steps.Attend.apply(self._on, *self._attending, query))
 
@@ -102,7 +106,7 @@ class FusedLayers(Layers):
     def _used(self, weight: Tensor, bias: Tensor | None) -> tuple[steps.Uses, Tensor]:
         if weight not in self._uses:
             uses = steps.Uses(self.product(weight, bias))
-            self._uses[weight] = uses, steps.Later.apply(uses.finish, weight, bias)
+            self._uses[weight] = uses, steps.DeferredGradient.apply(uses.finish, weight, bias)
         return self._uses[weight]
 
     def _drop(self, x: Tensor, rate: float) -> Tensor:

@@ -28,7 +28,7 @@ _LARGEST_GRADIENT = 1.0
 _VALIDATION_SHARE = 0.1
 
 
-class Course(NamedTuple):
+class TrainingData(NamedTuple):
     """What a task brings."""
 
     module: Seq2Seq
@@ -43,15 +43,15 @@ class Loop:
 
     def __init__(
         self,
-        course: Course,
+        training_data: TrainingData,
         settings: Learning,
         processes: Processes,
         checkpoints: Checkpoints,
         identity: dict[str, str],
     ) -> None:
-        self._course, self._settings, self._processes = course, settings, processes
+        self._training_data, self._settings, self._processes = training_data, settings, processes
         self._checkpoints, device = checkpoints, processes.device
-        self._module, self._threads = course.module.to(device), settings.threads or 1
+        self._module, self._threads = training_data.module.to(device), settings.threads or 1
         mixed = settings.precision == "mixed"
         self.arithmetic = (
             CpuArithmetic(mixed, self._threads) if device.type == "cpu" else TorchArithmetic(mixed)
@@ -74,7 +74,7 @@ class Loop:
             self._validate(0, 0, observer)
         while not progress.done:
             rng = random.Random(f"{settings.seed} {progress.epoch}")
-            batches = make_batches(self._course.epoch(rng), settings.batch_tokens, rng)
+            batches = make_batches(self._training_data.epoch(rng), settings.batch_tokens, rng)
             for batch in batches[progress.batch :]:
                 try:
                     self._learn(batch)
@@ -118,7 +118,7 @@ class Loop:
         progress.tokens += sum(len(example.target) for example in batch)
 
     def _validate(self, epoch: float, rate: float, observer: Observer) -> None:
-        progress, course = self.progress, self._course
+        progress, training_data = self.progress, self._training_data
         model = self._module.to_model(torch.float16)
         loss, measure, seconds = self._processes.first(lambda: self._assess(model))
         if self._settings.max_minutes:
@@ -136,7 +136,7 @@ class Loop:
             ),
             "training_loss": round(progress.loss / progress.tokens, 4) if progress.tokens else None,
             "validation_loss": round(loss, 4),
-        } | ({course.measure[0]: round(measure, 2)} if course.measure else {})
+        } | ({training_data.measure[0]: round(measure, 2)} if training_data.measure else {})
         progress.log.append(row)
         progress.loss, progress.tokens, progress.logged_at = 0.0, 0, progress.seconds
         observer.say(
@@ -151,7 +151,7 @@ class Loop:
     def _assess(self, model: Model) -> tuple[float, float, float]:
         """The loss a token, the task's own measure, and the seconds that they took."""
         began = time.monotonic()
-        valid, loss, measure = self._course.valid, 0.0, self._course.measure
+        valid, loss, measure = self._training_data.valid, 0.0, self._training_data.measure
         for batch in make_batches(valid, 2 * self._settings.batch_tokens, random.Random(0)):
             self._layers.begin(0)
             loss += float(batch_loss(self._module.eval(), batch, self._layers, 0.0))

@@ -30,7 +30,7 @@ class Optimizer:
             if _is_hidden(name, parameter)
         }
         self._module, self._decay = module, weight_decay
-        self._team, self._factor = arithmetic.team, arithmetic.factor()
+        self._pool, self._factor = arithmetic.pool, arithmetic.factor()
         others = [each for name, each in module.named_parameters() if name not in self._momenta]
         self._adam = torch.optim.AdamW(
             others, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True
@@ -58,18 +58,18 @@ class Optimizer:
 
     def _orthogonal(self, matrix: Tensor) -> Tensor:
         """Torch's own Muon multiplies in bfloat16, which most CPUs only emulate."""
-        factor, team, wide = self._factor, self._team, matrix.size(1) > matrix.size(0)
+        factor, pool, wide = self._factor, self._pool, matrix.size(1) > matrix.size(0)
         x = (matrix.T.contiguous() if wide else matrix) / (matrix.norm() + 1e-12)
         spare, (gram, mixer) = torch.empty_like(x), x.new_empty(2, x.size(1), x.size(1))
         linear, cubic, quintic = _QUINTIC
         for _ in range(_STEPS):
-            factor.pack(x, True, None, team)
-            factor.multiply_columns(gram, x, None, False, team)
-            factor.pack(gram, True, None, team)
-            factor.multiply(mixer, gram, False, team)
+            factor.pack(x, True, None, pool)
+            factor.multiply_columns(gram, x, None, False, pool)
+            factor.pack(gram, True, None, pool)
+            factor.multiply(mixer, gram, False, pool)
             mixer.mul_(quintic).add_(gram, alpha=cubic).diagonal().add_(linear)
-            factor.pack(mixer, True, None, team)
-            factor.multiply(spare, x, False, team)
+            factor.pack(mixer, True, None, pool)
+            factor.multiply(spare, x, False, pool)
             x, spare = spare, x
         return x.T if wide else x
 

@@ -1,4 +1,7 @@
-"""The autograd functions of one time step. What all steps add to is worked out once, by `Later`."""
+"""The autograd functions of one time step.
+
+A gradient that every step adds to is computed once, by `DeferredGradient`.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,19 +15,19 @@ from pys2s import _native
 from pys2s.devices import tensor_runners
 from pys2s.nn.layers import Memory
 from pys2s.ops.cell_ops import bind_cell
-from pys2s.training.matmul import Product
+from pys2s.training.matmul import WeightMatmul
 
 
 class Launcher:
-    def __init__(self, device: torch.device, team: _native.Team | None) -> None:
-        self._kernels, self._team = tensor_runners.kernels_for(device), team
-        self.count = functools.cache(self._kernels.count)
+    def __init__(self, device: torch.device, pool: _native.ThreadPool | None) -> None:
+        self._runner, self._pool = tensor_runners.runner_for(device), pool
+        self.count = functools.cache(self._runner.count)
 
     def run(self, op: _native.Op, rows: int) -> None:
-        self._kernels.run([op], rows, rows, self._team)
+        self._runner.run([op], rows, rows, self._pool)
 
 
-class Later(Function):
+class DeferredGradient(Function):
     """A token for tensors, whose gradients `finish` gives after all its users' backward passes."""
 
     @staticmethod
@@ -41,7 +44,7 @@ class Later(Function):
 class Uses:
     """Keeps the inputs and errors of a weight's uses, for one product over all of them."""
 
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: WeightMatmul) -> None:
         self.product = product
         self._kept: list[tuple[Tensor, Tensor]] = []
 

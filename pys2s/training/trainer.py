@@ -17,7 +17,7 @@ from pys2s.errors import InputError
 from pys2s.model.folder import Model
 from pys2s.nn.seq2seq import Seq2Seq
 from pys2s.training.checkpoints import Checkpoints
-from pys2s.training.loop import Course, Loop
+from pys2s.training.loop import Loop, TrainingData
 from pys2s.training.processes import join_processes
 from pys2s.training.settings import Learning, Observer
 
@@ -32,7 +32,7 @@ class Task(Protocol):
     def initial_model(self) -> Model:
         """The model to start from. Only the first process is asked, and only for a new run."""
 
-    def course(self, module: Seq2Seq) -> Course: ...
+    def training_data(self, module: Seq2Seq) -> TrainingData: ...
 
 
 def run(
@@ -51,12 +51,12 @@ def run(
         saved = processes.first(lambda: checkpoints.open(settings.resume))
         task = open_task(observer)
         model = saved[0] if saved else processes.first(task.initial_model)
-        course = task.course(Seq2Seq.from_model(model))
-        identity, tokens = _identify(course, settings)
+        training_data = task.training_data(Seq2Seq.from_model(model))
+        identity, tokens = _identify(training_data, settings)
         threads = max(1, available_cpus() // processes.neighbours)
         settings = _completed(settings, tokens, threads)
-        course.module.set_dropout(settings.dropout or 0.0)
-        loop = Loop(course, settings, processes, checkpoints, identity)
+        training_data.module.set_dropout(settings.dropout or 0.0)
+        loop = Loop(training_data, settings, processes, checkpoints, identity)
         if saved:
             if changed := [
                 name for name in identity if saved[1]["identity"][name] != identity[name]
@@ -84,10 +84,10 @@ def run(
     observer.say(f"saved {output}, from {best.replace('-', ' ')}")
 
 
-def _identify(course: Course, settings: Learning) -> tuple[dict[str, str], int]:
+def _identify(training_data: TrainingData, settings: Learning) -> tuple[dict[str, str], int]:
     """What a resumed run must share with the one before it; and an epoch's size."""
-    examples, digest = course.epoch(random.Random(0)), hashlib.sha256()
-    for source, target in (*examples, *course.valid):
+    examples, digest = training_data.epoch(random.Random(0)), hashlib.sha256()
+    for source, target in (*examples, *training_data.valid):
         digest.update(repr((source if isinstance(source, list) else len(source), target)).encode())
     values: dict[str, Any] = vars(settings) | {"the data": digest.hexdigest()}
     identity = {name: repr(value) for name, value in values.items() if name not in _FREE_SETTINGS}

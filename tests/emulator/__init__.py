@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import native_build
-from pys2s.devices.tensor_runners import CudaKernels
+from pys2s.devices.tensor_runners import CudaRunner
 
 HERE = Path(__file__).parent
 
@@ -101,18 +101,18 @@ class EmulatedGpu:
     def await_caller(self):
         pass
 
-    def shared_words(self, count):
+    def pinned_ints(self, count):
         return guarded((count,), torch.int32)
 
     def multiply(self, x, weight, out):
         out.copy_(x.float() @ weight.float())
 
 
-class EmulatedKernels(CudaKernels):
+class EmulatedRunner(CudaRunner):
     def __init__(self):
         self.device, self._index, self._module = torch.device("cpu"), -1, emulated_kernels()
 
-    def words(self, count, shared=False):
+    def int_buffer(self, count, shared=False):
         # Whole 16-byte words, so that the buffer is aligned though it ends at the guard page.
         return guarded((-(-count // 4) * 4,), torch.int32)[:count]
 

@@ -42,14 +42,14 @@ for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm"
     output = native.PackedWeights(ISA, exact, packing, floats(VOCABULARY))
     prologue = [
         native.start(batch),
-        native.combine(words["header"][1:2], inputs, [(table, words["source_ids"])], "tanh"),
+        native.add(words["header"][1:2], inputs, [(table, words["source_ids"])], "tanh"),
         native.encoder_layer(
             native.recurrence(batch, kind, 1, memory, h, c, inputs, bias, hidden, bias), [weights]
         ),
     ]
     steps = [
         [
-            native.linear(words[f"counts{parity}"], hidden, h, weights),
+            native.packed_matmul(words[f"counts{parity}"], hidden, h, weights),
             native.cell(
                 words[f"counts{parity}"],
                 kind,
@@ -69,6 +69,6 @@ for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm"
         for parity, score in enumerate(("additive", "dot"))
     ]
     program, restart = native.Program(ISA, batch, prologue, *steps), True
-    while not program.run(restart, native.Team(1)):
+    while not program.run(restart, native.ThreadPool(1)):
         restart = False
     print([(ids, round(score, 4)) for ids, _, score, _ in batch.results()[0]])

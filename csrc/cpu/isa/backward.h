@@ -9,22 +9,22 @@ namespace pys2s::cpu::PYS2S_ISA {
 template <CellKind kind>
 static void cell_backward_rows(const CellBackward& op, int first, int last) {
   constexpr int kGates = gate_count(kind);
-  const int size = op.d_carried.columns;
+  const int size = op.d_previous.columns;
   for (int row = first; row < last; ++row) {
     const RowSum input_sum(op.cell.input, row), hidden_sum(op.cell.hidden, row), d_h(op.d_h, row);
-    const float* old = row_of<float>(op.cell.carried, row);
+    const float* old = row_of<float>(op.cell.previous, row);
     const float* d_c = op.d_c.data ? row_of<float>(op.d_c, row) : nullptr;
     float *d_input = row_of<float>(op.d_input, row), *d_hidden = row_of<float>(op.d_hidden, row);
-    float* d_old = row_of<float>(op.d_carried, row);
+    float* d_old = row_of<float>(op.d_previous, row);
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {
           Vec input[kGates], hidden[kGates];
           input_sum.gates(input, size, offset, lanes);
           hidden_sum.gates(hidden, size, offset, lanes);
-          Vec d_carried = d_c ? load(d_c + offset, lanes) : Vec{};
-          retreat_cell<Math, kind>(input, hidden, load(old + offset, lanes), d_h.at(offset, lanes),
-                                   d_carried);
-          store(d_old + offset, d_carried, lanes);
+          Vec d_previous = d_c ? load(d_c + offset, lanes) : Vec{};
+          cell_gradients<Math, kind>(input, hidden, load(old + offset, lanes),
+                                     d_h.at(offset, lanes), d_previous);
+          store(d_old + offset, d_previous, lanes);
           PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
             store(d_input + gate * size + offset, input[gate], lanes);
             store(d_hidden + gate * size + offset, hidden[gate], lanes);

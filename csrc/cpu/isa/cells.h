@@ -12,7 +12,7 @@ static void cell_rows(const Cell& op, int first, int last) {
   const int size = op.h.columns;
   for (int row = first; row < last; ++row) {
     const RowSum input_sum(op.input, row), hidden_sum(op.hidden, row);
-    const float* old = row_of<float>(op.carried, row);
+    const float* old = row_of<float>(op.previous, row);
     float* h = row_of<float>(op.h, row);
     float* c = kind == CellKind::lstm ? row_of<float>(op.c, row) : nullptr;
     for_each_vector(
@@ -20,9 +20,9 @@ static void cell_rows(const Cell& op, int first, int last) {
           Vec input[kGates], hidden[kGates];
           input_sum.gates(input, size, offset, lanes);
           hidden_sum.gates(hidden, size, offset, lanes);
-          Vec carried = load(old + offset, lanes);
-          store(h + offset, advance_cell<Math, kind>(input, hidden, carried), lanes);
-          if constexpr (kind == CellKind::lstm) store(c + offset, carried, lanes);
+          Vec previous = load(old + offset, lanes);
+          store(h + offset, cell_forward<Math, kind>(input, hidden, previous), lanes);
+          if constexpr (kind == CellKind::lstm) store(c + offset, previous, lanes);
         });
   }
 }
@@ -42,7 +42,7 @@ static void maxout_row(const RowSum& sum, float* out, int size) {
       });
 }
 
-static void combine(const Combine& op, int rows) {
+static void add(const Add& op, int rows) {
   for (int row = 0; row < rows; ++row) {
     const RowSum sum(op.sum, row);
     float* out = row_of<float>(op.out, row);

@@ -10,7 +10,8 @@ constexpr int kProductColumns = 4;
 constexpr int kProductRows = kTileRows < 5 ? kTileRows : 5;
 
 template <int kRows>
-__attribute__((noinline)) static void product_tile(const Product& op, int first_row, int column) {
+__attribute__((noinline)) static void product_tile(const SmallMatmul& op, int first_row,
+                                                   int column) {
   const float *inputs[kRows], *weights[kProductColumns];
   PYS2S_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = row_of<float>(op.input, first_row + r);
   PYS2S_UNROLL for (int c = 0; c < kProductColumns; ++c) {
@@ -34,7 +35,7 @@ __attribute__((noinline)) static void product_tile(const Product& op, int first_
   }
 }
 
-static void product(const Product& op, int rows) {
+static void small_matmul(const SmallMatmul& op, int rows) {
   for (int column = 0; column < op.out.columns; column += kProductColumns) {
     for_each_row_tile<kProductRows>(
         rows, [&](int row, auto height) { product_tile<height.value>(op, row, column); });

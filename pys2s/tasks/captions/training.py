@@ -18,7 +18,7 @@ from pys2s.tasks.captions.images import ImageNetwork
 from pys2s.tasks.file_lists import make_examples, references_by_file, train_on_list
 from pys2s.training import trainer
 from pys2s.training.corpus import Pair
-from pys2s.training.loop import Course
+from pys2s.training.loop import TrainingData
 from pys2s.training.settings import CaptionSettings, Observer
 from pys2s.training.vocabulary import learn_tokenizer
 
@@ -65,11 +65,11 @@ class _CaptionTask:
         config = memory_config(*sizes, attends=bool(self._image.grid))
         return Seq2Seq(dataclasses.replace(config, image=self._image), None, tokenizer).to_model()
 
-    def course(self, module: Seq2Seq) -> Course:
+    def training_data(self, module: Seq2Seq) -> TrainingData:
         examples, valid = (
             make_examples(each, self._features, module) for each in (self._pairs, self._valid)
         )
-        return Course(module, lambda _: examples, valid, ("bleu", self._bleu))
+        return TrainingData(module, lambda _: examples, valid, ("bleu", self._bleu))
 
     def _bleu(self, model: Model, threads: int) -> float:
         files, references = references_by_file(self._valid)

@@ -18,7 +18,7 @@ from pys2s.tasks.speech.transcriber import Transcriber
 from pys2s.training import corpus
 from pys2s.training.batches import Example
 from pys2s.training.corpus import Pair
-from pys2s.training.loop import Course
+from pys2s.training.loop import TrainingData
 from pys2s.training.settings import Observer, SpeechSettings
 from pys2s.training.vocabulary import SPECIAL_TOKENS, learn_tokenizer
 
@@ -79,13 +79,13 @@ class _SpeechTask:
         config = dataclasses.replace(config, audio=self._audio, length_factor=1.0)
         return Seq2Seq(config, None, tokenizer).to_model()
 
-    def course(self, module: Seq2Seq) -> Course:
+    def training_data(self, module: Seq2Seq) -> TrainingData:
         examples, valid = (self._learnable(each, module) for each in (self._pairs, self._valid))
 
         def epoch(rng: random.Random) -> list[Example]:
             return [Example(audio.disturb(frames, rng), ids) for frames, ids in examples]
 
-        return Course(module, epoch, valid, ("word_accuracy", self._accuracy))
+        return TrainingData(module, epoch, valid, ("word_accuracy", self._accuracy))
 
     def _learnable(self, pairs: list[Pair], module: Seq2Seq) -> list[Example]:
         """CTC needs a step for each token."""

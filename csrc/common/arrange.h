@@ -1,17 +1,20 @@
-// Lays a search's rows out for a caller's model. Each sentence has a slot of equally many rows, so
-// what the caller keeps for a sentence moves only when the last slot fills a finished one's place.
+// The Arrange op, which lays out a search's rows for a caller's model. Each sentence has a slot of
+// equally many rows, so what the caller keeps for a sentence moves only when the last slot fills a
+// finished one's place.
 #pragma once
 
 #include "common/ops.h"
 
 namespace pys2s {
 
-template <class Crew>
+// Assigns sentences to slots, then writes the token and the parent of each of the caller's rows. A
+// slot's spare rows repeat its first row.
+template <class Threads>
 PYS2S_DEVICE void arrange_rows(const Arrange& op) {
   const Search& search = op.search;
   const Rows& rows = search.current;
   const Counts counts = *rows.counts;
-  if (Crew::lane() == 0) {
+  if (Threads::lane() == 0) {
     Arrange::Summary summary = *op.summary;
     if (counts.step == 0) {
       summary = {0, counts.sentences, op.drops_finished ? 1 : search.beam_size};
@@ -28,14 +31,17 @@ PYS2S_DEVICE void arrange_rows(const Arrange& op) {
     if (counts.rows > counts.sentences) summary.width = search.beam_size;
     *op.summary = *op.report = summary;
   }
-  Crew::sync();
+  Threads::sync();
   const int width = op.summary->width;
-  for (int given = Crew::lane(); given < op.summary->slots * width; given += Crew::lanes()) {
-    const Progress progress = search.progress[op.slots[given / width]];
-    const int beam = given % width, row = progress.first_row + (beam < progress.live ? beam : 0);
-    if (beam < progress.live) op.place[row] = given;
-    if (progress.live) op.tokens[given] = rows.token[row];
-    op.parents[given] = progress.live && counts.step ? op.old_place[rows.parent[row]] : given;
+  for (int caller_row = Threads::lane(); caller_row < op.summary->slots * width;
+       caller_row += Threads::lanes()) {
+    const Progress progress = search.progress[op.slots[caller_row / width]];
+    const int beam = caller_row % width,
+              row = progress.first_row + (beam < progress.live ? beam : 0);
+    if (beam < progress.live) op.place[row] = caller_row;
+    if (progress.live) op.tokens[caller_row] = rows.token[row];
+    op.parents[caller_row] =
+        progress.live && counts.step ? op.old_place[rows.parent[row]] : caller_row;
   }
 }
 

@@ -1,4 +1,5 @@
-// Which rows attend to which positions, in a search or over a grid.
+// The parts of attention that both devices share: which rows attend to which source positions, and
+// the gradient of a score.
 #pragma once
 
 #include "common/beam.h"
@@ -6,22 +7,25 @@
 
 namespace pys2s {
 
+// One sentence's query rows, and the source positions that they attend to.
 struct AttentionRows {
   int first_row, rows;
   int first_position, length;
   int64_t weights_offset;  // of the first row; the others follow
-  const float* bias;
+  const float* bias;       // added to each position's score; may be null
 };
 
 PYS2S_INLINE int attending_sentences(const Attend& op) {
   return op.grid.sentences ? op.grid.sentences : op.search.current.counts->sentences;
 }
 
+// The most source positions that any row attends to.
 PYS2S_INLINE int longest_attention(const Attend& op) {
   return op.grid.sentences ? op.grid.time : op.search.longest_source;
 }
 
-// A slot past the last sentence has no rows.
+// Returns the rows and positions of the `slot`-th sentence, of the grid or of the search's live
+// sentences. A slot past the last sentence has no rows.
 PYS2S_INLINE AttentionRows attention_rows(const Attend& op, int slot) {
   if (const Grid& grid = op.grid; grid.sentences) {
     return {slot * grid.queries,
@@ -45,19 +49,21 @@ PYS2S_INLINE AttentionRows attention_rows(const Attend& op, int slot) {
           nullptr};
 }
 
-// One score's gradient, passed back to a column of its query, of its key and of the energy.
+// Backpropagates one score's gradient, adding to the gradients of a column of its query, of its key
+// and of the energy vector.
 template <class Math, class V>
-PYS2S_INLINE void retreat_score(Score score, V d_score, V query, V key, V energy, V& d_query,
-                                V& d_key, V& d_energy) {
+PYS2S_INLINE void score_backward(Score score, V d_score, V query, V key, V energy, V& d_query,
+                                 V& d_key, V& d_energy) {
   if (score == Score::dot) {
     d_query += d_score * key;
     d_key += d_score * query;
     return;
   }
-  const V mixed = Math::tanh(query + key), d_sum = d_score * energy * (1.f - mixed * mixed);
+  const V activated = Math::tanh(query + key),
+          d_sum = d_score * energy * (1.f - activated * activated);
   d_query += d_sum;
   d_key += d_sum;
-  d_energy += d_score * mixed;
+  d_energy += d_score * activated;
 }
 
 }  // namespace pys2s

@@ -1,5 +1,5 @@
-// The rules of beam search (docs/definitions.md), for the CPU and for CUDA. Sentences may advance
-// at the same time.
+// The rules of beam search (docs/definitions.md), for the CPU and for CUDA. On CUDA, different
+// sentences advance concurrently.
 #pragma once
 
 #include <math.h>
@@ -9,7 +9,8 @@
 
 namespace pys2s {
 
-PYS2S_INLINE int reserve(int* counter, int amount) {
+// Adds to a counter and returns its old value. It is atomic only on CUDA.
+PYS2S_INLINE int fetch_add(int* counter, int amount) {
 #ifdef __CUDA_ARCH__
   return atomicAdd(counter, amount);
 #else
@@ -17,7 +18,8 @@ PYS2S_INLINE int reserve(int* counter, int amount) {
 #endif
 }
 
-// Gives sentence `s` its one first row. `lanes` workers share the copying.
+// Copies sentence `s` from the staged inputs, and gives it its first row. `lanes` threads share the
+// copying, and `lane` is this one's index.
 PYS2S_INLINE void start_sentence(const Search& search, int s, int lane, int lanes) {
   const Inputs &from = search.staged, &to = search.inputs;
   const Header header = *from.header;
@@ -46,7 +48,7 @@ PYS2S_INLINE void start_sentence(const Search& search, int s, int lane, int lane
   if (rows.distinct_parents) rows.distinct_parents[s] = s;
 }
 
-// Call once a step, before any sentence advances.
+// Empties the next step's rows. Call once a step, before any sentence advances.
 PYS2S_INLINE void clear_next_rows(const Search& search) {
   *search.next.counts = {0, 0, 0, search.current.counts->step + 1};
 }
@@ -57,7 +59,7 @@ PYS2S_INLINE bool is_eos(const Search& search, int token) {
   return found;
 }
 
-// The tokens that no row may choose at one step; -1 where unused. Edits take its place.
+// The tokens that no row may choose at one step; -1 where unused.
 struct Mask {
   static constexpr int kSize = kMostBanned + 1;
   int tokens[kSize];
@@ -65,6 +67,8 @@ struct Mask {
 
 PYS2S_INLINE Mask no_mask() { return {{-1, -1, -1, -1}}; }
 
+// Masks the banned tokens, and EOS before the minimum length. With edits the mask is empty, since
+// each row's hidden tokens include these.
 PYS2S_INLINE Mask mask_at(const Search& search, int step) {
   if (search.edits.hidden) return no_mask();
   const bool too_short = step < search.inputs.header->settings.min_length;
@@ -76,6 +80,7 @@ PYS2S_INLINE bool is_masked(const Mask& mask, int token) {
          token == mask.tokens[3];
 }
 
+// A row's bit mask of the tokens that are hidden from the ranking.
 PYS2S_INLINE uint32_t* hidden_of(const Edits& edits, int row) {
   return edits.hidden + int64_t{row} * edits.hidden_words;
 }
@@ -84,20 +89,22 @@ PYS2S_INLINE bool is_hidden(const uint32_t* hidden, int token) {
   return hidden[token / 32] >> token % 32 & 1;
 }
 
-// Orders a sentence's extensions, the greatest first: by total, then by the lower beam, then by the
-// lower token. Zero is no candidate.
-PYS2S_INLINE uint64_t rank_key(const Extension& link) {
+// Packs an extension into a sort key, where greater is better: by total, then by the lower beam,
+// then by the lower token. A total of minus infinity or NaN gives zero, which means no candidate.
+PYS2S_INLINE uint64_t rank_key(const Extension& extension) {
   uint32_t bits;
-  __builtin_memcpy(&bits, &link.total, sizeof bits);
+  __builtin_memcpy(&bits, &extension.total, sizeof bits);
+  // Maps floats to unsigned integers that have the same order.
   bits ^= bits >> 31 ? ~0u : 1u << 31;
-  const uint32_t place = link.beam << kTokenBits | link.token;
-  return link.total > -INFINITY ? uint64_t{bits} << 32 | ~place : 0;
+  const uint32_t place = extension.beam << kTokenBits | extension.token;
+  return extension.total > -INFINITY ? uint64_t{bits} << 32 | ~place : 0;
 }
 
 PYS2S_INLINE int beam_of(uint64_t key) { return ~static_cast<uint32_t>(key) >> kTokenBits; }
 PYS2S_INLINE int token_of(uint64_t key) { return ~key & ((1 << kTokenBits) - 1); }
 
-// Inserts into a list of the best `size`; on a tie the earlier stays ahead. Returns the new count.
+// Inserts a finished hypothesis into a sorted list of the best `size`, and returns the new count.
+// On a tie the earlier stays ahead.
 PYS2S_INLINE int insert_ending(Finished* endings, int count, int size, const Finished& ending) {
   int place = count;
   for (; place > 0 && ending.score > endings[place - 1].score; --place) {
@@ -107,27 +114,29 @@ PYS2S_INLINE int insert_ending(Finished* endings, int count, int size, const Fin
   return count < size ? count + 1 : size;
 }
 
-// Makes rows of the next step for `live` extensions, and returns the first.
-PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent, const Extension* links,
-                             int live) {
+// Appends `live` extensions of sentence `s` to the next step's rows, and returns the first row.
+PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent,
+                             const Extension* extensions, int live) {
   const Rows& next = search.next;
-  const int first = reserve(&next.counts->rows, live);
-  next.live_sentences[reserve(&next.counts->sentences, 1)] = s;
+  const int first = fetch_add(&next.counts->rows, live);
+  next.live_sentences[fetch_add(&next.counts->sentences, 1)] = s;
   for (int i = 0; i < live; ++i) {
-    const Extension link = links[i];
-    next.token[first + i] = link.token;
-    next.parent[first + i] = first_parent + link.beam;
+    const Extension extension = extensions[i];
+    next.token[first + i] = extension.token;
+    next.parent[first + i] = first_parent + extension.beam;
     next.sentence[first + i] = s;
-    next.total[first + i] = link.total;
+    next.total[first + i] = extension.total;
     if (!next.distinct_parents) continue;
     bool seen = false;
-    for (int j = 0; j < i; ++j) seen |= links[j].beam == link.beam;
-    if (!seen) next.distinct_parents[reserve(&next.counts->parents, 1)] = first_parent + link.beam;
+    for (int j = 0; j < i; ++j) seen |= extensions[j].beam == extension.beam;
+    if (!seen)
+      next.distinct_parents[fetch_add(&next.counts->parents, 1)] = first_parent + extension.beam;
   }
   return first;
 }
 
-// What a sentence's step depends on. A GPU fetches it early, and ranks the extensions meanwhile.
+// The state of sentence `s` at the current step. It is a copy, so that a GPU can load it early and
+// rank the extensions meanwhile.
 struct SentenceStep {
   int s, step;
   Sentence sentence;
@@ -148,56 +157,60 @@ PYS2S_INLINE SentenceStep step_of(const Search& search, int s) {
           settings.stopping};
 }
 
-// The token that this turn must take, or -1 when searching.
-PYS2S_INLINE int forced_token(const Search& search, const SentenceStep& turn) {
-  const Sentence& sentence = turn.sentence;
-  return turn.step < sentence.forced ? search.inputs.forced_ids[sentence.step_offset + turn.step]
-                                     : -1;
+// The token that the sentence must take at this step, or -1 if it is free to choose.
+PYS2S_INLINE int forced_token(const Search& search, const SentenceStep& state) {
+  const Sentence& sentence = state.sentence;
+  return state.step < sentence.forced ? search.inputs.forced_ids[sentence.step_offset + state.step]
+                                      : -1;
 }
 
-// The score of a hypothesis that is `steps` long, its prompt included.
-PYS2S_INLINE float score_of(const SentenceStep& turn, float total, int steps) {
-  return total / powf(steps - turn.sentence.prompt, turn.length_penalty);
+// The length-normalised score of a hypothesis that is `steps` long, its prompt included.
+PYS2S_INLINE float score_of(const SentenceStep& state, float total, int steps) {
+  return total / powf(steps - state.sentence.prompt, state.length_penalty);
 }
 
-PYS2S_INLINE bool could_win(const SentenceStep& turn, float live_total, float score_to_beat) {
-  const bool may_grow = turn.stopping == Stopping::never && turn.length_penalty > 0;
-  return turn.stopping != Stopping::early &&
-         score_of(turn, live_total, may_grow ? turn.sentence.limit : turn.step + 1) > score_to_beat;
+// Whether the stopping rule lets the best live hypothesis go on against `score_to_beat`.
+PYS2S_INLINE bool could_win(const SentenceStep& state, float live_total, float score_to_beat) {
+  const bool may_grow = state.stopping == Stopping::never && state.length_penalty > 0;
+  return state.stopping != Stopping::early &&
+         score_of(state, live_total, may_grow ? state.sentence.limit : state.step + 1) >
+             score_to_beat;
 }
 
-// Takes a sentence's best extensions in rank order, or a `count` of kNotANumber. Returns how many
-// hypotheses to trace: none until the sentence is done.
-PYS2S_INLINE int advance_beam(const Search& search, const SentenceStep& turn, Extension* candidates,
-                              int count) {
-  const int s = turn.s, step = turn.step, beam_size = search.beam_size;
-  const Sentence& sentence = turn.sentence;
-  const Progress& progress = turn.progress;
+// Takes one step of beam search for a sentence: each candidate finishes, becomes a row of the next
+// step, or is dropped. `candidates` are in rank order and are overwritten; `count` may be
+// kNotANumber. Returns how many hypotheses to trace: none until the sentence is done.
+PYS2S_INLINE int advance_beam(const Search& search, const SentenceStep& state,
+                              Extension* candidates, int count) {
+  const int s = state.s, step = state.step, beam_size = search.beam_size;
+  const Sentence& sentence = state.sentence;
+  const Progress& progress = state.progress;
   Finished* endings = search.endings + int64_t{s} * search.kept_endings;
   Extension* history = search.history + int64_t{sentence.step_offset + step} * beam_size;
   if (step < sentence.prompt && count != kNotANumber) {
-    candidates[0] = {forced_token(search, turn), 0, 0, 0};
+    candidates[0] = {forced_token(search, state), 0, 0, 0};
     count = 1;
   }
 
   int live = 0, finished = progress.finished;
   float live_total = -INFINITY;
   for (int rank = 0; rank < count; ++rank) {
-    Extension link = candidates[rank];
-    if (step + 1 == sentence.limit || (is_eos(search, link.token) && step >= sentence.forced)) {
+    Extension extension = candidates[rank];
+    if (step + 1 == sentence.limit ||
+        (is_eos(search, extension.token) && step >= sentence.forced)) {
       if (rank >= beam_size) continue;
       if (search.current.coverage)
-        link.total += search.edits.rows[progress.first_row + link.beam].ending_penalty;
+        extension.total += search.edits.rows[progress.first_row + extension.beam].ending_penalty;
       finished = insert_ending(endings, finished, search.kept_endings,
-                               {link, score_of(turn, link.total, step + 1), step + 1});
+                               {extension, score_of(state, extension.total, step + 1), step + 1});
     } else if (live < beam_size) {
-      history[live] = candidates[live] = link;
-      live_total = fmaxf(live_total, link.total);
+      history[live] = candidates[live] = extension;
+      live_total = fmaxf(live_total, extension.total);
       ++live;
     }
   }
   if (live > 0 && (finished < search.patience ||
-                   could_win(turn, live_total, endings[search.patience - 1].score))) {
+                   could_win(state, live_total, endings[search.patience - 1].score))) {
     const int first_row = append_rows(search, s, progress.first_row, candidates, live);
     search.progress[s] = {first_row, live, finished};
     return 0;
@@ -208,6 +221,7 @@ PYS2S_INLINE int advance_beam(const Search& search, const SentenceStep& turn, Ex
   return kept;
 }
 
+// Where the tokens of one of a sentence's results are stored.
 PYS2S_INLINE Extension* path_of(const Search& search, const Sentence& sentence, int hypothesis) {
   return search.paths + int64_t{sentence.step_offset} * search.num_hypotheses +
          int64_t{hypothesis} * sentence.limit;
@@ -219,12 +233,14 @@ PYS2S_INLINE void trace_hypothesis(const Search& search, int s, int hypothesis) 
   const Finished ending = search.endings[int64_t{s} * search.kept_endings + hypothesis];
   search.best[int64_t{s} * search.num_hypotheses + hypothesis] = ending;
   Extension* path = path_of(search, sentence, hypothesis);
-  Extension link = ending.last;
+  Extension extension = ending.last;
   for (int step = ending.length - 1; step > 0; --step) {
-    path[step] = link;
-    link = search.history[int64_t{sentence.step_offset + step - 1} * search.beam_size + link.beam];
+    path[step] = extension;
+    extension =
+        search
+            .history[int64_t{sentence.step_offset + step - 1} * search.beam_size + extension.beam];
   }
-  path[0] = link;
+  path[0] = extension;
 }
 
 // Where the attention weights of one row go, in a ragged [sentence][step][beam][source] buffer.

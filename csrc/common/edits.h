@@ -1,5 +1,6 @@
-// What the options do to one row's step: they hide tokens from the ranking, and offer some of those
-// again on other terms. common/candidates.h takes the offers up.
+// The Edit op, which applies the search options to one row's step. It hides tokens from the
+// ranking, and lists some of those as offers: tokens that common/candidates.h scores separately,
+// because they are penalised or continue a required phrase.
 #pragma once
 
 #include "common/beam.h"
@@ -11,6 +12,7 @@ namespace pys2s {
 // The least attention that coverage counts, so that its logarithm is finite.
 constexpr float kLeastCoverage = 1e-10f;
 
+// One row's hidden tokens and offers, while they are being written.
 struct RowEditor {
   uint32_t* hidden;
   Offer* offers;
@@ -21,13 +23,14 @@ PYS2S_INLINE void hide(RowEditor& row, int token) {
   if (token >= 0) row.hidden[token / 32] |= 1u << token % 32;
 }
 
-// A token that is hidden by now stays banned.
+// Moves a token from the ranking to the row's offers. A token that is hidden by now stays banned.
 PYS2S_INLINE void offer(RowEditor& row, int token, float scale, bool required) {
   if (is_hidden(row.hidden, token)) return;
   hide(row, token);
   row.offers[row.edits.offers++] = {{token, 0, 0, 0}, scale, required};
 }
 
+// Hides each token that would complete a suppressed sequence or repeat an n-gram.
 PYS2S_INLINE void ban_sequences(const Search& search, const Tokens& past, RowEditor& row) {
   const Header& header = *search.inputs.header;
   const int* phrases = search.inputs.phrases;
@@ -40,20 +43,20 @@ PYS2S_INLINE void ban_sequences(const Search& search, const Tokens& past, RowEdi
   }
 }
 
-// Offers the next token of each phrase that the row lacks. Returns whether it lacks any.
+// Offers the next token of each required phrase that the row lacks. Returns whether it lacks any.
 PYS2S_INLINE bool offer_phrases(const Edit& op, const Sentence& sentence, const Tokens& past,
                                 RowEditor& row) {
   const Search& search = op.search;
   const Tokens produced{past.ids + sentence.prompt, past.size - sentence.prompt};
   const float penalty = search.inputs.header->settings.repetition_penalty;
-  bool lacks = false, just_met = false;
+  bool lacks = false, just_completed = false;
   uint64_t bit = 1;
   for (int at = sentence.phrase_offset; at < sentence.phrase_end; bit <<= 1) {
     const int size = search.inputs.phrases[at], *ids = search.inputs.phrases + at + 1;
     at += size + 1;
     if (contains(produced, ids, size)) {
       row.edits.met |= bit;
-      just_met |= !contains({produced.ids, produced.size - 1}, ids, size);
+      just_completed |= !contains({produced.ids, produced.size - 1}, ids, size);
       continue;
     }
     int begun = size - 1;
@@ -62,12 +65,13 @@ PYS2S_INLINE bool offer_phrases(const Edit& op, const Sentence& sentence, const 
     lacks = true;
   }
   // A phrase must not become the start of a longer word.
-  for (int i = 0; just_met && op.continues_word && i < search.edits.hidden_words; ++i)
+  for (int i = 0; just_completed && op.continues_word && i < search.edits.hidden_words; ++i)
     row.hidden[i] |= op.continues_word[i];
   return lacks;
 }
 
-template <class Crew>
+// Sets a row's coverage to its parent's plus this step's attention weights.
+template <class Threads>
 PYS2S_DEVICE void add_coverage(const Edit& op, const Sentence& sentence, int row, int beam) {
   const Search& search = op.search;
   const int step = search.current.counts->step;
@@ -77,12 +81,13 @@ PYS2S_DEVICE void add_coverage(const Edit& op, const Sentence& sentence, int row
   const float least = op.attention.data ? 0 : kLeastCoverage;
   const int64_t stride = search.longest_source;
   const float* before = search.next.coverage + search.current.parent[row] * stride;
-  for (int t = Crew::lane(); t < sentence.source_length; t += Crew::lanes()) {
+  for (int t = Threads::lane(); t < sentence.source_length; t += Threads::lanes()) {
     search.current.coverage[row * stride + t] =
         fmaxf(least, weights[t] + (step > sentence.prompt ? before[t] : 0));
   }
 }
 
+// The sum of log(min(coverage, 1)) over the source positions. A zero is padding, and is skipped.
 PYS2S_INLINE float log_coverage(const float* coverage, int length) {
   float sum = 0;
   for (int t = 0; t < length; ++t) {
@@ -91,7 +96,9 @@ PYS2S_INLINE float log_coverage(const float* coverage, int length) {
   return sum;
 }
 
-template <class Crew>
+// Updates row `r`'s past tokens and coverage, then works out its hidden tokens, its offers and its
+// coverage penalty.
+template <class Threads>
 PYS2S_DEVICE void edit_row(const Edit& op, int r) {
   const Search& search = op.search;
   const Rows& rows = search.current;
@@ -102,12 +109,12 @@ PYS2S_DEVICE void edit_row(const Edit& op, int r) {
 
   int* ids = rows.past + int64_t{r} * search.longest_limit;
   const int* inherited = search.next.past + int64_t{rows.parent[r]} * search.longest_limit;
-  for (int i = Crew::lane(); i < step; i += Crew::lanes())
+  for (int i = Threads::lane(); i < step; i += Threads::lanes())
     ids[i] = i + 1 < step ? inherited[i] : rows.token[r];
-  for (int i = Crew::lane(); i < edits.hidden_words; i += Crew::lanes()) row.hidden[i] = 0;
-  if (rows.coverage) add_coverage<Crew>(op, sentence, r, r - search.progress[s].first_row);
-  Crew::sync();
-  if (Crew::lane() != 0 || step < sentence.prompt) return;
+  for (int i = Threads::lane(); i < edits.hidden_words; i += Threads::lanes()) row.hidden[i] = 0;
+  if (rows.coverage) add_coverage<Threads>(op, sentence, r, r - search.progress[s].first_row);
+  Threads::sync();
+  if (Threads::lane() != 0 || step < sentence.prompt) return;
 
   const Settings& settings = search.inputs.header->settings;
   const Tokens past{ids, step};

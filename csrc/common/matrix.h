@@ -9,7 +9,8 @@ namespace pys2s {
 
 enum class Type { float32, float16, bfloat16, int32 };
 
-// A stride of 0 repeats one row, as for a bias. With an index, row i is stored at index[i].
+// A strided view of rows. A stride of 0 repeats one row, as for a bias. With an index, row i is
+// stored at index[i].
 struct Matrix {
   void* data;
   int64_t stride;

@@ -24,9 +24,9 @@ struct Add {
   Activation activation;
 };
 
-// out = input * weights', with the weights as PyTorch stores them. CUDA takes only so few rows that
-// reading the weights is all the work. There, each of several groups has its own columns of input
-// and out, and its own rows of weights.
+// out = input * weights', with the weights unpacked, as PyTorch stores them. CUDA takes at most
+// kMostRows rows, so that reading the weights is all the work. It also takes several groups, each
+// with its own columns of input and out, and its own rows of weights.
 struct SmallMatmul {
   static constexpr int kMostRows = 8;
   const int* count;
@@ -34,15 +34,16 @@ struct SmallMatmul {
   int groups;
 };
 
-// Writes each float32 row as three bfloat16 ones, side by side: high part, low part, high part.
-// Against weights laid out as high, high, low, tensor cores then keep 16 bits of each factor.
+// Splits each float32 row into three bfloat16 ones, side by side: high part, low part, high part.
+// Against weights laid out as high, high, low, a tensor-core matmul then keeps 16 bits of each
+// operand.
 struct Split {
   const int* count;
   Matrix out, input;
 };
 
-// One GRU or LSTM step, from the products of its input and of its old state. `previous` is the old
-// h of a GRU or the old c of an LSTM. c is always float32.
+// One GRU or LSTM step, from the matmul results for its input and for its old state. `previous` is
+// the old h of a GRU or the old c of an LSTM. c is always float32.
 struct Cell {
   static constexpr int kHiddenTerms = 2;
   const int* count;
@@ -52,7 +53,7 @@ struct Cell {
   Matrix previous;
 };
 
-// The gradients of a Cell's input, hidden and carried, in float32. Its h and c are not used.
+// The gradients of a Cell's `input`, `hidden` and `previous`, in float32. Its h and c are not used.
 struct CellBackward {
   Cell cell;
   Sum d_h;
@@ -108,7 +109,7 @@ struct Attend {
 struct AttendBackward {
   Attend attend;
   Matrix d_out;
-  float* d_scores;  // brings the gradient of the weights, and takes away that of the scores
+  float* d_scores;  // the gradient of the weights on entry, and of the scores on return
   Matrix d_query, d_keys, d_values;
   Matrix d_energy;  // a row for each sentence
 };
@@ -136,6 +137,7 @@ struct Blend {
   float weight;
 };
 
+// Applies a Blend's formula to one token's score, or to a vector of them.
 template <class Math, class V>
 PYS2S_INLINE V blend_scores(const Blend& op, V base, V log_prob) {
   if (op.kind == Blend::Kind::fuse) return base + op.weight * log_prob;
@@ -156,7 +158,7 @@ struct Logits {
   float* tiles;  // [rows][tiles][2], scratch
 };
 
-// Each sentence's best extensions, and the beam update.
+// Finds each sentence's best extensions, and updates its beam.
 struct Select {
   Search search;
   Logits logits;
@@ -176,10 +178,10 @@ struct TopK {
 // Lays the live rows out for a caller's model, which gets equally many for every sentence.
 struct Arrange {
   struct Summary {
-    int live, slots, width;
+    int live, slots, width;  // live sentences, slots in use, and rows in each slot
   };
   Search search;
-  bool drops_finished;
+  bool drops_finished;        // whether a finished sentence gives up its slot
   int* slots;                 // the sentence in each
   int* place;                 // the caller's row for each of ours
   int* old_place;             // the same, a step ago

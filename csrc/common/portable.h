@@ -12,8 +12,8 @@
 
 namespace pys2s {
 
-// Shared code is written for a crew, whose lanes all make the same call: a block of threads on a
-// GPU, and this on the CPU.
+// The CPU's thread group. Shared code is written for a group of threads, or lanes, that all make
+// the same call: a thread block on a GPU, and one thread on the CPU.
 struct SingleThread {
   PYS2S_INLINE int lane() { return 0; }
   PYS2S_INLINE int lanes() { return 1; }

@@ -1,4 +1,5 @@
-// Draws a sentence's next token. A sampled sentence has one row. The Ranker brings:
+// Samples a sentence's next token, with temperature, top-k and top-p. A sampled sentence has one
+// row. The Ranker (common/candidates.h) supplies:
 //
 //   float* weigh(best, power)   each token's exp((total - best) * power), padded with zeros
 //   Tally tally(threshold)      sums the weights that reach the threshold
@@ -9,11 +10,14 @@
 
 namespace pys2s {
 
-// Tokens fall into this many groups, by id modulo the same number.
+// Tokens fall into this many groups, by id modulo the same number. A draw picks a group, and then a
+// token in it.
 constexpr int kSampleGroups = 128;
-// Lighter tokens are never drawn. This is above what any device's exp gives for minus infinity.
+// Tokens of lower weight are never drawn. This is above what any device's exp gives for minus
+// infinity.
 constexpr float kLeastWeight = 1e-25f;
 
+// The sum and the number of the weights that reach a threshold.
 struct Tally {
   float mass;
   int count;
@@ -31,9 +35,10 @@ PYS2S_INLINE uint64_t mix_bits(uint64_t seed, uint64_t counter) {
   return bits ^ bits >> 31;
 }
 
-// The index at which the running sum of the values that reach `least` passes `share` of `mass`.
-PYS2S_INLINE int pick(const float* values, int size, int stride, float least, float mass,
-                      uint64_t random) {
+// Draws an index with probability proportional to its value, among every `stride`-th value that
+// reaches `least`. `mass` is the sum of those values; the low 24 bits of `random` decide.
+PYS2S_INLINE int sample_index(const float* values, int size, int stride, float least, float mass,
+                              uint64_t random) {
   float left = mass * ((random & 0xffffff) * 0x1p-24f);
   int picked = 0;
   for (int i = 0; i < size && left >= 0; i += stride) {
@@ -44,9 +49,10 @@ PYS2S_INLINE int pick(const float* values, int size, int stride, float least, fl
   return picked;
 }
 
-// Raises `threshold` as far as the tokens that reach it are `enough`, by bisection.
+// Raises `threshold`, by bisection, for as long as the tokens that reach it are `enough`. `kept` is
+// their tally. This gives top-k and top-p without sorting.
 template <class Ranker, class Enough>
-PYS2S_DEVICE void narrow(Ranker& ranker, float& threshold, Tally& kept, Enough enough) {
+PYS2S_DEVICE void raise_threshold(Ranker& ranker, float& threshold, Tally& kept, Enough enough) {
   float above = 1e30f;
   for (int too_few = 0; kept.count > too_few + 1;) {
     const float middle = above > 2 && threshold < 1 ? 1 : sqrtf(threshold) * sqrtf(above);
@@ -62,16 +68,17 @@ PYS2S_DEVICE void narrow(Ranker& ranker, float& threshold, Tally& kept, Enough e
   }
 }
 
-// Takes the best extensions, and leaves the drawn one.
+// Samples one extension into candidates[0], which holds the best extension on entry. Returns 1 on
+// lane 0, or 0 if no token is allowed.
 template <class Ranker>
-PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const SentenceStep& turn,
+PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const SentenceStep& state,
                                 Extension* candidates, int count) {
   if (ranker.lane() == 0 && count == 0) candidates[0].total = -INFINITY;
   ranker.sync();
   const float best = candidates[0].total;
   if (best == -INFINITY) return 0;
   const Settings settings = search.inputs.header->settings;
-  const int row = turn.progress.first_row, offered = search.edits.rows[row].offers;
+  const int row = state.progress.first_row, offered = search.edits.rows[row].offers;
   const Offer* offers = offers_of(search.edits, row);
   const uint32_t* hidden = hidden_of(search.edits, row);
 
@@ -83,28 +90,30 @@ PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const Sent
   }
   ranker.sync();
   for (int i = ranker.lane(); i < offered; i += ranker.lanes()) {
-    const Extension link = offers[i].link;
-    if (rank_key(link)) weights[link.token] = expf((link.total - best) / settings.temperature);
+    const Extension extension = offers[i].extension;
+    if (rank_key(extension))
+      weights[extension.token] = expf((extension.total - best) / settings.temperature);
   }
   ranker.sync();
 
   float threshold = kLeastWeight;
   Tally kept = ranker.tally(threshold);
   if (settings.top_k > 0 && kept.count > settings.top_k)
-    narrow(ranker, threshold, kept, [&](const Tally& t) { return t.count >= settings.top_k; });
+    raise_threshold(ranker, threshold, kept,
+                    [&](const Tally& t) { return t.count >= settings.top_k; });
   if (const float mass = settings.top_p * kept.mass; settings.top_p < 1)
-    narrow(ranker, threshold, kept, [&](const Tally& t) { return t.mass >= mass; });
+    raise_threshold(ranker, threshold, kept, [&](const Tally& t) { return t.mass >= mass; });
   if (settings.top_k > 0 || settings.top_p < 1) ranker.tally(threshold);
   if (ranker.lane() != 0) return 0;
 
-  const uint64_t random = mix_bits(turn.sentence.seed, turn.step - turn.sentence.prompt);
+  const uint64_t random = mix_bits(state.sentence.seed, state.step - state.sentence.prompt);
   const float* masses = ranker.group_masses();
-  const int group = pick(masses, kSampleGroups, 1, threshold, kept.mass, random);
-  const int token = group + pick(weights + group, search.vocabulary - group, kSampleGroups,
-                                 threshold, masses[group], random >> 32);
+  const int group = sample_index(masses, kSampleGroups, 1, threshold, kept.mass, random);
+  const int token = group + sample_index(weights + group, search.vocabulary - group, kSampleGroups,
+                                         threshold, masses[group], random >> 32);
   candidates[0] = ranker.extend(0, token);
   for (int i = 0; i < offered; ++i) {
-    if (offers[i].link.token == token) candidates[0] = offers[i].link;
+    if (offers[i].extension.token == token) candidates[0] = offers[i].extension;
   }
   return 1;
 }

@@ -7,15 +7,16 @@
 namespace pys2s {
 
 constexpr int kMaxBeamSize = 256;
-constexpr int kTokenBits = 23;
+constexpr int kTokenBits = 23;  // a token id fits in this many
 constexpr int kMostBanned = 3;
 constexpr int kMostEos = 32;
 constexpr int kMostPhrases = 64;
 
-// Once enough hypotheses have finished, a sentence stops if no live one beats them as it is
+// When a sentence stops, once enough hypotheses have finished: if no live one beats them as it is
 // (`usual`), at once (`early`), or if none could at the length limit (`never`).
 enum class Stopping : int { usual, early, never };
 
+// The search options that may change from one batch to the next.
 struct Settings {
   float length_penalty;
   float phrase_length_penalty;  // in its place, for a sentence with required phrases
@@ -27,19 +28,20 @@ struct Settings {
   int top_k;
 };
 
+// A batch's sizes and settings.
 struct Header {
   int sentences;
   int source_tokens;
-  int suppressed_end;  // the suppressed sequences open `Inputs::phrases`
+  int suppressed_end;  // the suppressed sequences fill `Inputs::phrases` up to here
   Settings settings;
 };
 
-// Sentences differ in length, so each has its own place in the ragged buffers.
+// One sentence's lengths and constraints, and its offsets in the ragged buffers.
 struct Sentence {
   int source_offset;
   int source_length;
   int step_offset;
-  int limit;
+  int limit;  // the most steps that it may take
   int64_t attention_offset;
   uint64_t seed;
   int forced;  // this many first steps take given tokens
@@ -47,6 +49,7 @@ struct Sentence {
   int phrase_offset, phrase_end;
 };
 
+// A batch, as the caller gives it.
 struct Inputs {
   Header* header;
   Sentence* sentences;
@@ -55,6 +58,7 @@ struct Inputs {
   int* phrases;     // each is its length, then its ids
 };
 
+// A step's numbers of live rows, live sentences and distinct parents, and its index.
 struct Counts {
   int rows;
   int sentences;
@@ -68,20 +72,22 @@ struct Rows {
   int* token;
   int* parent;  // the row of the step before that this one extends
   int* sentence;
-  float* total;
+  float* total;  // the hypothesis's score so far, before the length penalty
   int* live_sentences;
   int* distinct_parents;  // null if not wanted
   int* past;              // [rows][longest_limit]; null without edits
   float* coverage;        // [rows][longest_source]; null without a coverage penalty
 };
 
+// A sentence's live rows, and how many finished hypotheses it holds.
 struct Progress {
   int first_row;
   int live;  // 0 once the sentence is done
   int finished;
 };
 
-// One token of a hypothesis. `beam` is the rank of the hypothesis that it extends.
+// A hypothesis extended by one token. `beam` is the back-pointer: the rank of the hypothesis that
+// it extends.
 struct alignas(16) Extension {
   int token;
   int beam;
@@ -89,34 +95,38 @@ struct alignas(16) Extension {
   float total;
 };
 
+// A finished hypothesis. Back-pointers lead from `last` to its other tokens.
 struct Finished {
   Extension last;
   float score;
   int length;
 };
 
+// How a sentence's search ended.
 struct Outcome {
   int steps;       // 0 until the sentence is done
   int hypotheses;  // kNotANumber if its scores were NaN
 };
 constexpr int kNotANumber = -1;
 
-// A token that is ranked apart from the rest of its row.
+// A token that is scored apart from the rest of its row, because it is penalised or required.
 struct Offer {
-  Extension link;
+  Extension extension;
   float scale;    // of its log-probability
-  bool required;  // it goes on with a required phrase
+  bool required;  // it continues a required phrase
 };
 
+// What the Edit op found for one row.
 struct RowEdits {
-  uint64_t met;  // a bit for each required phrase that the row holds
-  int offers;
-  float ending_penalty;
+  uint64_t met;          // a bit for each required phrase that the row holds
+  int offers;            // how many it has
+  float ending_penalty;  // the coverage penalty, added if the row finishes
 };
 
+// A candidate for dynamic beam allocation (common/candidates.h).
 struct Pooled {
-  Extension link;
-  int progress, round;
+  Extension extension;
+  int progress, round;  // its bank, and its rank in that bank
 };
 
 // How the options change this step. `hidden` is null if none of them is on.
@@ -129,6 +139,7 @@ struct Edits {
   bool sampling;
 };
 
+// A search's fixed parameters and all its buffers. `current` and `next` swap at every step.
 struct Search {
   int beam_size;
   int num_hypotheses;
@@ -147,7 +158,7 @@ struct Search {
   Rows next;
   Edits edits;
   Progress* progress;
-  Extension* history;  // [step_offset + step][beam]
+  Extension* history;  // [step_offset + step][beam]: the back-pointers
   Finished* endings;   // [sentence][kept_endings], the best first
 
   // Read by the host.

@@ -1,5 +1,5 @@
-// Attention in one kernel. A block takes a group of one sentence's rows: it holds their queries
-// and scores in shared memory, and loads each key once for them all.
+// The Attend op in one kernel. A thread block takes a group of one sentence's rows: it holds their
+// queries and scores in shared memory, and loads each key once for them all.
 #include <algorithm>
 
 #include "common/attention_rows.h"
@@ -11,8 +11,9 @@ namespace {
 // With fewer rows than this in all, time goes to waiting for loads, so each row gets a large block.
 constexpr int kFewRows = 128;
 
+// The size of a thread block and of its work, for fewer than kFewRows rows or for more.
 template <bool kFew>
-struct Shape {
+struct BlockShape {
   static constexpr int kThreads = kFew ? 1024 : 256;
   static constexpr int kWarps = kThreads / kWarp;
   static constexpr int kBlocksPerSm = kFew ? 1 : 2;
@@ -22,14 +23,16 @@ struct Shape {
   static constexpr int kVectors = kFew ? 4 : 2;
 };
 
-struct Group {
+// The rows that one thread block takes, and its shared memory.
+struct RowGroup {
   int first_beam, first_row, rows;
   AttentionRows at;
   float* queries;  // [the energy, then the rows][key width]
   float* scores;   // [rows][source length]
 };
 
-// Vectors of 8 floats are kept as two planes of 4, so that a warp's reads meet no bank conflict.
+// A row of floats in shared memory, accessed N at a time. Vectors of 8 floats are kept as two
+// planes of 4, so that a warp's reads meet no bank conflict.
 template <int N>
 struct SharedRow {
   static constexpr int kPart = N < 4 ? N : 4;
@@ -58,14 +61,15 @@ struct SharedRow {
   }
 };
 
-// Row -1 is the energy.
+// The group's query `r` in shared memory. Row -1 is the energy vector.
 template <int N>
-__device__ __forceinline__ SharedRow<N> query_row(const Attend& op, const Group& group, int r) {
+__device__ __forceinline__ SharedRow<N> query_row(const Attend& op, const RowGroup& group, int r) {
   return {group.queries + (r + 1) * op.keys.columns, op.keys.columns / N};
 }
 
+// Fills shared memory with the energy vector and the group's queries.
 template <class T, int N>
-__device__ __forceinline__ void load_queries(const Attend& op, const Group& group) {
+__device__ __forceinline__ void load_queries(const Attend& op, const RowGroup& group) {
   const int vectors = op.keys.columns / N;
   for (int item = threadIdx.x; item < (group.rows + 1) * vectors; item += blockDim.x) {
     const int r = item / vectors - 1, vector = item % vectors;
@@ -78,6 +82,7 @@ __device__ __forceinline__ void load_queries(const Attend& op, const Group& grou
   }
 }
 
+// Adds N columns' terms to a dot-product or additive score.
 template <class T, Score score, int N>
 __device__ __forceinline__ void add_terms(float& sum, const Floats<N>& query, const Floats<N>& key,
                                           const Floats<N>& energy) {
@@ -87,8 +92,9 @@ __device__ __forceinline__ void add_terms(float& sum, const Floats<N>& query, co
   }
 }
 
+// Scores every key against the group's queries. A warp takes S::kPositions keys at a time.
 template <class T, int N, class S, Score score>
-__device__ __forceinline__ void score_keys(const Attend& op, const Group& group) {
+__device__ __forceinline__ void score_keys(const Attend& op, const RowGroup& group) {
   const int lane = threadIdx.x % kWarp, vectors = op.keys.columns / N;
   const int length = group.at.length;
   const T* keys = row_of<T>(op.keys, group.at.first_position);
@@ -128,8 +134,9 @@ __device__ __forceinline__ void score_keys(const Attend& op, const Group& group)
   }
 }
 
-// A warp takes one row.
-__device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
+// Turns the scores into attention weights in place, and copies them out if they are kept. A warp
+// takes one row.
+__device__ __forceinline__ void softmax(const Attend& op, const RowGroup& group) {
   const int lane = threadIdx.x % kWarp, r = threadIdx.x / kWarp, length = group.at.length;
   if (r >= group.rows) return;
   float* scores = group.scores + r * length;
@@ -146,9 +153,9 @@ __device__ __forceinline__ void softmax(const Attend& op, const Group& group) {
   for (int t = lane; t < length; t += kWarp) kept[t] = scores[t];
 }
 
-// A thread takes 16 bytes of one row's output.
+// Writes activation(addends + weights * values). A thread takes 16 bytes of one row's output.
 template <class T, int N>
-__device__ __forceinline__ void mix_values(const Attend& op, const Group& group) {
+__device__ __forceinline__ void weighted_sum(const Attend& op, const RowGroup& group) {
   constexpr int kInFlight = 6;
   const int per_row = op.out.columns / N, length = group.at.length;
   for (int item = threadIdx.x; item < group.rows * per_row; item += blockDim.x) {
@@ -175,6 +182,7 @@ __device__ __forceinline__ void mix_values(const Attend& op, const Group& group)
   }
 }
 
+// Runs attention for sentence blockIdx.x and its row group blockIdx.y.
 template <class T, int N, class S>
 __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
     attend_kernel(const Attend op, int group_rows) {
@@ -183,12 +191,12 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   const AttentionRows at = attention_rows(op, blockIdx.x);
   const int first_beam = blockIdx.y * group_rows;
   float* shared = shared_memory<float>();
-  const Group group{first_beam,
-                    at.first_row + first_beam,
-                    min(group_rows, at.rows - first_beam),
-                    at,
-                    shared,
-                    shared + (group_rows + 1) * op.keys.columns};
+  const RowGroup group{first_beam,
+                       at.first_row + first_beam,
+                       min(group_rows, at.rows - first_beam),
+                       at,
+                       shared,
+                       shared + (group_rows + 1) * op.keys.columns};
   if (group.rows <= 0) return;
 
   if (op.score == Score::uniform) {
@@ -203,7 +211,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   __syncthreads();
   softmax(op, group);
   __syncthreads();
-  mix_values<T, N>(op, group);
+  weighted_sum<T, N>(op, group);
 }
 
 }  // namespace
@@ -217,15 +225,17 @@ void enqueue(const Attend& op, const Launch& at) {
         "on CUDA, twice the attention size plus the source length may be at most 12288");
   const bool few = at.rows < kFewRows;
   const int beams = blocks_for(at.rows, at.sentences);
-  const int groups = blocks_for(beams, few ? 1 : std::min(+Shape<false>::kRows, rows_that_fit));
+  const int groups =
+      blocks_for(beams, few ? 1 : std::min(+BlockShape<false>::kRows, rows_that_fit));
   const int group_rows = blocks_for(beams, groups);
   const Matrix energy{const_cast<float*>(op.energy), 0, nullptr, 0, Type::float32};
   const Alignment alignment({op.out, op.keys, op.values, energy}, {op.query, op.addends}, 0);
   with_layout(op.out.type, alignment, [&](auto layout) {
     using T = typename decltype(layout)::T;
     constexpr int N = decltype(layout)::N;
-    launch(few ? attend_kernel<T, N, Shape<true>> : attend_kernel<T, N, Shape<false>>,
-           dim3(at.sentences, groups), few ? Shape<true>::kThreads : Shape<false>::kThreads,
+    launch(few ? attend_kernel<T, N, BlockShape<true>> : attend_kernel<T, N, BlockShape<false>>,
+           dim3(at.sentences, groups),
+           few ? BlockShape<true>::kThreads : BlockShape<false>::kThreads,
            energy_bytes + group_rows * row_bytes, at.stream, op, group_rows);
   });
 }

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// A thread takes one unit of one row.
+// Computes a Cell's gradients. A thread takes one unit of one row.
 template <CellKind kind>
 __global__ void __launch_bounds__(kThreads, 2) cell_backward_kernel(const CellBackward op) {
   await_previous_kernel();
@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kThreads, 2) cell_backward_kernel(const CellBa
   }
 }
 
-// A warp takes each position.
+// Backpropagates one row through the weighted sum and the softmax: adds to d_values, and leaves the
+// scores' gradient in `d_scores`. A warp takes each source position.
 __device__ __forceinline__ void score_gradients(const AttendBackward& op, const AttentionRows& at,
                                                 const float* d_out, const float* weights,
                                                 float* d_scores) {
@@ -59,7 +60,7 @@ __device__ __forceinline__ void score_gradients(const AttendBackward& op, const 
   __syncthreads();
 }
 
-// A block takes one sentence, so its sums need no atomics.
+// Computes an Attend's gradients. A thread block takes one sentence, so its sums need no atomics.
 __global__ void __launch_bounds__(kThreads, 2) attend_backward_kernel(const AttendBackward op) {
   await_previous_kernel();
   const Attend& attend = op.attend;
@@ -75,9 +76,9 @@ __global__ void __launch_bounds__(kThreads, 2) attend_backward_kernel(const Atte
       float d_query = 0, d_energy = 0;
       for (int t = 0; t < at.length; ++t) {
         if (weights[t] == 0) continue;
-        retreat_score<Math>(attend.score, d_scores[t], query,
-                            row_of<float>(attend.keys, at.first_position + t)[i], energy, d_query,
-                            row_of<float>(op.d_keys, at.first_position + t)[i], d_energy);
+        score_backward<Math>(attend.score, d_scores[t], query,
+                             row_of<float>(attend.keys, at.first_position + t)[i], energy, d_query,
+                             row_of<float>(op.d_keys, at.first_position + t)[i], d_energy);
       }
       row_of<float>(op.d_query, row)[i] = d_query;
       if (attend.energy) row_of<float>(op.d_energy, blockIdx.x)[i] += d_energy;

@@ -1,5 +1,6 @@
-// Element-wise kernels: the recurrent cells, sums with an activation, and splitting. A thread takes
-// 16 bytes of one row.
+// Element-wise kernels: the GRU and LSTM cells, sums with an activation, and the split into
+// bfloat16 parts. A thread takes N columns of one row: 16 bytes or more if alignment allows, or
+// else one column.
 #include "cuda/vectors.cuh"
 
 namespace pys2s::cuda {
@@ -13,7 +14,8 @@ struct Place {
   int row, column;
 };
 
-// `row` is past the end for the spare threads of the last block.
+// This thread's row and first column. `row` is past the end for the spare threads of the last
+// block.
 template <int N>
 __device__ __forceinline__ Place place_of_thread(int columns) {
   const uint64_t item = uint64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -21,10 +23,10 @@ __device__ __forceinline__ Place place_of_thread(int columns) {
   return {static_cast<int>(item / per_row), static_cast<int>(item % per_row) * N};
 }
 
+// Computes N units of a cell from `column` on, and returns their new h. Gates are `size` apart.
 template <CellKind kind, int N, class Inputs, class Hiddens>
-__device__ __forceinline__ Floats<N> advance_units(const Inputs& input_sum,
-                                                   const Hiddens& hidden_sum, int column, int size,
-                                                   Floats<N>& previous) {
+__device__ __forceinline__ Floats<N> cell_units(const Inputs& input_sum, const Hiddens& hidden_sum,
+                                                int column, int size, Floats<N>& previous) {
   constexpr int kGates = gate_count(kind);
   Floats<N> inputs[kGates], hiddens[kGates], h;
 #pragma unroll
@@ -45,9 +47,11 @@ __device__ __forceinline__ Floats<N> advance_units(const Inputs& input_sum,
   return h;
 }
 
+// The storage type of a cell's `previous`: a GRU's h is T, and an LSTM's c is float32.
 template <CellKind kind, class T>
-using Carried = std::conditional_t<kind == CellKind::gru, T, float>;
+using PreviousType = std::conditional_t<kind == CellKind::gru, T, float>;
 
+// Runs a Cell. In this file, `bound` is the number of rows that the grid was sized for.
 template <class T, int N, CellKind kind>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) cell_kernel(const Cell op, int bound) {
   await_previous_kernel();
@@ -57,14 +61,15 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) cell_kernel(const Cell
   const int count = *op.count;
   const auto input = row_sum<T>(op.input, row);
   const auto hidden = row_sum<T, Cell::kHiddenTerms>(op.hidden, row);
-  const auto* old = row_of<Carried<kind, T>>(op.previous, row);
+  const auto* old = row_of<PreviousType<kind, T>>(op.previous, row);
   if (row >= count) return;
   Floats<N> previous = widen(load<N>(old + column));
   store(row_of<T>(op.h, row) + column,
-        advance_units<kind>(input, hidden, column, op.h.columns, previous));
+        cell_units<kind>(input, hidden, column, op.h.columns, previous));
   if constexpr (kind == CellKind::lstm) store(row_of<float>(op.c, row) + column, previous);
 }
 
+// Runs one time step of an encoder layer, for every sentence and direction.
 template <class T, int N, CellKind kind>
 __global__ void __launch_bounds__(kThreads)
     recurrence_kernel(const Recurrence op, int bound, int step) {
@@ -79,20 +84,20 @@ __global__ void __launch_bounds__(kThreads)
       sentence.source_offset + (backward ? sentence.source_length - 1 - step : step);
   const int gate_column = column + (backward ? (gate_count(kind) - 1) * size : 0);
 
-  // The first state is zero, and so is its product.
+  // The first state is zero, so the first step has no recurrent matmul to add.
   const RowSum<T, 2> input{{row_of<T>(op.input, position), row_of<T>(op.input_bias, 0)}};
   const RowSum<T, 2> hidden{
       {step ? row_of<T>(op.hidden, s) : nullptr, row_of<T>(op.hidden_bias, 0)}};
-  auto* state = row_of<Carried<kind, T>>(kind == CellKind::gru ? op.h : op.c, s) + column;
+  auto* state = row_of<PreviousType<kind, T>>(kind == CellKind::gru ? op.h : op.c, s) + column;
   Floats<N> previous = step ? widen(load<N>(state)) : Floats<N>{};
-  const Floats<N> h = advance_units<kind>(input, hidden, gate_column, size, previous);
+  const Floats<N> h = cell_units<kind>(input, hidden, gate_column, size, previous);
   store(row_of<T>(op.h, s) + column, h);
   store(row_of<T>(op.outputs, position) + column, h);
   if constexpr (kind == CellKind::lstm) store(state, previous);
 }
 
 template <class In, class Out, int N>
-__global__ void __launch_bounds__(kThreads) combine_kernel(const Add op, int bound) {
+__global__ void __launch_bounds__(kThreads) add_kernel(const Add op, int bound) {
   await_previous_kernel();
   const auto [row, column] = place_of_thread<N>(op.out.columns);
   if (row >= bound) return;
@@ -170,16 +175,16 @@ void enqueue(const Split& op, const Launch& at) {
          kThreads, 0, at.stream, op, at.rows);
 }
 
-// One side may be float32 while the other is not: an LSTM's c comes and goes this way.
+// Either the terms or the output may be float32 while the other is not, to convert an LSTM's c.
 void enqueue(const Add& op, const Launch& at) {
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
   with_layout(
       in == Type::float32 ? op.out.type : in, Alignment({op.out}, {op.sum}, 0), [&](auto layout) {
         using T = typename decltype(layout)::T;
         constexpr int N = decltype(layout)::N;
-        const auto kernel = in == op.out.type     ? combine_kernel<T, T, N>
-                            : in == Type::float32 ? combine_kernel<float, T, N>
-                                                  : combine_kernel<T, float, N>;
+        auto kernel = add_kernel<T, T, N>;
+        if (in != op.out.type)
+          kernel = in == Type::float32 ? add_kernel<float, T, N> : add_kernel<T, float, N>;
         launch(kernel, grid_for(at.rows, op.out.columns, N), kThreads, 0, at.stream, op, at.rows);
       });
 }

@@ -1,4 +1,4 @@
-// Runs ops on a chosen device.
+// Runs an op on a chosen device, creates streams, and checks that a device works.
 #include "cuda/launch.cuh"
 
 namespace pys2s::cuda {

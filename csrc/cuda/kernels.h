@@ -10,7 +10,8 @@ namespace pys2s::cuda {
 using Op = std::variant<Start, SmallMatmul, Split, Add, Normalize, Cell, CellBackward, Recurrence,
                         Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange>;
 
-// Grids are sized for these bounds. The kernels read the real counts from the device.
+// The stream of a launch, and upper bounds that size its grid. The kernels read the real counts
+// from the device.
 struct Launch {
   int rows;
   int sentences;
@@ -18,14 +19,16 @@ struct Launch {
   void* stream;
 };
 
+// Enqueues an op's kernels on a device, without waiting for them.
 void run(const Op& op, int device, const Launch& launch);
 
-// A stream that waits for no other. It is never destroyed.
+// Creates a non-blocking stream. It is never destroyed.
 uintptr_t new_stream(int device);
 
 // Launches an empty kernel, and explains the versions if that fails.
 void probe(int device);
 
+// Each enqueues one op's kernels on the current device.
 void enqueue(const Start& op, const Launch& launch);
 void enqueue(const SmallMatmul& op, const Launch& launch);
 void enqueue(const Split& op, const Launch& launch);

@@ -1,4 +1,5 @@
-// The one way in which kernels are launched and get their shared memory.
+// Helpers for every kernel: error checks, choosing the device, launching, and dynamic shared
+// memory.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -13,7 +14,7 @@ namespace pys2s::cuda {
 
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffff;
-constexpr int kSharedLimit = 48 << 10;
+constexpr int kSharedLimit = 48 << 10;  // bytes of shared memory for a thread block
 
 inline void check(cudaError_t error) {
   if (error != cudaSuccess)
@@ -62,12 +63,14 @@ class DeviceGuard {
   SetContext set_context_;
 };
 
+// Divides, rounding up.
 inline int blocks_for(int64_t items, int per_block) {
   return static_cast<int>((items + per_block - 1) / per_block);
 }
 
-// Every kernel begins with this. From Hopper on, a kernel is scheduled while the one before it is
-// still running, and waits here for its results.
+// Waits for the results of the stream's previous kernel. Every kernel must call it before it reads
+// them, since from Hopper on a kernel starts while the one before it is still running (programmatic
+// dependent launch).
 __device__ __forceinline__ void await_previous_kernel() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
@@ -75,6 +78,7 @@ __device__ __forceinline__ void await_previous_kernel() {
 #endif
 }
 
+// Launches a kernel, with programmatic dependent launch where its code supports that.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
             void* stream, const Arguments&... arguments) {
@@ -95,7 +99,7 @@ void launch(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-// The crew of the code in common/.
+// A thread block, as the thread group of the code in common/ (see common/portable.h).
 struct Block {
   static __device__ __forceinline__ int lane() { return threadIdx.x; }
   static __device__ __forceinline__ int lanes() { return blockDim.x; }

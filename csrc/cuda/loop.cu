@@ -1,3 +1,4 @@
+// Launches the decoding loop's CUDA graphs, and polls for finished sentences.
 #include <chrono>
 
 #include "cuda/launch.cuh"
@@ -69,14 +70,14 @@ uintptr_t Loop::steps_for(int sentences) {
   return graph;
 }
 
-// A sentence that ends in a graph that is still running counts as live: its results may not have
-// reached the host yet.
+// Counts the sentences that are not done. A sentence that ends in a graph that is still running
+// counts as live: its results may not have reached the host yet.
 int Loop::count_live() const {
   const volatile Outcome* outcomes = search_.outcomes;
   int live = 0;
   for (int s = 0; s < search_.staged.header->sentences; ++s) {
     const int steps = outcomes[s].steps;
-    live += steps == 0 || steps > completed_ * kStepsPerGraph;
+    if (steps == 0 || steps > completed_ * kStepsPerGraph) ++live;
   }
   return live;
 }

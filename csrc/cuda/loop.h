@@ -10,9 +10,11 @@ namespace pys2s::cuda {
 
 constexpr int kStepsPerGraph = 2;
 
-// Rounds up to one of four sizes in each octave, so that few graphs serve every size.
+// Rounds a size up to one of four between each power of two and the next, so that few graphs serve
+// every size.
 int bucket(int size);
 
+// Runs a search by replaying graphs, and moves to smaller ones as sentences finish.
 class Loop {
  public:
   // Returns the cudaGraphExec_t of an even and an odd step for that many sentences.
@@ -21,13 +23,14 @@ class Loop {
   Loop(const Search& search, int device, void* stream, Capture capture);
   ~Loop();
 
-  // `opening` is a graph that starts the staged batch and takes its first two steps, or 0 to go on.
-  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard,
-  // and after every graph if `stepwise`.
+  // Decodes, and returns true when every sentence is done. `opening` is a graph that starts the
+  // staged batch and takes its first two steps, or 0 to resume. Returns early after about 100 ms,
+  // so that Python can handle Ctrl-C, and after every graph if `stepwise`.
   bool run(uintptr_t opening, bool stepwise);
 
  private:
   void submit(uintptr_t graph);
+  // The graph for that many sentences, which is captured on first use.
   uintptr_t steps_for(int sentences);
   int count_live() const;
 

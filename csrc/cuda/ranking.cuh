@@ -1,6 +1,6 @@
-// Ranks one sentence's extensions with a block, from the summaries of its tiles: CUDA's Ranker
-// (common/candidates.h). The n best extensions must lie in the n best tiles, so it picks those
-// tiles and looks into them alone.
+// CUDA's Ranker (common/candidates.h): top-k over one sentence's logits, by one thread block. The n
+// best extensions must lie in the n tiles with the best maxima, so it picks those tiles and
+// searches only them.
 #pragma once
 
 #include "common/candidates.h"
@@ -12,11 +12,13 @@ namespace pys2s::cuda {
 constexpr int kTile = Logits::kTile;
 constexpr int kRankThreads = 256;
 
+// What the scan kernel leaves for one tile of logits.
 struct alignas(8) TileSummary {
   float log_sum_exp;
   float best;  // of the tokens that are neither masked nor hidden
 };
 
+// A ranking thread block's shared memory.
 struct RankShared {
   TopKeys top;
   float normaliser[kMaxBeamSize], total[kMaxBeamSize];
@@ -26,6 +28,8 @@ struct RankShared {
   int hypotheses;
 };
 
+// Ranks the extensions of the `live` rows from `first_row` on. With kEdited, each row's hidden
+// tokens are left out in place of the mask's.
 template <bool kEdited>
 struct Ranking : Block {
   const Logits& logits;
@@ -35,7 +39,8 @@ struct Ranking : Block {
   Edits edits;
   float* weights;  // of this sentence's one row, when sampling
 
-  // A warp takes each row. Returns whether all are free of NaN.
+  // Computes each row's log-sum-exp from its tiles, a warp for each row. Returns whether all are
+  // free of NaN.
   __device__ __forceinline__ bool normalise(const float* totals) const {
     const int lane = threadIdx.x % kWarp;
     bool valid = true;
@@ -67,8 +72,8 @@ struct Ranking : Block {
     const int per_row = tiles(), items = beams * per_row;
     const TileSummary* summaries = summaries_of(first_beam);
     const auto tile_key = [&](int item) {
-      return rank_key(
-          link_to(first_beam + item / per_row, item % per_row * kTile, summaries[item].best));
+      return rank_key(make_extension(first_beam + item / per_row, item % per_row * kTile,
+                                     summaries[item].best));
     };
     const int chosen =
         top.select(wanted, items, top.find_floor(wanted, items, tile_key), tile_key, shared.tiles);
@@ -90,9 +95,10 @@ struct Ranking : Block {
     return count;
   }
 
+  // This and the next four are the Ranker's methods; see common/candidates.h.
   __device__ __forceinline__ Extension extend(int beam, int token) const {
-    return link_to(beam, token,
-                   row_of<float>(logits.values, first_row + beam)[token] + logits.bias[token]);
+    return make_extension(
+        beam, token, row_of<float>(logits.values, first_row + beam)[token] + logits.bias[token]);
   }
 
   __device__ __forceinline__ int best_of(int beam, int wanted, Extension* out) const {
@@ -130,7 +136,8 @@ struct Ranking : Block {
     return reinterpret_cast<const TileSummary*>(logits.tiles) + int64_t{first_row + beam} * tiles();
   }
 
-  __device__ __forceinline__ Extension link_to(int beam, int token, float logit) const {
+  // Scores a token from its biased logit.
+  __device__ __forceinline__ Extension make_extension(int beam, int token, float logit) const {
     const float log_prob = logits.normalise ? fminf(0.f, logit - shared.normaliser[beam]) : logit;
     return {token, beam, log_prob, shared.total[beam] + log_prob};
   }

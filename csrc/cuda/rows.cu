@@ -1,4 +1,5 @@
-// Kernels that need a sum over a whole row, and take a block for each.
+// Layer normalisation and ensemble blending. Both reduce over a whole row, so a thread block takes
+// each row, or each of its groups.
 #include "cuda/vectors.cuh"
 
 namespace pys2s::cuda {

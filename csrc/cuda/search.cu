@@ -1,4 +1,4 @@
-// Runs the search's own bookkeeping, which common/ defines.
+// The kernels of the Start, Edit and Arrange ops, whose logic is in common/.
 #include "common/arrange.h"
 #include "common/edits.h"
 #include "cuda/launch.cuh"
@@ -10,7 +10,7 @@ constexpr int kWarps = 4;
 constexpr int kEditThreads = 64;
 constexpr int kArrangeThreads = 512;
 
-// A warp fetches each sentence straight from the host's pinned memory.
+// Starts each sentence with one warp, which reads it straight from the host's pinned memory.
 __global__ void __launch_bounds__(kWarps* kWarp, 4) start_kernel(const Start op, int bound) {
   await_previous_kernel();
   const int s = blockIdx.x * kWarps + threadIdx.x / kWarp;

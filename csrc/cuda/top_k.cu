@@ -14,6 +14,7 @@ constexpr int kScanTiles = kScanThreads / kTileLanes;
 // Past this many blocks, each takes several rows and keeps its bias in registers.
 constexpr int kScanBlocks = 8192;
 
+// Writes a TileSummary for each tile of each row. kTileLanes threads share a tile.
 template <bool kEdited>
 __device__ __forceinline__ void scan(const Logits& op, int rows, const Mask& mask,
                                      const Edits& edits) {
@@ -61,6 +62,7 @@ __device__ __forceinline__ void scan(const Logits& op, int rows, const Mask& mas
   }
 }
 
+// Select's first kernel: summarises the live rows' tiles, and empties the next step's rows.
 template <bool kEdited>
 __global__ void __launch_bounds__(kScanThreads, 4) scan_kernel(const Select op) {
   await_previous_kernel();
@@ -69,6 +71,8 @@ __global__ void __launch_bounds__(kScanThreads, 4) scan_kernel(const Select op) 
   scan<kEdited>(op.logits, counts.rows, mask_at(op.search, counts.step), op.search.edits);
 }
 
+// Select's second kernel: a thread block ranks one sentence's extensions, updates its beam, and
+// follows the back-pointers if it is done.
 template <bool kEdited>
 __global__ void __launch_bounds__(kRankThreads, kEdited ? 1 : 3) select_kernel(const Select op) {
   await_previous_kernel();
@@ -76,37 +80,39 @@ __global__ void __launch_bounds__(kRankThreads, kEdited ? 1 : 3) select_kernel(c
   const int s = search.current.live_sentences[blockIdx.x];
   if (static_cast<int>(blockIdx.x) >= search.current.counts->sentences) return;
   RankShared& shared = *shared_memory<RankShared>();
-  const SentenceStep turn = step_of(search, s);
-  const int forced = forced_token(search, turn), first_row = turn.progress.first_row;
+  const SentenceStep state = step_of(search, s);
+  const int forced = forced_token(search, state), first_row = state.progress.first_row;
   float* weights =
       op.weights ? op.weights + int64_t{first_row} * op.logits.values.columns : nullptr;
   const Ranking<kEdited> ranking{
-      {},           op.logits, shared, first_row, turn.progress.live, mask_at(search, turn.step),
+      {},           op.logits, shared, first_row, state.progress.live, mask_at(search, state.step),
       search.edits, weights};
   int count = ranking.normalise(search.current.total) ? 0 : kNotANumber;
   if (count == 0 && forced < 0) {
     count = ranking.rank(0, ranking.live, search.candidates, shared.candidates);
     if constexpr (kEdited)
-      count = apply_edits(ranking, search, turn, op.own, shared.candidates, count);
+      count = apply_edits(ranking, search, state, op.own, shared.candidates, count);
   }
   if (threadIdx.x == 0) {
     if (count == 0 && forced >= 0) {
       shared.candidates[0] = ranking.extend(0, forced);
-      count = rank_key(shared.candidates[0]) != 0;
+      count = rank_key(shared.candidates[0]) ? 1 : 0;
     }
-    restore_log_probs(op.own, turn, shared.candidates, count);
-    shared.hypotheses = advance_beam(search, turn, shared.candidates, count);
+    restore_log_probs(op.own, state, shared.candidates, count);
+    shared.hypotheses = advance_beam(search, state, shared.candidates, count);
   }
   __syncthreads();
   for (int h = threadIdx.x; h < shared.hypotheses; h += kRankThreads)
     trace_hypothesis(search, s, h);
 }
 
+// TopK's first kernel: summarises every row's tiles, with no mask.
 __global__ void __launch_bounds__(kScanThreads, 4) scan_all_kernel(const TopK op) {
   await_previous_kernel();
   scan<false>(op.logits, op.sentences * op.beams, no_mask(), {});
 }
 
+// TopK's second kernel: a thread block writes one sentence's best extensions.
 __global__ void __launch_bounds__(kRankThreads, 3) top_k_kernel(const TopK op) {
   await_previous_kernel();
   RankShared& shared = *shared_memory<RankShared>();
@@ -121,6 +127,7 @@ __global__ void __launch_bounds__(kRankThreads, 3) top_k_kernel(const TopK op) {
         i < count ? shared.candidates[i] : Extension{0, 0, filler, filler};
 }
 
+// The grid of a scan: tiles along x, and rows along y.
 dim3 scan_grid(const Logits& logits, int rows) {
   if (!logits.tiles) throw std::invalid_argument("on CUDA, logits need a bias and tiles");
   const int columns = blocks_for(logits.values.columns / kTile, kScanTiles);

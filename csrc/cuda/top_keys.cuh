@@ -1,4 +1,4 @@
-// Finds the greatest of many distinct 64-bit keys, with a whole block.
+// Top-k of distinct 64-bit keys, by one thread block.
 #pragma once
 
 #include "common/search.h"
@@ -6,15 +6,16 @@
 
 namespace pys2s::cuda {
 
-// Lives in shared memory. Every thread of the block must make the same calls.
+// The top-k's methods and scratch space, in shared memory. Every thread of the block must make the
+// same calls.
 struct TopKeys {
   static constexpr int kMost = 2 * kMaxBeamSize;
   static constexpr int kPool = 2 * kMost;
   static constexpr int kInFlight = 5;
 
   uint64_t pool[kPool];
-  unsigned leaders[kPool];
-  unsigned leader_floor;
+  unsigned group_maxima[kPool];
+  unsigned nth_maximum;
   int count;
 
   // Puts the `wanted` greatest of key_of(0 .. items - 1) in `best`, in order, and returns how many
@@ -39,32 +40,35 @@ struct TopKeys {
     }
   }
 
-  // A floor that lets little more than the `wanted` greatest keys through: the items are dealt into
-  // groups, and that many of the groups' leaders reach it. Only the keys' upper halves count.
+  // Returns a lower bound that few keys reach besides the `wanted` greatest. It splits the items
+  // into groups, and takes the `wanted`-th greatest of the groups' maxima. Only the keys' upper 32
+  // bits count.
   template <class KeyOf>
   __device__ __forceinline__ uint64_t find_floor(int wanted, int items, KeyOf key_of) {
     int groups = kWarp;
     while (groups < 2 * wanted) groups *= 2;
-    for (int group = threadIdx.x; group < groups; group += blockDim.x) leaders[group] = 0;
+    for (int group = threadIdx.x; group < groups; group += blockDim.x) group_maxima[group] = 0;
     __syncthreads();
     for_each_key(items, key_of, [&](int item, uint64_t key) {
-      atomicMax(&leaders[item & (groups - 1)], static_cast<unsigned>(key >> 32));
+      atomicMax(&group_maxima[item & (groups - 1)], static_cast<unsigned>(key >> 32));
     });
     __syncthreads();
     for (int group = threadIdx.x; group < groups; group += blockDim.x) {
-      const unsigned leader = leaders[group];
+      const unsigned maximum = group_maxima[group];
+      // The maximum's rank among all the groups', counted without branches. Ties go by index.
       int place = 0;
 #pragma unroll 8
       for (int j = 0; j < groups; ++j)
-        place += leaders[j] > leader || (leaders[j] == leader && j < group);
-      if (place == wanted - 1) leader_floor = leader;
+        place += group_maxima[j] > maximum || (group_maxima[j] == maximum && j < group);
+      if (place == wanted - 1) nth_maximum = maximum;
     }
     __syncthreads();
-    return uint64_t{leader_floor} << 32;
+    return uint64_t{nth_maximum} << 32;
   }
 
  private:
-  // Several keys are fetched before the first is used. Zero keys are skipped.
+  // Calls use(item, key) for each key that is not zero. Several are loaded before the first is
+  // used.
   template <class KeyOf, class Use>
   __device__ __forceinline__ void for_each_key(int items, KeyOf key_of, Use use) {
     const int threads = blockDim.x;
@@ -79,6 +83,8 @@ struct TopKeys {
     }
   }
 
+  // Writes the `wanted` greatest of the pool's first `size` keys to `best`, in order. A key's place
+  // is the number of greater ones.
   __device__ __forceinline__ void rank(int wanted, int size, uint64_t* best) {
     for (int i = threadIdx.x; i < size; i += blockDim.x) {
       const uint64_t key = pool[i];

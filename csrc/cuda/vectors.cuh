@@ -1,5 +1,6 @@
-// 16-byte loads and stores of any storage type. Arithmetic is always float32.
-#pragma once
+// Vectorised loads and stores of any storage type, and reductions over a warp or a thread block.
+// Arithmetic is always float32.
+#pragma streaming
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -12,7 +13,8 @@
 
 namespace pys2s::cuda {
 
-// Absolute error below 1e-6; both saturate correctly and keep NaN.
+// Fast elementary functions. Sigmoid and tanh have an absolute error below 1e-6, saturate correctly
+// and keep NaN.
 struct Math {
   static __device__ __forceinline__ float exp(float x) { return __expf(x); }
   static __device__ __forceinline__ float log1p(float x) { return log1pf(x); }
@@ -24,7 +26,8 @@ struct Math {
   }
 };
 
-// A tanh as exact as its half-precision inputs: the hardware's, where the toolkit exposes it.
+// A tanh that is as exact as values stored as T. For 16-bit types it is the hardware's, where the
+// toolkit exposes it.
 template <class T>
 __device__ __forceinline__ float stored_tanh(float x) {
 #if CUDART_VERSION >= 13000
@@ -33,6 +36,7 @@ __device__ __forceinline__ float stored_tanh(float x) {
   return Math::tanh(x);
 }
 
+// N elements in registers, in their storage type.
 template <class T, int N>
 struct Pack {
   T values[N];
@@ -43,9 +47,10 @@ struct Pack {
 template <int N>
 using Floats = Pack<float, N>;
 
-// `once` marks data that should be the first to leave the cache.
+// Loads N elements, 16 bytes at a time unless N is 1. `streaming` marks data that should be the
+// first to leave the cache.
 template <int N, class T>
-__device__ __forceinline__ Pack<T, N> load(const T* from, bool once = false) {
+__device__ __forceinline__ Pack<T, N> load(const T* from, bool streaming = false) {
   Pack<T, N> pack;
   if constexpr (N == 1) {
     pack.values[0] = *from;
@@ -54,13 +59,14 @@ __device__ __forceinline__ Pack<T, N> load(const T* from, bool once = false) {
 #pragma unroll
     for (int i = 0; i < static_cast<int>(sizeof pack / 16); ++i) {
       const uint4* word = reinterpret_cast<const uint4*>(from) + i;
-      words[i] = once ? __ldcs(word) : *word;
+      words[i] = streaming ? __ldcs(word) : *word;
     }
     memcpy(static_cast<void*>(&pack), words, sizeof pack);
   }
   return pack;
 }
 
+// Converts N floats to T and stores them, 16 bytes at a time unless N is 1.
 template <int N, class T>
 __device__ __forceinline__ void store(T* to, const Floats<N>& floats) {
   if constexpr (N == 1) {
@@ -160,7 +166,8 @@ struct Layout {
   static constexpr int N = kWidth;
 };
 
-// Every 16-byte alignment that an op needs, or-ed together.
+// Finds whether all of an op's buffers allow 16-byte accesses. `columns` is one more count that the
+// vector width must divide, or 0.
 class Alignment {
  public:
   Alignment(std::initializer_list<Matrix> matrices, std::initializer_list<Sum> sums, int columns)
@@ -189,7 +196,11 @@ void with_layout(Type type, const Alignment& alignment, Body body) {
   const auto widest = [&](auto element) {
     using T = decltype(element);
     constexpr int kWidth = 16 / sizeof(T);
-    alignment.allows(kWidth) ? body(Layout<T, kWidth>{}) : body(Layout<T, 1>{});
+    if (alignment.allows(kWidth)) {
+      body(Layout<T, kWidth>{});
+    } else {
+      body(Layout<T, 1>{});
+    }
   };
   if (type == Type::float16) return widest(__half{});
   if (type == Type::bfloat16) return widest(__nv_bfloat16{});

@@ -16,12 +16,14 @@ struct AttentionTile {
   int query_stride, score_stride;
 };
 
-// Each way of scoring turns queries and keys into its own form, then adds up one term a lane.
+// The dot-product score. Like the two below, it has `prepare`, which transforms a query or a key,
+// and `add`, which accumulates one term in each lane.
 struct DotScore {
   PYS2S_INLINE Vec prepare(Vec x) { return x; }
   PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec) { return fma(query, key, sum); }
 };
 
+// The additive score, energy * tanh(query + key).
 struct AdditiveScore {
   PYS2S_INLINE Vec prepare(Vec x) { return x; }
   PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec energy) {
@@ -29,8 +31,9 @@ struct AdditiveScore {
   }
 };
 
-// tanh(q + k) = 1 - 2 / (exp(2q) exp(2k) + 1), and softmax ignores the constant. So each query and
-// each key needs one exponential, where each pair of them needed one.
+// The additive score with fewer exponentials. tanh(q + k) = 1 - 2 / (exp(2q) exp(2k) + 1), and
+// softmax ignores the constant. So each query and each key needs one exponential, where each pair
+// of them needed one.
 struct FactoredScore {
   // Beyond this, exp2 clamps. A product that overflows or underflows still gives the right limit.
   static constexpr float kLargestInput = 34;
@@ -40,7 +43,8 @@ struct FactoredScore {
   }
 };
 
-// Returns the largest magnitude among the queries and keys.
+// Scores every key against the tile's queries. Returns the largest magnitude among the queries and
+// keys.
 template <class Scoring, int kRows>
 static float score_keys(const Attend& op, const AttentionTile& tile) {
   const int size = op.keys.columns;
@@ -74,7 +78,8 @@ static float score_keys(const Attend& op, const AttentionTile& tile) {
   return lane_max(peak);
 }
 
-// `scores` has room for whole vectors.
+// Replaces the scores by softmax(scores + bias). `scores` has room for whole vectors, and `bias`
+// may be null.
 static void softmax(float* scores, const float* bias, int size) {
   const int padded = round_up(size, kLanes);
   for (int t = 0; bias && t < size; ++t) scores[t] += bias[t];
@@ -94,8 +99,9 @@ static void softmax(float* scores, const float* bias, int size) {
   }
 }
 
+// Writes activation(addends + weights * values) for the tile's rows.
 template <int kRows>
-static void mix_values(const Attend& op, const AttentionTile& tile) {
+static void weighted_sum(const Attend& op, const AttentionTile& tile) {
   const float* values = row_of<float>(op.values, tile.first_position);
   float* outs[kRows];
   for (int r = 0; r < kRows; ++r) outs[r] = row_of<float>(op.out, tile.first_row + r);
@@ -120,6 +126,7 @@ static void mix_values(const Attend& op, const AttentionTile& tile) {
   }
 }
 
+// Runs an Attend for one sentence. Trailing positions that the bias masks are skipped.
 static void attend(const Attend& op, int slot, float* scratch) {
   const AttentionRows at = attention_rows(op, slot);
   int length = at.length;
@@ -142,7 +149,7 @@ static void attend(const Attend& op, int slot, float* scratch) {
       float* kept = op.weights + at.weights_offset + int64_t{beam + r} * at.length;
       for (int t = 0; t < at.length; ++t) kept[t] = t < length ? scores[t] : 0;
     }
-    mix_values<rows.value>(op, tile);
+    weighted_sum<rows.value>(op, tile);
   });
 }
 

@@ -34,13 +34,17 @@ static void cell_backward_rows(const CellBackward& op, int first, int last) {
 }
 
 static void cell_backward(const CellBackward& op, int first, int last) {
-  (op.cell.kind == CellKind::gru ? cell_backward_rows<CellKind::gru>
-                                 : cell_backward_rows<CellKind::lstm>)(op, first, last);
+  if (op.cell.kind == CellKind::gru) {
+    cell_backward_rows<CellKind::gru>(op, first, last);
+  } else {
+    cell_backward_rows<CellKind::lstm>(op, first, last);
+  }
 }
 
+// Backpropagates the score of one query and one key, adding to their gradients and the energy's.
 template <Score score>
-static void retreat_key(const AttendBackward& op, const RowSum queries, int position, float d_score,
-                        float* d_queries, float* d_energies) {
+static void key_backward(const AttendBackward& op, const RowSum queries, int position,
+                         float d_score, float* d_queries, float* d_energies) {
   const float *keys = row_of<float>(op.attend.keys, position), *energies = op.attend.energy;
   float* d_keys = row_of<float>(op.d_keys, position);
   constexpr bool kAdditive = score == Score::additive;
@@ -48,7 +52,7 @@ static void retreat_key(const AttendBackward& op, const RowSum queries, int posi
       op.attend.keys.columns, PYS2S_VECTOR_BODY(offset, lanes) {
         Vec d_query = load(d_queries + offset, lanes), d_key = load(d_keys + offset, lanes);
         Vec d_energy = kAdditive ? load(d_energies + offset, lanes) : Vec{};
-        retreat_score<Math>(
+        score_backward<Math>(
             score, splat(d_score), queries.at(offset, lanes), load(keys + offset, lanes),
             kAdditive ? load(energies + offset, lanes) : Vec{}, d_query, d_key, d_energy);
         store(d_queries + offset, d_query, lanes);
@@ -57,7 +61,8 @@ static void retreat_key(const AttendBackward& op, const RowSum queries, int posi
       });
 }
 
-// Adds to d_keys, d_values and d_energy. Positions without weight have no gradient.
+// Computes an Attend's gradients for one sentence. Adds to d_keys, d_values and d_energy. Positions
+// without weight have no gradient.
 static void attend_backward(const AttendBackward& op, int slot) {
   const Attend& attend = op.attend;
   const AttentionRows at = attention_rows(attend, slot);
@@ -89,13 +94,13 @@ static void attend_backward(const AttendBackward& op, int slot) {
     __builtin_memset(d_query, 0, attend.keys.columns * sizeof(float));
     for (int t = 0; t < at.length; ++t) {
       if (weights[t] == 0) continue;
-      (d_energy ? retreat_key<Score::additive>
-                : retreat_key<Score::dot>)(op, queries, at.first_position + t, d_scores[t], d_query,
-                                           d_energy);
+      const auto backward = d_energy ? key_backward<Score::additive> : key_backward<Score::dot>;
+      backward(op, queries, at.first_position + t, d_scores[t], d_query, d_energy);
     }
   }
 }
 
+// Returns one row's label-smoothed cross-entropy, and overwrites the logits with its gradient.
 static float cross_entropy(float* logits, int size, int target, float smoothing) {
   Vec peak = splat(-kInfinity), sum{}, total{};
   for_each_vector(
@@ -105,7 +110,7 @@ static float cross_entropy(float* logits, int size, int target, float smoothing)
         sum += x;
       });
   const float shift = lane_max(peak);
-  const float wanted = (1 - smoothing) * logits[target] + smoothing * lane_sum(sum) / size;
+  const float target_logit = (1 - smoothing) * logits[target] + smoothing * lane_sum(sum) / size;
   for_each_vector(
       size, PYS2S_VECTOR_BODY(offset, lanes) {
         const Vec weight = first_lanes(Math::exp(load(logits + offset, lanes) - shift), lanes, 0);
@@ -118,7 +123,7 @@ static float cross_entropy(float* logits, int size, int target, float smoothing)
         store(logits + offset, fma(load(logits + offset, lanes), inverse, spread), lanes);
       });
   logits[target] -= 1 - smoothing;
-  return shift - wanted + __builtin_logf(lane_sum(total));
+  return shift - target_logit + __builtin_logf(lane_sum(total));
 }
 
 }  // namespace pys2s::cpu::PYS2S_ISA

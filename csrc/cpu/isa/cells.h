@@ -28,10 +28,14 @@ static void cell_rows(const Cell& op, int first, int last) {
 }
 
 static void cell(const Cell& op, int first, int last) {
-  (op.kind == CellKind::gru ? cell_rows<CellKind::gru> : cell_rows<CellKind::lstm>)(op, first,
-                                                                                    last);
+  if (op.kind == CellKind::gru) {
+    cell_rows<CellKind::gru>(op, first, last);
+  } else {
+    cell_rows<CellKind::lstm>(op, first, last);
+  }
 }
 
+// Writes the larger of each neighbouring pair of the sum's 2 * `size` columns.
 static void maxout_row(const RowSum& sum, float* out, int size) {
   for_each_vector(
       2 * size, PYS2S_VECTOR_BODY(offset, lanes) {

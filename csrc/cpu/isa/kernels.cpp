@@ -1,5 +1,6 @@
-// Compiled once for each instruction set. Nothing here may use the standard library's inline
-// functions or a static initialiser: the linker would share them with CPUs that cannot run them.
+// Fills the table of kernels, and is compiled once for each instruction set. Nothing here may use
+// the standard library's inline functions or a static initialiser: the linker would share them with
+// CPUs that cannot run them.
 #include "cpu/kernels.h"
 
 #include "cpu/isa/attention.h"

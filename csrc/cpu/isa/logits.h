@@ -1,4 +1,4 @@
-// Passes over one row of logits.
+// Vectorised passes over a row of logits, for log-softmax, top-k, sampling and ensembles.
 #pragma once
 
 #include "common/sampling.h"
@@ -27,6 +27,7 @@ static float group_maxima(const float* logits, int size, float* maxima) {
   return lane_max(peak);
 }
 
+// Returns the sum of exp(logit - shift). Meanwhile it prefetches `size` floats from `ahead`.
 static float sum_exp(const float* logits, int size, float shift, const float* ahead) {
   Vec sums[kPanelVectors] = {};
   for (int offset = 0; offset < size; offset += kPanel) {
@@ -38,6 +39,7 @@ static float sum_exp(const float* logits, int size, float shift, const float* ah
   return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+// Writes the indices of the logits that reach the threshold, in order, and returns their number.
 static int find_at_least(const float* logits, int size, float threshold, int* found) {
   int count = 0;
   for (int offset = 0; offset < size; offset += kPanel) {
@@ -51,11 +53,13 @@ static int find_at_least(const float* logits, int size, float threshold, int* fo
   return count;
 }
 
+// Writes the sampling weights, exp((logit - shift) * power).
 static void weigh(const float* logits, int size, float shift, float power, float* weights) {
   for (int offset = 0; offset < size; offset += kLanes)
     store(weights + offset, Math::exp((load(logits + offset) - shift) * power));
 }
 
+// Sums the weights that reach the threshold into kSampleGroups `masses`, and returns their number.
 static int tally(const float* weights, int size, float threshold, float* masses) {
   constexpr int kVectors = 8;
   Ints counts{};
@@ -64,6 +68,8 @@ static int tally(const float* weights, int size, float threshold, float* masses)
     for (int offset = group; offset < size; offset += kSampleGroups) {
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vec weight = load(weights + offset + v * kLanes);
+        // A vector comparison gives -1 where it holds, which both masks and counts without a
+        // branch.
         const Ints kept = weight >= splat(threshold);
         sums[v] += (Vec)((Ints)weight & kept);
         counts -= kept;
@@ -74,6 +80,7 @@ static int tally(const float* weights, int size, float threshold, float* masses)
   return lane_sum(__builtin_convertvector(counts, Vec));
 }
 
+// Blends one row into `out`. Its log-probabilities are logits - shift - log_sum.
 static void blend_row(const Blend& op, const float* logits, int size, float shift, float log_sum,
                       const float* base, float* out) {
   for_each_vector(
@@ -84,6 +91,7 @@ static void blend_row(const Blend& op, const float* logits, int size, float shif
       });
 }
 
+// Runs a Blend: finds each row's log-sum-exp, then blends the row.
 static void blend(const Blend& op, int rows) {
   const int size = op.logits.columns;
   for (int row = 0; row < rows; ++row) {

@@ -1,5 +1,5 @@
-// Matrix products over packed weights. Each output sums over the depth in order, so it does not
-// depend on which rows share its tile.
+// Matmuls over packed weights, int8 quantization, and the dot product. Each output sums over the
+// depth in order, so it does not depend on which rows share its tile.
 #pragma once
 
 #include "cpu/isa/vector_math.h"
@@ -12,9 +12,14 @@ constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kStepBytes = kPanel * 4;
 constexpr int kCacheLine = 64;
 
-// Every format takes four bytes of a row, and one vector of weights, at each step of the depth. It
-// sums a run of steps in registers, and then carries the sums over into wider totals. `add` takes
-// two vectors at a time.
+// The arithmetic of each weight format: Float32, Int16 and Int8. A step takes four bytes of an
+// input row, and four bytes of each output's weights.
+//
+//   run          how many steps are summed in registers; kFixedRun replaces it, unless zero
+//   initial      the totals' starting value
+//   add          one step, for two vectors of outputs
+//   accumulate   moves a run's sums into the totals, which may be wider
+//   finish       dequantizes the totals
 struct Float32 {
   using Lane = float;
   using Vector = Vec;
@@ -25,7 +30,7 @@ struct Float32 {
     sums[0] = fma(x, w[0], sums[0]);
     sums[1] = fma(x, w[1], sums[1]);
   }
-  PYS2S_INLINE Vec carry(Vec, Vec sums) { return sums; }
+  PYS2S_INLINE Vec accumulate(Vec, Vec sums) { return sums; }
   PYS2S_INLINE Vec finish(Vec totals, float, const Panels&, int) { return totals; }
 };
 
@@ -36,7 +41,7 @@ struct Int16 {
   PYS2S_INLINE int run(const Panels& weights) { return weights.slice / kDepthPerStep; }
   PYS2S_INLINE Vec initial(const Panels&, int) { return Vec{}; }
   PYS2S_INLINE void add(Ints* sums, Ints x, const Ints* w) { add_pair_dots(sums, x, w); }
-  PYS2S_INLINE Vec carry(Vec totals, Ints sums) {
+  PYS2S_INLINE Vec accumulate(Vec totals, Ints sums) {
     return totals + __builtin_convertvector(sums, Vec);
   }
   PYS2S_INLINE Vec finish(Vec totals, float scale, const Panels& weights, int column) {
@@ -56,17 +61,19 @@ struct Int8 {
     sums[0] = add_dots(sums[0], x, w[0]);
     sums[1] = add_dots(sums[1], x, w[1]);
   }
-  PYS2S_INLINE Ints carry(Ints totals, Ints sums) { return totals + widen(sums); }
+  PYS2S_INLINE Ints accumulate(Ints totals, Ints sums) { return totals + widen(sums); }
   PYS2S_INLINE Vec finish(Ints totals, float scale, const Panels& weights, int column) {
     return Int16::finish(__builtin_convertvector(totals, Vec), scale, weights, column);
   }
 };
 
-// `ahead` is prefetched, `pace` bytes at each step.
+// The matmul's micro-kernel: computes kRows rows by kVectors vectors of outputs, over the whole
+// depth. It prefetches from `ahead`, advancing `prefetch_step` bytes at each step.
 template <class Format, int kRows, int kVectors>
 __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int first_row,
                                                     const Panels& weights, const char* panel,
-                                                    int column, const char* ahead, int pace) {
+                                                    int column, const char* ahead,
+                                                    int prefetch_step) {
   using Vector = typename Format::Vector;
   const char* inputs[kRows];
   decltype(Format::initial(weights, 0)) totals[kRows][kVectors];
@@ -84,7 +91,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     Vector sums[kRows][kVectors] = {};
     const auto step = [&](auto add) __attribute__((always_inline)) {
       __builtin_prefetch(ahead, 0, 2);
-      ahead += pace;
+      ahead += prefetch_step;
       Vector w[kVectors];
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) w[v] =
           load<Vector>(panel + v * sizeof(Vector));
@@ -101,7 +108,8 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     const auto add = [](Vector* pair, Vector x, const Vector* w) { Format::add(pair, x, w); };
     if constexpr (Format::kFixedRun > 0) {
       step([](Ints* pair, Ints x, const Ints* w) {
-        pair[0] = dots(x, w[0]), pair[1] = dots(x, w[1]);
+        pair[0] = dots(x, w[0]);
+        pair[1] = dots(x, w[1]);
       });
       PYS2S_UNROLL for (int i = 1; i < Format::kFixedRun; ++i) step(add);
     } else {
@@ -111,13 +119,14 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     }
     PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-        totals[r][v] = Format::carry(totals[r][v], sums[r][v]);
+        totals[r][v] = Format::accumulate(totals[r][v], sums[r][v]);
       }
     }
     // The barrier keeps the totals out of registers. Without it GCC spills sums inside the loop.
     asm("" : "+m"(totals));
   } while (panel < end);
 
+  // Dequantizes, adds the bias and stores. A tile that overhangs the outputs goes through `edge`.
   constexpr int kWidth = kVectors * kLanes;
   const Panels local = weights;
   const int columns = smaller(kWidth, local.outputs - column);
@@ -138,12 +147,14 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
   }
 }
 
+// Multiplies the block's rows by the panels from `first` up to `last`, tile by tile.
 template <class Format, int kRows, int kVectors>
 static void multiply_panels(const RowBlock& block, const Panels& weights, int first, int last) {
   const int steps = weights.depth / Format::kDepthPerStep;
   const int tiles = (block.rows + kRows - 1) / kRows * (kPanelVectors / kVectors);
-  // Between them, a panel's tiles fetch the next panel. Too few cannot, and leave it to the CPU.
-  const int pace = tiles * kCacheLine >= kStepBytes ? kStepBytes / tiles : 0;
+  // A panel's tiles share the prefetching of the next panel. If they are too few, that is left to
+  // the hardware.
+  const int prefetch_step = tiles * kCacheLine >= kStepBytes ? kStepBytes / tiles : 0;
   for (int index = first; index < last; ++index) {
     const char* panel =
         static_cast<const char*>(weights.data) + int64_t{index} * steps * kStepBytes;
@@ -151,27 +162,31 @@ static void multiply_panels(const RowBlock& block, const Panels& weights, int fi
     for (int lane = 0; lane < kPanel; lane += kVectors * kLanes) {
       for_each_row_tile<kRows>(block.rows, [&](int row, auto rows) {
         multiply_tile<Format, rows.value, kVectors>(block, row, weights, panel + 4 * lane,
-                                                    index * kPanel + lane, ahead, pace);
-        ahead += int64_t{pace} * steps;
+                                                    index * kPanel + lane, ahead, prefetch_step);
+        ahead += int64_t{prefetch_step} * steps;
       });
     }
   }
 }
 
+// Chooses the shape of the tiles.
 template <class Format>
 static void multiply_as(const RowBlock& block, const Panels& weights, int first, int last) {
-  // With 16 registers, tall tiles of half a panel leave room for the factors.
+  // With 16 registers, tall tiles of half a panel leave room for the operands.
   if constexpr (kFewRegisters) {
     if (block.rows > 2) return multiply_panels<Format, 6, 2>(block, weights, first, last);
   }
   multiply_panels<Format, kTileRows, kPanelVectors>(block, weights, first, last);
 }
 
+// Multiplies the block's rows by a range of panels, in the weights' own format.
 static void multiply(const RowBlock& block, const Panels& weights, int first, int last) {
   if (!weights.scales) return multiply_as<Float32>(block, weights, first, last);
-  (weights.sums ? multiply_as<Int8> : multiply_as<Int16>)(block, weights, first, last);
+  if (weights.sums) return multiply_as<Int8>(block, weights, first, last);
+  multiply_as<Int16>(block, weights, first, last);
 }
 
+// Quantizes a row to int8, as kBytes describes. `out` has room for whole vectors.
 static Quantized quantize(const float* row, int size, int8_t* out) {
   Vec peak = splat(1e-30f), squares{};
   for_each_vector(
@@ -180,8 +195,9 @@ static Quantized quantize(const float* row, int size, int8_t* out) {
         peak = max(peak, magnitude(x));
         squares = fma(x, x, squares);
       });
-  const float largest = lane_max(peak), squared_norm = lane_sum(squares),
-              inverse = kBytes.levels / largest;
+  const float largest = lane_max(peak);
+  const float squared_norm = lane_sum(squares);
+  const float inverse = kBytes.levels / largest;
   for_each_vector(
       size, PYS2S_VECTOR_BODY(offset, lanes) {
         const Vec rounded =

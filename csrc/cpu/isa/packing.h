@@ -1,25 +1,28 @@
-// Rounds factors to int16, and lays out those of training's products.
+// Quantization to int16, and the packing of a training matmul's operands.
 #pragma once
 
 #include "cpu/isa/matmul.h"
 
 namespace pys2s::cpu::PYS2S_ISA {
 
-// By Cauchy-Schwarz, the dot product of two slices of this length fits 32 bits.
+// The largest Euclidean length of a quantized slice, and its largest element. By Cauchy-Schwarz,
+// the dot product of two slices of this length fits 32 bits.
 constexpr float kInt16Length = 46000, kLargestInt16 = 32700;
 
-// Integers cannot hold NaN, so the scale carries it.
+// The smallest scale that keeps a slice within both limits. Integers cannot hold NaN, so the scale
+// carries it.
 PYS2S_INLINE float int16_scale(float squared_length, float largest) {
   const float for_length = __builtin_sqrtf(squared_length + 1e-30f) / kInt16Length;
   return largest / kLargestInt16 > for_length ? largest / kLargestInt16 : for_length;
 }
 
-// The result is in the low half of each lane.
+// Rounds x * inverse to the nearest integer, which is left in the low 16 bits of each lane.
 PYS2S_INLINE Bits round_scaled(Vec x, Vec inverse) {
   return (Bits)fma(x, inverse, splat(kRounder));
 }
 
-// In slices of 64, a typical value keeps 13 bits, and in slices of 256, 12. TF32 keeps 11.
+// Quantizes a row to int16, with one scale under which no slice's dot product overflows. In slices
+// of 64, a typical value keeps 13 bits, and in slices of 256, 12. TF32 keeps 11.
 static Quantized narrow(const float* row, int size, int slice, int16_t* out) {
   using Shorts = uint16_t __attribute__((vector_size(kLanes * 2)));
   Vec peak{};
@@ -47,16 +50,18 @@ static Quantized narrow(const float* row, int size, int slice, int16_t* out) {
   return {scale, squared_norm};
 }
 
+// Packs a matrix's columns as panels: as float32, or as int16 with a scale for each column.
 static void pack_columns(const Columns& op) {
   const int size = op.values.columns, steps = op.scales ? (op.rows + 1) / 2 : op.rows;
   const auto place = [&](int step, int offset) {
     const int64_t panel = offset / kPanel;
     return static_cast<float*>(op.panels) + (panel * steps + step) * kPanel + offset % kPanel;
   };
+  // `factors` holds each column's squared length, and later the inverse of its scale.
   Vec sums[Columns::kMostColumns / kLanes] = {}, factors[Columns::kMostColumns / kLanes] = {};
   for (int row = 0; row < op.rows; ++row) {
     const float* values = row_of<float>(op.values, row);
-    // The rows lie too far apart for the CPU to foresee them.
+    // The rows lie too far apart for the hardware prefetcher.
     const float* ahead = row_of<float>(op.values, smaller(row + 8, op.rows - 1));
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {

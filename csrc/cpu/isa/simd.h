@@ -1,5 +1,5 @@
-// The only place with intrinsics. The compiler's flags choose the instruction set, and PYS2S_ISA
-// names its namespace.
+// The SIMD primitives of each instruction set, and the only place with intrinsics. The compiler's
+// flags choose the instruction set, and PYS2S_ISA names its namespace.
 #pragma once
 
 #include <stdint.h>
@@ -22,7 +22,7 @@
 
 namespace pys2s::cpu::PYS2S_ISA {
 
-// A matrix product keeps kTileRows x 4 vectors in registers.
+// A vector has kLanes floats. A matmul keeps kTileRows x 4 vectors of sums in registers.
 #if defined(PYS2S_AVX512)
 constexpr int kLanes = 16, kTileRows = 6;
 #elif defined(PYS2S_AVX2)
@@ -43,9 +43,10 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 
 // Each set defines:
 //   fma(a, b, c)            a * b + c
-//   max(a, b), min(a, b)    b if either is NaN, or else NaN
+//   max(a, b), min(a, b)    if either is NaN, the result is b or NaN, depending on the set
 //   at_least(a, b)          bit i is set where a[i] >= b[i]
-//   store_bytes(to, a)      the low byte of each lane
+//   lane_sum(a), lane_max(a)  the sum or the maximum over the lanes
+//   store_bytes(to, a)      stores the low byte of each lane
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane, as kBytes describes
 //   add_pair_dots(sums, x, w)  the same for two 16-bit values, over two vectors of sums and w
 #if defined(PYS2S_AVX512)
@@ -164,7 +165,8 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
 
 #endif
 
-// The first of a run of add_dots, and the run's sums in 32 bits.
+// `dots` starts a run of add_dots, and `widen` turns the run's sums into 32-bit ones. Only AVX2
+// sums in 16 bits, and has its own above.
 #ifndef PYS2S_AVX2
 PYS2S_INLINE Ints dots(Ints x, Ints w) { return add_dots(Ints{}, x, w); }
 PYS2S_INLINE Ints widen(Ints sums) { return sums; }

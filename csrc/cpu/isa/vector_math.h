@@ -13,12 +13,13 @@ constexpr float kInfinity = __builtin_inff();
 PYS2S_INLINE int smaller(int a, int b) { return a < b ? a : b; }
 PYS2S_INLINE int round_up(int size, int unit) { return (size + unit - 1) / unit * unit; }
 
-// Subtracting zero is exact even for -0, so the compiler drops it.
+// Broadcasts a value to every lane. Subtracting zero is exact even for -0, so the compiler drops
+// it.
 PYS2S_INLINE Vec splat(float value) { return value - Vec{}; }
 
 PYS2S_INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
 
-// Lanes past `lanes` are zero.
+// Loads `lanes` values from any address. The other lanes are zero.
 template <class V = Vec>
 PYS2S_INLINE V load(const void* from, int lanes = kLanes) {
   V value{};
@@ -36,7 +37,8 @@ PYS2S_INLINE Vec first_lanes(Vec value, int lanes, float filler) {
   return value;
 }
 
-// Calls body(offset, lanes). Inlining gives the whole vectors a constant lane count.
+// Calls body(offset, lanes) for each vector of `size` elements; the last may be partial. Inlining
+// gives the whole vectors a constant lane count.
 template <class Body>
 PYS2S_INLINE void for_each_vector(int size, Body body) {
   int offset = 0;
@@ -49,7 +51,8 @@ PYS2S_INLINE void for_each_vector(int size, Body body) {
 constexpr float kRounder = 0x1.8p23f;
 constexpr float kLog2e = 1.44269504f;
 
-// Relative error 2e-7. The clamp keeps products of results clear of denormals; NaN stays NaN.
+// 2 to the power x, with a relative error of 2e-7. The clamp keeps products of results clear of
+// denormals; NaN stays NaN.
 PYS2S_INLINE Vec exp2(Vec x) {
   x = min(splat(100), max(splat(-100), x));
   const Vec rounded = x + kRounder;
@@ -71,6 +74,7 @@ PYS2S_INLINE Vec log1p(Vec x) {
   return series * z;
 }
 
+// The elementary functions that the code in common/ asks for.
 struct Math {
   PYS2S_INLINE Vec exp(Vec x) { return exp2(x * kLog2e); }
   PYS2S_INLINE Vec log1p(Vec x) { return PYS2S_ISA::log1p(x); }
@@ -78,7 +82,7 @@ struct Math {
   PYS2S_INLINE Vec tanh(Vec x) { return 1.f - 2.f / (1.f + exp2(x * (2 * kLog2e))); }
 };
 
-// Maxout is not element-wise, and is the caller's.
+// Applies tanh or ReLU. Maxout is not element-wise, and is left to the caller.
 PYS2S_INLINE Vec activate(Activation activation, Vec x) {
   if (activation == Activation::tanh) return Math::tanh(x);
   return activation == Activation::relu ? max(Vec{}, x) : x;
@@ -101,7 +105,7 @@ struct RowSum {
     return total;
   }
 
-  // The same place in each of a cell's gates, which are `width` apart.
+  // Loads the same columns of each of a cell's gates, which are `width` apart.
   template <int kGates>
   __attribute__((always_inline)) void gates(Vec (&out)[kGates], int width, int offset,
                                             int lanes) const {
@@ -110,12 +114,13 @@ struct RowSum {
   }
 };
 
-// Calls body with `count`, from 1 to kMost, as a compile-time constant.
+// An integer as a type.
 template <int kValue>
 struct Constant {
   static constexpr int value = kValue;
 };
 
+// Calls body with `count`, from 1 to kMost, as a compile-time constant.
 template <int kMost, class Body>
 PYS2S_INLINE void with_constant(int count, Body body) {
   if (count == kMost) {

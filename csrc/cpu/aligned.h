@@ -1,3 +1,4 @@
+// Vectors that are aligned to cache lines, and helpers for sizing buffers.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,7 @@
 
 namespace pys2s::cpu {
 
-// A vector load that straddles two cache lines costs double.
+// Allocates on cache-line boundaries, since a vector load that straddles two lines costs double.
 template <class T>
 struct CacheLineAllocator {
   using value_type = T;
@@ -25,13 +26,14 @@ struct CacheLineAllocator {
 template <class T>
 using AlignedVector = std::vector<T, CacheLineAllocator<T>>;
 
-// Scratch space only ever grows.
+// Grows a scratch vector to at least `size`, and returns its data. It never shrinks.
 template <class Vector>
 auto* at_least(Vector& scratch, size_t size) {
   if (scratch.size() < size) scratch.resize(size);
   return scratch.data();
 }
 
+// Rounds `size` up to a multiple of `unit`.
 inline int padded(int size, int unit) { return (size + unit - 1) / unit * unit; }
 
 }  // namespace pys2s::cpu

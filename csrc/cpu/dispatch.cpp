@@ -1,3 +1,4 @@
+// Detects this CPU's instruction sets. Each namespace below is one build of isa/kernels.cpp.
 #include "cpu/dispatch.h"
 
 #if defined(__aarch64__) && defined(__linux__)

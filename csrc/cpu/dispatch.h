@@ -1,3 +1,4 @@
+// Chooses among the instruction sets at run time.
 #pragma once
 
 #include <vector>

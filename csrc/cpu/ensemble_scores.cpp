@@ -1,3 +1,4 @@
+// Blends an ensemble's log-probabilities: whole rows for screening, and single tokens exactly.
 #include "cpu/ensemble_scores.h"
 
 #include <algorithm>
@@ -29,8 +30,8 @@ bool EnsembleScores::blend_into(Ranking& ranking, int first_row) {
   for (int beam = 0; beam < beams; ++beam, scores += width, own += width) {
     Ranking::Row& row = ranking.rows[beam];
     row = {scores, row.total, row.hidden};
-    for (const auto& [part, blend] : members) {
-      const Ranking::Row& from = part.rows[beam];
+    for (const auto& [member_ranking, blend] : members) {
+      const Ranking::Row& from = member_ranking.rows[beam];
       const bool fuses = blend.kind == Blend::Kind::fuse;
       ranking.source.kernels->blend_row(blend, from.logits, width, from.shift, from.log_sum, own,
                                         fuses ? scores : own);
@@ -42,10 +43,10 @@ bool EnsembleScores::blend_into(Ranking& ranking, int first_row) {
 
 float EnsembleScores::exact_score(int beam, int token) const {
   float score = 0;
-  for (const auto& [part, blend] : members) {
+  for (const auto& [member_ranking, blend] : members) {
     if (blend.kind == Blend::Kind::fuse)
       static_cast<float*>(own_.data)[beam * own_.stride + token] = score;
-    score = blend_scores<ScalarMath>(blend, score, part.extend(beam, token).log_prob);
+    score = blend_scores<ScalarMath>(blend, score, member_ranking.extend(beam, token).log_prob);
   }
   return score;
 }

@@ -1,23 +1,28 @@
-// What each instruction set provides. Plain data only, since this header is compiled for them all.
+// The table of kernels that each instruction set provides, and their arguments. Plain data only,
+// since this header is compiled for them all.
 #pragma once
 
 #include "common/ops.h"
 
 namespace pys2s::cpu {
 
-// Weights in panels of `Kernels::panel` outputs: [panel][depth][output] as float32,
-// [panel][depth / 2][output][2] as int16, or [panel][depth / 4][output][4] as int8.
+// A matmul's packed weights. A panel holds `Kernels::panel` outputs, and the depth is the dimension
+// that is summed over. The layouts are:
+//
+//   float32   [panel][depth][output]
+//   int16     [panel][depth / 2][output][2]
+//   int8      [panel][depth / 4][output][4]
 struct Panels {
   const void* data;
   const float* bias;    // may be null
   const float* scales;  // null for float32
   const int* sums;      // each output's sum of weights; null unless they are int8
-  int depth;            // a whole number of four bytes; for int8, of kPadding
+  int depth;            // padded to a multiple of four bytes; for int8, of kPadding
   int outputs;
   int slice;  // of the depth, whose int16 products are summed in 32 bits
 };
 
-// How an instruction set multiplies bytes. Weights run from -127 to 127.
+// How an instruction set multiplies int8 values. Weights run from -127 to 127.
 struct ByteFormat {
   int levels;  // an input's largest magnitude
   int offset;  // added to inputs, where they must be unsigned
@@ -25,12 +30,12 @@ struct ByteFormat {
   int short_steps;
 };
 
-// Rows that are multiplied together. They may lie anywhere.
+// The input and output rows of one matmul call. Each has its own pointer, so they may lie anywhere.
 struct RowBlock {
   static constexpr int kCapacity = 96;
   int rows;
   int step_bytes;  // from one four bytes of an input to the next
-  bool adds;       // to what the outputs hold
+  bool adds;       // whether to add to what the outputs hold
   const void* inputs[kCapacity];
   float scales[kCapacity];
   float* outputs[kCapacity];
@@ -42,10 +47,11 @@ struct Columns {
   Matrix values;
   int rows;
   void* panels;
-  float* scales;  // null for float32; else they become int16
+  float* scales;  // null for float32; else the panels are int16
   float* sums;    // each column's sum is added here; may be null
 };
 
+// A quantized row's scale, and the squared norm of its original values.
 struct Quantized {
   float scale;
   float squared_norm;
@@ -57,14 +63,17 @@ constexpr int kGroups = 16;
 // Quantized rows and scratch arrays are padded to a multiple of this many elements.
 constexpr int kPadding = 16;
 
+// Attention takes up to this many of a sentence's rows at a time.
 constexpr int kAttentionRows = 5;
 
+// One instruction set's kernels, which are defined in isa/.
 struct Kernels {
   const char* name;
-  int panel;
-  bool fast_int16;
+  int panel;        // outputs in each panel of packed weights
+  bool fast_int16;  // whether an int16 matmul is faster than a float32 one
   ByteFormat bytes;
 
+  // Quantize a row to int8 and to int16.
   Quantized (*quantize)(const float* row, int size, int8_t* out);
   Quantized (*narrow)(const float* row, int size, int slice, int16_t* out);
   void (*pack_columns)(const Columns&);
@@ -80,19 +89,19 @@ struct Kernels {
   void (*attend)(const Attend&, int slot, float* scratch);
   void (*attend_backward)(const AttendBackward&, int slot);
   void (*blend)(const Blend&, int rows);
-  // For logits whose normaliser is known. Of the op, it takes only the kind and the weight.
+  // Blends one row of logits whose normaliser is known. Of the op, it takes only the kind and the
+  // weight.
   void (*blend_row)(const Blend&, const float* logits, int size, float shift, float log_sum,
                     const float* base, float* out);
   // Returns the label-smoothed loss, and leaves its gradient in place of the logits.
   float (*cross_entropy)(float* logits, int size, int target, float smoothing);
 
-  // These take whole panels of logits.
+  // Passes over a row of logits (isa/logits.h), whose size must be a whole number of panels.
   float (*group_maxima)(const float* logits, int size, float* maxima);
-  // Meanwhile, it fetches as many floats from `ahead`.
   float (*sum_exp)(const float* logits, int size, float shift, const float* ahead);
   int (*find_at_least)(const float* logits, int size, float threshold, int* found);
   void (*weigh)(const float* logits, int size, float shift, float power, float* weights);
-  // Sums the weights that reach the threshold by sample group, and counts them.
+  // Sums the sampling weights that reach the threshold by group, and counts them.
   int (*tally)(const float* weights, int size, float threshold, float* masses);
 };
 

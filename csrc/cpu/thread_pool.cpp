@@ -1,3 +1,4 @@
+// The thread pool's helper threads, and its use of a host library's OpenMP threads.
 #include "cpu/thread_pool.h"
 
 #include <unistd.h>
@@ -12,6 +13,7 @@
 
 namespace pys2s::cpu {
 
+// A thread that runs one fixed part of each job. It spins for kSpinTime after a job, then sleeps.
 class alignas(128) ThreadPool::Helper {
  public:
   explicit Helper(int part) : part_(part), thread_([this] { serve(); }) {}
@@ -21,12 +23,14 @@ class alignas(128) ThreadPool::Helper {
     thread_.join();
   }
 
+  // Makes a job available to the thread.
   void offer(Call call, const void* work) {
     call_ = call;
     work_ = work;
     publish(State::offered);
   }
 
+  // Waits for the part to end, or runs it here if the thread has not begun it.
   void finish() {
     if (claim(State::idle)) return call_(work_, part_);
     for (int spins = 0; state_ != State::idle; ++spins) {
@@ -37,13 +41,15 @@ class alignas(128) ThreadPool::Helper {
  private:
   enum class State { idle, offered, taken, stopped };
   static constexpr int kSpinsPerYield = 1 << 14;
-  static constexpr std::chrono::microseconds kPatience{200};
+  static constexpr std::chrono::microseconds kSpinTime{200};
 
+  // Takes the offered part. Returns false if there is none, or the other side took it first.
   bool claim(State next) {
     State expected = State::offered;
     return state_.compare_exchange_strong(expected, next);
   }
 
+  // Sets the state, and wakes the thread if it is asleep.
   void publish(State state) {
     state_ = state;
     if (!asleep_.exchange(false)) return;
@@ -52,7 +58,7 @@ class alignas(128) ThreadPool::Helper {
   }
 
   void await_work() {
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     for (int spins = 1; state_ == State::idle; ++spins) {
       if (spins % kSpinsPerYield) continue;
       if (std::chrono::steady_clock::now() < deadline) {
@@ -102,24 +108,25 @@ ThreadPool::~ThreadPool() {
   for (auto& helper : helpers_) static_cast<void>(helper.release());
 }
 
+// Runs the parts on the host library's OpenMP threads.
 void ThreadPool::run_on_host(int parts, Call call, const void* work) {
   // OpenMP orders the threads' start and end. This counter shows that order to a sanitizer.
-  static std::atomic<unsigned> meetings{0};
+  static std::atomic<unsigned> sync_counter{0};
   struct Job {
     std::atomic<int> left;
     Call call;
     const void* work;
   } job{{parts}, call, work};
   const auto take = [](void* erased) {
-    ++meetings;
+    ++sync_counter;
     Job& job = *static_cast<Job*>(erased);
     for (int part; (part = --job.left) >= 0;) job.call(job.work, part);
-    ++meetings;
+    ++sync_counter;
   };
-  ++meetings;
+  ++sync_counter;
   // It may start fewer threads than it is asked for. Asking for fewer would end some of its own.
   parallel_(take, &job, size_, 0);
-  ++meetings;
+  ++sync_counter;
 }
 
 void ThreadPool::run(int parts, Call call, const void* work) {
@@ -139,7 +146,11 @@ void ThreadPool::run(int parts, Call call, const void* work) {
       if (!job.failed.exchange(true)) job.error = std::current_exception();
     }
   };
-  parallel_ ? run_on_host(parts, catching, &guarded) : run_on_helpers(parts, catching, &guarded);
+  if (parallel_) {
+    run_on_host(parts, catching, &guarded);
+  } else {
+    run_on_helpers(parts, catching, &guarded);
+  }
   if (guarded.error) std::rethrow_exception(guarded.error);
 }
 

@@ -1,3 +1,4 @@
+// A fork-join thread pool, and a parallel loop over it.
 #pragma once
 
 #include <sys/types.h>
@@ -8,19 +9,20 @@
 
 namespace pys2s::cpu {
 
-// Helper threads that share the products of a lone batch. A hand-over takes well under a
-// microsecond while they spin; they sleep soon after the work stops. One caller at a time.
+// Helper threads that share one caller's work, such as the matmuls of a lone batch. A hand-over
+// takes well under a microsecond while they spin; they sleep soon after the work stops. One caller
+// at a time.
 class ThreadPool {
  public:
   // OpenMP's GOMP_parallel, which calls a function on several threads.
   using Parallel = void (*)(void (*)(void*), void* data, unsigned threads, unsigned flags);
 
-  // With `parallel`, the helpers are a host library's. Its threads spin between its own calls, and
-  // would keep ours from the cores.
+  // Starts `helpers` threads, or with `parallel` borrows a host library's. That library's threads
+  // spin between its own calls, and would compete with ours for the cores.
   explicit ThreadPool(int helpers, Parallel parallel = nullptr);
   ~ThreadPool();
 
-  int size() const { return size_; }
+  int size() const { return size_; }  // the caller included
 
   // Calls work(part) for each part. The caller takes over any part that no helper has begun.
   // An exception from any part is thrown once they have all ended.
@@ -45,8 +47,8 @@ class ThreadPool {
   pid_t process_;
 };
 
-// Calls work(first, last) on ranges of `count` items, each of which costs about `cost`
-// multiply-adds. `pool` may be null.
+// A parallel loop. Calls work(first, last) on ranges of `count` items, each of which costs about
+// `cost` multiply-adds. `pool` may be null.
 template <class Work>
 void share(ThreadPool* pool, int count, int64_t cost, const Work& work) {
   // A helper's share must take longer than handing it over.

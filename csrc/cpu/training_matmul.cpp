@@ -1,3 +1,4 @@
+// Packs the right operand of a training matmul, and splits the multiplication over threads.
 #include "cpu/training_matmul.h"
 
 #include "cpu/weights.h"
@@ -10,19 +11,20 @@ constexpr int kBlockRows = 64;
 // Fewer rows for each thread would leave it waiting for the weights.
 constexpr int kLeastRowsPerThread = 12;
 
-Matrix part_of(Matrix matrix, int first_row, int first_column, int columns) {
+// A view of up to `columns` columns, from this row and column on.
+Matrix submatrix(Matrix matrix, int first_row, int first_column, int columns) {
   matrix.data = row_of<float>(matrix, first_row) + first_column;
   matrix.columns = std::min(columns, matrix.columns - first_column);
   return matrix;
 }
 
-int count_of(int size, int unit) { return padded(size, unit) / unit; }
+int ceil_div(int size, int unit) { return padded(size, unit) / unit; }
 
 }  // namespace
 
 Panels TrainingMatmul::slice(int start) const {
   const size_t index = start / kSlice;
-  return {&words_[index * steps(kSlice) * width()],
+  return {&packed_[index * steps(kSlice) * width()],
           start == 0 && !bias_.empty() ? bias_.data() : nullptr,
           int16_ ? &scales_[index * width()] : nullptr,
           nullptr,
@@ -35,8 +37,8 @@ void TrainingMatmul::pack(const Matrix& matrix, int rows, bool by_columns, const
                           ThreadPool* pool) {
   outputs_ = by_columns ? matrix.columns : rows;
   depth_ = by_columns ? rows : matrix.columns;
-  const int slices = count_of(depth_, kSlice), groups = count_of(outputs_, kGroup);
-  at_least(words_, size_t{1} * steps(depth_) * width());
+  const int slices = ceil_div(depth_, kSlice), groups = ceil_div(outputs_, kGroup);
+  at_least(packed_, size_t{1} * steps(depth_) * width());
   at_least(scales_, size_t{1} * slices * width());
   bias_.assign(bias ? width() : 0, 0);
   if (bias) std::copy_n(bias, outputs_, bias_.begin());
@@ -50,46 +52,46 @@ void TrainingMatmul::pack_group(const Matrix& matrix, bool by_columns, int start
                                 int first_output) {
   const int depth = slice_depth(start), count = steps(depth), panel = kernels_.panel;
   const size_t index = start / kSlice;
-  float* words = &words_[index * steps(kSlice) * width() + size_t{1} * first_output * count];
+  float* packed = &packed_[index * steps(kSlice) * width() + size_t{1} * first_output * count];
   float* scales = &scales_[index * width() + first_output];
   if (by_columns) {
-    const Matrix group = part_of(matrix, start, first_output, kGroup);
-    return kernels_.pack_columns({group, depth, words, int16_ ? scales : nullptr, nullptr});
+    const Matrix group = submatrix(matrix, start, first_output, kGroup);
+    return kernels_.pack_columns({group, depth, packed, int16_ ? scales : nullptr, nullptr});
   }
-  int16_t narrowed[kSlice];
+  int16_t quantized[kSlice];
   for (int i = 0; i < std::min(kGroup, outputs_ - first_output); ++i) {
     const float* row = row_of<float>(matrix, first_output + i) + start;
     if (int16_) {
-      narrowed[2 * count - 1] = 0;
-      scales[i] = kernels_.narrow(row, depth, kSlice, narrowed).scale;
+      quantized[2 * count - 1] = 0;
+      scales[i] = kernels_.narrow(row, depth, kSlice, quantized).scale;
     }
-    place_in_panels(int16_ ? static_cast<const void*>(narrowed) : row, count, i, panel, words);
+    place_in_panels(int16_ ? static_cast<const void*>(quantized) : row, count, i, panel, packed);
   }
 }
 
 void TrainingMatmul::multiply(const Matrix& out, const Matrix& input, int rows, bool adds,
                               ThreadPool* pool) const {
   const auto multiply_part = [&](int first_row, int last_row, int first_panel, int last_panel) {
-    alignas(64) int16_t narrowed[RowBlock::kCapacity][kSlice + kPadding];
+    alignas(64) int16_t quantized[RowBlock::kCapacity][kSlice + kPadding];
     RowBlock block;
     block.step_bytes = 4;
-    int blocks = count_of(last_row - first_row, RowBlock::kCapacity);
+    int blocks = ceil_div(last_row - first_row, RowBlock::kCapacity);
     for (int first = first_row; first < last_row; first += block.rows, --blocks) {
-      block.rows = count_of(last_row - first, blocks);
+      block.rows = ceil_div(last_row - first, blocks);
       for (int start = 0; start < depth_; start += kSlice) {
         block.adds = adds || start > 0;
         for (int r = 0; r < block.rows; ++r) {
           const float* row = row_of<float>(input, first + r) + start;
           block.scales[r] =
-              int16_ ? kernels_.narrow(row, slice_depth(start), kSlice, narrowed[r]).scale : 1;
-          block.inputs[r] = int16_ ? static_cast<const void*>(narrowed[r]) : row;
+              int16_ ? kernels_.narrow(row, slice_depth(start), kSlice, quantized[r]).scale : 1;
+          block.inputs[r] = int16_ ? static_cast<const void*>(quantized[r]) : row;
           block.outputs[r] = row_of<float>(out, first + r);
         }
         kernels_.multiply(block, slice(start), first_panel, last_panel);
       }
     }
   };
-  const int panels = count_of(outputs_, kernels_.panel);
+  const int panels = ceil_div(outputs_, kernels_.panel);
   if (pool && rows < kLeastRowsPerThread * pool->size()) {
     share(pool, panels, int64_t{rows} * depth_ * kernels_.panel,
           [&](int first, int last) { multiply_part(0, rows, first, last); });
@@ -101,30 +103,30 @@ void TrainingMatmul::multiply(const Matrix& out, const Matrix& input, int rows, 
 
 void TrainingMatmul::multiply_columns(const Matrix& out, const Matrix& input, float* sums,
                                       bool adds, ThreadPool* pool) const {
-  const int panel = kernels_.panel, panels = count_of(outputs_, panel);
-  const auto multiply_block = [&](int first_row, float* words) {
+  const int panel = kernels_.panel, panels = ceil_div(outputs_, panel);
+  const auto multiply_block = [&](int first_row, float* packed) {
     RowBlock block;
     block.step_bytes = 4 * panel;
     for (int start = 0; start < depth_; start += kSlice) {
-      // Packed like the other factor, an input's values lie a panel's width apart.
-      const Matrix columns = part_of(input, start, first_row, kBlockRows);
-      kernels_.pack_columns({columns, slice_depth(start), words, int16_ ? block.scales : nullptr,
+      // The input is packed like the right operand, so a column's values lie a panel's width apart.
+      const Matrix columns = submatrix(input, start, first_row, kBlockRows);
+      kernels_.pack_columns({columns, slice_depth(start), packed, int16_ ? block.scales : nullptr,
                              sums ? sums + first_row : nullptr});
       block.rows = columns.columns;
       block.adds = adds || start > 0;
       for (int r = 0; r < block.rows; ++r) {
-        block.inputs[r] = words + r / panel * panel * steps(slice_depth(start)) + r % panel;
+        block.inputs[r] = packed + r / panel * panel * steps(slice_depth(start)) + r % panel;
         block.outputs[r] = row_of<float>(out, first_row + r);
         if (!int16_) block.scales[r] = 1;
       }
       kernels_.multiply(block, slice(start), 0, panels);
     }
   };
-  share(pool, count_of(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
+  share(pool, ceil_div(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
         [&](int first, int last) {
-          thread_local AlignedVector<float> words(kBlockRows * kSlice);
+          thread_local AlignedVector<float> packed(kBlockRows * kSlice);
           for (int index = first; index < last; ++index)
-            multiply_block(index * kBlockRows, words.data());
+            multiply_block(index * kBlockRows, packed.data());
         });
 }
 

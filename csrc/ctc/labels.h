@@ -1,3 +1,4 @@
+// The labels of a CTC model as text, and a UTF-8 decoder.
 #pragma once
 
 #include <string>
@@ -37,7 +38,9 @@ class Utf8Decoder {
   // Returns the letter that this byte completes, or 0.
   char32_t push(unsigned char byte) {
     if (byte >= 0xc0) {
-      missing_ = byte >= 0xf0 ? 3 : byte >= 0xe0 ? 2 : 1;
+      missing_ = 1;
+      if (byte >= 0xe0) missing_ = 2;
+      if (byte >= 0xf0) missing_ = 3;
       letter_ = byte & (0x3f >> missing_);
     } else if (byte >= 0x80 && missing_ > 0) {
       --missing_;
@@ -50,7 +53,7 @@ class Utf8Decoder {
   }
 
  private:
-  char32_t letter_ : 24, missing_ : 8;
+  char32_t letter_ : 24, missing_ : 8;  // the bits so far, and the bytes still to come
 };
 
 }  // namespace pys2s

@@ -1,3 +1,4 @@
+// Builds the trie of words, and finds word boundaries in scripts without spaces.
 #include "ctc/lexicon.h"
 
 #include <algorithm>

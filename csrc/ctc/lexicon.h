@@ -1,3 +1,4 @@
+// Splits a CTC prefix's text into words.
 #pragma once
 
 #include <string>
@@ -15,7 +16,7 @@ class Lexicon {
  public:
   static constexpr int kRoot = 0, kUnknown = 1;  // the second is any spelling outside the trie
 
-  // The word that is being read.
+  // The word that is being read: its node in the trie, and its length as `length_of` counts it.
   struct Cursor {
     int node = kRoot, length = 0;
   };
@@ -25,6 +26,7 @@ class Lexicon {
 
   int size() const { return nodes_.size(); }
   bool is_word(int node) const { return nodes_[node].is_word; }
+  // Whether a letter is from a script that is written without spaces.
   bool is_unspaced(char32_t letter) const;
 
   // Adds a word, and returns the nodes of its first letter, its first two letters, and so on.
@@ -32,7 +34,8 @@ class Lexicon {
 
   // The most words that a cursor may still hold.
   int most_words(Cursor cursor) const {
-    return nodes_[cursor.node].has_unspaced ? cursor.length : cursor.length > 0;
+    if (nodes_[cursor.node].has_unspaced) return cursor.length;
+    return cursor.length > 0 ? 1 : 0;
   }
 
   // Reads a letter or a space, and calls on_word(cursor) for each word that this ends.
@@ -54,19 +57,21 @@ class Lexicon {
   }
 
  private:
+  // A prefix of some word. `letter` is its last, and `has_unspaced` is true if any is unspaced.
   struct Node {
     int parent;
     char32_t letter;
     bool is_word, has_unspaced;
   };
 
-  // An ideograph or a Hangul syllable says about as much as three letters of an alphabet.
+  // What a letter adds to a word's length. An ideograph or a Hangul syllable says about as much as
+  // three letters of an alphabet.
   static int length_of(char32_t letter) { return letter >= 0x3400 ? 3 : 1; }
 
   // The longest known word that the cursor's letters begin with, or else the shortest possible one.
   Cursor first_word(Cursor cursor) const;
 
-  // Ends that word, and reads the letters after it again.
+  // Ends the cursor's first word, and reads the letters after it again.
   template <class OnWord>
   void end_first_word(Cursor& cursor, const OnWord& on_word) const {
     const Cursor word = nodes_[cursor.node].has_unspaced ? first_word(cursor) : cursor;

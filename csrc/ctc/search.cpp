@@ -1,4 +1,5 @@
-// Masses are plain probabilities, rescaled at every frame, so adding paths takes no logarithm.
+// The steps of CTC prefix beam search. Masses are plain probabilities, rescaled as the frames go
+// by, so adding paths takes no logarithm.
 #include "ctc/search.h"
 
 #include <algorithm>
@@ -11,8 +12,8 @@ namespace {
 
 // Rounding may leave a log-probability a little above zero.
 constexpr float kLargestLogProb = 1e-2f;
-// Garbage is collected when there are this many prefixes and stamps, and twice as many as last
-// time.
+// Garbage is collected when there are this many prefixes and timestamps, and twice as many as the
+// last collection left.
 constexpr size_t kLeastGarbage = 1 << 16;
 // The search asks whether it is cancelled after about this many pairs of a prefix and a label.
 constexpr int64_t kWorkBetweenChecks = 1 << 18;
@@ -26,32 +27,36 @@ double log_add(double a, double b) {
 bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
                     std::vector<Transcript>& found) {
   const WordScorer::State start = word_scorer_ ? word_scorer_->start() : WordScorer::State{};
-  const double headroom = word_scorer_ ? std::exp(double{word_scorer_->most(start)}) : 1;
-  prefixes_ = {{kNone, kNone, kNone, kNone, 0, start, 0, headroom, 1}};
+  const double max_factor = word_scorer_ ? std::exp(double{word_scorer_->max_gain(start)}) : 1;
+  prefixes_ = {{kNone, kNone, kNone, kNone, 0, start, 0, max_factor, 1}};
   beam_ = {{0, {1, kNone}, {0, kNone}}};
   stamps_.clear();
   weights_.resize(log_probs.columns);
-  weighed_at_.assign(log_probs.columns, kNone);
+  weight_frames_.assign(log_probs.columns, kNone);
   double log_scale = 0;
   bool was_blank = false;
   size_t collect_at = kLeastGarbage;
   for (int frame = 0; frame < frames && !beam_.empty(); ++frame) {
     const float* row = row_of<float>(log_probs, frame);
-    int valid = 0, taken = 0;
+    // Counts without branches, so that the loop over the labels vectorises.
+    int valid = 0, above_cut = 0;
     for (int i = 0; i < log_probs.columns; ++i) {
       valid += row[i] <= kLargestLogProb;
-      taken += row[i] >= log_cut_;
+      above_cut += row[i] >= log_cut_;
     }
     if (valid < log_probs.columns) return false;
-    // A second frame of nothing but blank changes no prefix's share.
-    if (const bool blank = taken == 1 && row[blank_] >= log_cut_;
-        std::exchange(was_blank, blank) && blank) {
+    // A second frame of nothing but blank scales every prefix's mass alike.
+    const bool only_blank = above_cut == 1 && row[blank_] >= log_cut_;
+    const bool repeats_blank = only_blank && was_blank;
+    was_blank = only_blank;
+    if (repeats_blank) {
       log_scale += row[blank_];
       continue;
     }
-    const int likeliest = best_label(row, log_probs.columns, taken);
+    const int likeliest = best_label(row, log_probs.columns, above_cut);
     const float peak = std::max(-3e38f, row[likeliest]);
-    extend(row, taken > 1 ? log_probs.columns : 0, likeliest, stay(row, peak, frame));
+    const double floor = advance_existing(row, peak, frame);
+    extend(row, above_cut > 1 ? log_probs.columns : 0, likeliest, floor);
     prune(frame);
     if (is_cancelled(beam_.size() + log_probs.columns)) return true;
     if (prefixes_.size() + stamps_.size() > collect_at) {
@@ -59,39 +64,45 @@ bool CtcSearch::run(const Matrix& log_probs, int frames, int wanted,
       collect_at = std::max(kLeastGarbage, 2 * (prefixes_.size() + stamps_.size()));
     }
 
+    // Rescales the masses before they can underflow or overflow.
     double best = 0;
     for (const Entry& entry : beam_) best = std::max(best, entry.mass());
     log_scale += peak;
     if (1e-20 < best && best < 1e20) continue;
     log_scale += std::log(best);
-    for (Entry& entry : beam_) entry.blank.mass /= best, entry.label.mass /= best;
+    for (Entry& entry : beam_) {
+      entry.blank.mass /= best;
+      entry.label.mass /= best;
+    }
   }
 
   rank(log_probs, log_scale, wanted, found);
   return true;
 }
 
-int CtcSearch::best_label(const float* row, int size, int taken) const {
-  if (taken != 1) return std::max_element(row, row + size) - row;
+// Returns a frame's likeliest label. `above_cut` is how many labels reach the cut.
+int CtcSearch::best_label(const float* row, int size, int above_cut) const {
+  if (above_cut != 1) return std::max_element(row, row + size) - row;
   // Most frames have one label above the cut. A sum finds it without a branch.
   int label = 0;
   for (int i = 0; i < size; ++i) label += row[i] >= log_cut_ ? i : 0;
   return label;
 }
 
-// The paths that a label can follow as a new one: the same label again needs a blank between.
-CtcSearch::Paths CtcSearch::before(const Entry& entry, int label) const {
+// The entry's alignments that `label` can follow as a new label. Repeating the last label needs a
+// blank between.
+CtcSearch::Paths CtcSearch::extendable_paths(const Entry& entry, int label) const {
   return prefixes_[entry.prefix].label == label ? entry.blank : entry.both();
 }
 
-// Fills next_ with the beam's own prefixes a frame later. Returns the mass that a new one must
-// pass.
-double CtcSearch::stay(const float* row, float peak, int frame) {
+// Advances the prefixes that are already in the beam by one frame, into next_. Returns the floor:
+// the mass that a new prefix must exceed to enter the beam.
+double CtcSearch::advance_existing(const float* row, float peak, int frame) {
   const auto weight = [&](int label) {
     if (row[label] == peak) return 1.0;
     if (row[label] < log_cut_) return 0.0;
-    if (weighed_at_[label] != frame) weights_[label] = std::exp(double{row[label]} - peak);
-    weighed_at_[label] = frame;
+    if (weight_frames_[label] != frame) weights_[label] = std::exp(double{row[label]} - peak);
+    weight_frames_[label] = frame;
     return weights_[label];
   };
   const double blank = weight(blank_);
@@ -106,7 +117,7 @@ double CtcSearch::stay(const float* row, float peak, int frame) {
     } else {
       if (prefix.label == space_) next.label = entry.both();
       if (const int slot = prefixes_[prefix.parent].slot; slot != kNone) {
-        const Paths arriving = before(beam_[slot], prefix.label);
+        const Paths arriving = extendable_paths(beam_[slot], prefix.label);
         if (arriving.mass * prefix.factor > next.label.mass) {
           next.label.stamp = stamps_.size();
           stamps_.push_back({frame, arriving.stamp});
@@ -131,28 +142,33 @@ void CtcSearch::extend(const float* row, int size, int likeliest, double floor) 
     const double weight = row[label] == peak ? 1 : std::exp(double{row[label]} - peak);
     for (const Entry& entry : beam_) {
       const Prefix& prefix = prefixes_[entry.prefix];
-      if (entry.mass() * weight * prefix.headroom <= floor) continue;
+      if (entry.mass() * weight * prefix.max_factor <= floor) continue;
       if (label == space_ && (prefix.label == space_ || prefix.label == kNone)) continue;
       int known = prefix.first_child;
       while (known != kNone && prefixes_[known].label != label) known = prefixes_[known].sibling;
       if (known != kNone && prefixes_[known].slot != kNone) continue;
-      auto [mass, stamp] = before(entry, label);
+      auto [mass, stamp] = extendable_paths(entry, label);
       WordScorer::State state = prefix.state;
-      mass *= !word_scorer_    ? weight
-              : known != kNone ? weight * prefixes_[known].factor
-                               : weight * std::exp(double{word_scorer_->advance(state, label)});
+      if (!word_scorer_) {
+        mass *= weight;
+      } else if (known != kNone) {
+        mass *= weight * prefixes_[known].factor;
+      } else {
+        mass *= weight * std::exp(double{word_scorer_->advance(state, label)});
+      }
       if (mass <= floor) continue;
       extensions_.push_back({mass, entry.prefix, label, stamp});
-      floor = admit(mass);
+      floor = raise_floor(mass);
     }
   };
   // The likeliest label goes first, since it raises the floor the most.
   if (peak == -INFINITY) return;
   if (likeliest != blank_) try_label(likeliest);
   if (size == 0) return;
+  // A label below `least` cannot lift any prefix above the floor.
   double reach = 0;
   for (const Entry& entry : beam_)
-    reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].headroom);
+    reach = std::max(reach, entry.mass() * prefixes_[entry.prefix].max_factor);
   const float least = std::max<float>(log_cut_, peak + std::log(floor / reach) - 1e-3f);
   for (int label = 0; label < size; ++label) {
     if (row[label] < least || label == blank_ || label == likeliest) continue;
@@ -165,6 +181,7 @@ void CtcSearch::extend(const float* row, int size, int likeliest, double floor) 
   }
 }
 
+// Counts the work done, and asks `cancelled_` whenever enough has built up.
 bool CtcSearch::is_cancelled(int64_t work) {
   work_ += work;
   if (work_ < kWorkBetweenChecks) return false;
@@ -173,8 +190,8 @@ bool CtcSearch::is_cancelled(int64_t work) {
   return false;
 }
 
-// Keeps the beam's worth of largest masses in a heap, and returns the floor that they set.
-double CtcSearch::admit(double mass) {
+// Adds a mass to the heap of the `beam_size_` largest, and returns the floor that they set.
+double CtcSearch::raise_floor(double mass) {
   if (masses_.empty()) {
     for (const Entry& entry : next_) masses_.push_back(entry.mass());
     std::make_heap(masses_.begin(), masses_.end(), std::greater<>());
@@ -188,42 +205,46 @@ double CtcSearch::admit(double mass) {
   return masses_.size() < beam_size_ ? 0 : masses_[0];
 }
 
+// Makes the new beam from the existing prefixes and the extensions that reach the floor.
 void CtcSearch::prune(int frame) {
   const double floor = masses_.size() < beam_size_ ? 0 : masses_[0];
   // Of the masses that equal the floor, only so many have room.
   int ties = floor > 0 ? std::count(masses_.begin(), masses_.end(), floor) : 0;
-  const auto stays = [&](double mass) { return mass > floor || (mass == floor && ties-- > 0); };
+  const auto survives = [&](double mass) { return mass > floor || (mass == floor && ties-- > 0); };
   beam_.clear();
   for (const Entry& entry : next_) {
     prefixes_[entry.prefix].slot = kNone;
-    if (stays(entry.mass())) beam_.push_back(entry);
+    if (survives(entry.mass())) beam_.push_back(entry);
   }
   for (const auto& [mass, parent, label, stamp] : extensions_) {
-    if (!stays(mass)) continue;
-    beam_.push_back({child(parent, label), {0, kNone}, {mass, static_cast<int>(stamps_.size())}});
+    if (!survives(mass)) continue;
+    beam_.push_back(
+        {find_or_add_child(parent, label), {0, kNone}, {mass, static_cast<int>(stamps_.size())}});
     stamps_.push_back({frame, stamp});
   }
   for (size_t slot = 0; slot < beam_.size(); ++slot) prefixes_[beam_[slot].prefix].slot = slot;
 }
 
-int CtcSearch::child(int parent, int label) {
+// Returns the prefix that is `parent` plus `label`, which is created and scored if it is new.
+int CtcSearch::find_or_add_child(int parent, int label) {
   for (int known = prefixes_[parent].first_child; known != kNone;
        known = prefixes_[known].sibling) {
     if (prefixes_[known].label == label) return known;
   }
   Prefix prefix = prefixes_[parent];
-  prefix = {parent, label, kNone, prefix.first_child, kNone, prefix.state, prefix.earned, 1, 1};
+  prefix = {parent, label, kNone, prefix.first_child, kNone, prefix.state, prefix.word_score, 1, 1};
   if (word_scorer_) {
-    const float earned = word_scorer_->advance(prefix.state, label);
-    prefix.earned += earned;
-    prefix.headroom = std::exp(double{word_scorer_->most(prefix.state)});
-    prefix.factor = std::exp(double{earned});
+    const float gain = word_scorer_->advance(prefix.state, label);
+    prefix.word_score += gain;
+    prefix.max_factor = std::exp(double{word_scorer_->max_gain(prefix.state)});
+    prefix.factor = std::exp(double{gain});
   }
   prefixes_.push_back(prefix);
-  return prefixes_[parent].first_child = prefixes_.size() - 1;
+  prefixes_[parent].first_child = prefixes_.size() - 1;
+  return prefixes_[parent].first_child;
 }
 
-// Drops the prefixes and the stamps that nothing in the beam leads back to.
+// Drops the prefixes and the timestamps that nothing in the beam leads back to.
 void CtcSearch::collect_garbage() {
   // A prefix or a stamp always comes after the one that it points to, so one pass renumbers them.
   std::vector<int> moved(prefixes_.size(), kNone);
@@ -266,6 +287,7 @@ void CtcSearch::collect_garbage() {
   }
 }
 
+// The labels of a prefix, in order.
 std::vector<int> CtcSearch::ids_of(int prefix) const {
   std::vector<int> ids;
   for (; prefix != 0; prefix = prefixes_[prefix].parent) ids.push_back(prefixes_[prefix].label);
@@ -286,7 +308,7 @@ void CtcSearch::rank(const Matrix& log_probs, double log_scale, int wanted,
     const Prefix& prefix = prefixes_[entry.prefix];
     const double log_mass = std::log(entry.mass()) + log_scale;
     const float last = word_scorer_ ? word_scorer_->finish(prefix.state) : 0;
-    candidates.push_back({log_mass + last, log_mass - prefix.earned, &entry});
+    candidates.push_back({log_mass + last, log_mass - prefix.word_score, &entry});
   }
   const auto is_better = [](const Candidate& a, const Candidate& b) { return a.score > b.score; };
   std::stable_sort(candidates.begin(), candidates.end(), is_better);

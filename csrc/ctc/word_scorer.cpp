@@ -1,3 +1,4 @@
+// Scores finished words, and estimates unfinished ones from the lexicon.
 #include "ctc/word_scorer.h"
 
 #include <algorithm>
@@ -12,6 +13,7 @@ constexpr float kLeastUnknown = -4;
 constexpr float kFirstLetter = -3, kLaterLetter = -1.5;
 constexpr int kFirstLetters = 3;
 
+// The log-probability of an unknown word's spelling, from its length.
 float spelling_log_prob(int length) {
   const int first = std::min(length, kFirstLetters);
   return first * kFirstLetter + (length - first) * kLaterLetter;
@@ -22,6 +24,7 @@ bool has_no_spaces(const Labels& labels) {
                      [](const std::string& text) { return text.find(' ') == text.npos; });
 }
 
+// Decodes UTF-8 into code points.
 std::u32string letters_of(const std::string& text) {
   std::u32string letters;
   Utf8Decoder decoder{};
@@ -41,13 +44,13 @@ WordScorer::WordScorer(const Labels& labels, const Ngrams* lm, const std::vector
       words_(has_no_spaces(labels)),
       hot_words_(has_no_spaces(labels)) {
   if (lm) {
-    const auto alone = [&](int word) {
+    const auto unigram = [&](int word) {
       int no_context = 0;
       return lm->score(no_context, word);
     };
-    unknown_ = std::max(alone(Ngrams::kUnknown), kLeastUnknown);
+    unknown_ = std::max(unigram(Ngrams::kUnknown), kLeastUnknown);
     for (const auto& [text, word] : lm->words()) {
-      if (word != Ngrams::kUnknown) add_word(letters_of(text), word, alone(word));
+      if (word != Ngrams::kUnknown) add_word(letters_of(text), word, unigram(word));
     }
   }
   for (const std::string& text : hot) add_hot_word(letters_of(text));
@@ -98,10 +101,10 @@ float WordScorer::estimate(const State& state) const {
 }
 
 float WordScorer::read(State& state, const std::string& text) const {
-  float earned = -estimate(state);
-  const auto on_word = [&](Lexicon::Cursor word) { earned += score_word(word, state.context); };
+  float gain = -estimate(state);
+  const auto on_word = [&](Lexicon::Cursor word) { gain += score_word(word, state.context); };
   const auto on_hot_word = [&](Lexicon::Cursor word) {
-    if (hot_words_.is_word(word.node)) earned += weights_.hot;
+    if (hot_words_.is_word(word.node)) gain += weights_.hot;
   };
   for (const char byte : text) {
     const char32_t letter = state.decoder.push(byte);
@@ -109,17 +112,17 @@ float WordScorer::read(State& state, const std::string& text) const {
     words_.read(state.word, letter, on_word);
     if (weights_.hot != 0) hot_words_.read(state.hot_word, letter, on_hot_word);
   }
-  return earned + estimate(state);
+  return gain + estimate(state);
 }
 
 float WordScorer::advance(State& state, int label) const { return read(state, labels_[label]); }
 
 float WordScorer::finish(State state) const {
-  const float earned = read(state, " ");
-  return lm_ ? earned + weights_.lm * lm_->score_end(state.context) : earned;
+  const float gain = read(state, " ");
+  return lm_ ? gain + weights_.lm * lm_->score_end(state.context) : gain;
 }
 
-float WordScorer::most(const State& state) const {
+float WordScorer::max_gain(const State& state) const {
   // A label may end the words that are waiting and those inside it, and begin a hot word.
   const int waiting =
       std::max(words_.most_words(state.word), hot_words_.most_words(state.hot_word));

@@ -1,3 +1,4 @@
+// The word-level scores of the CTC search.
 #pragma once
 
 #include <cmath>
@@ -13,9 +14,11 @@ namespace pys2s {
 // the beam. Its end replaces that estimate by its real score.
 class WordScorer {
  public:
+  // The language model's weight, the bonus for each word, and the bonus for each hot word.
   struct Weights {
     float lm, word, hot;
   };
+  // How far a prefix's text has been read.
   struct State {
     Lexicon::Cursor word, hot_word;
     int context;  // the language model's state
@@ -28,11 +31,13 @@ class WordScorer {
 
   int labels() const { return labels_.size(); }
   State start() const { return {{}, {}, lm_ ? lm_->start() : 0, {}}; }
-  // Each returns the change of the score.
+  // Reads one label, and returns the change of the score.
   float advance(State& state, int label) const;
+  // Returns the change of the score if the text ends here.
   float finish(State state) const;
-  // No label earns more from here, unless the model's back-offs are above zero.
-  float most(const State& state) const;
+  // An upper bound on what `advance` returns from this state, unless the model's back-offs are
+  // above zero.
+  float max_gain(const State& state) const;
 
  private:
   // What is known of a node of `words_`.
@@ -43,8 +48,11 @@ class WordScorer {
 
   void add_word(const std::u32string& text, int word, float log_prob);
   void add_hot_word(const std::u32string& text);
+  // Reads some text, and returns the change of the score.
   float read(State& state, const std::string& text) const;
+  // Scores a finished word, and moves the language model's `context` past it.
   float score_word(Lexicon::Cursor word, int& context) const;
+  // The provisional score of the unfinished word.
   float estimate(const State& state) const;
 
   const std::vector<std::string> labels_;

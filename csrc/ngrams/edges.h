@@ -1,3 +1,4 @@
+// The hash table that holds the tries of n-grams, words and phrases.
 #pragma once
 
 #include <cstdint>
@@ -10,14 +11,15 @@ class Edges {
  public:
   static constexpr int kNone = -1;
 
+  // Returns the child, or kNone.
   int find(int node, int label) const { return slots_[place(node, label)].child; }
 
-  // The child, which is `fresh` if there was none.
+  // Returns the child, after adding it as node `fresh` if there was none.
   int find_or_add(int node, int label, int fresh) {
     if (2 * ++size_ > slots_.size()) grow();
     Slot& slot = slots_[place(node, label)];
     if (slot.child == kNone) slot = {node, label, fresh};
-    size_ -= slot.child != fresh;
+    if (slot.child != fresh) --size_;  // the edge was already there
     return slot.child;
   }
 
@@ -26,6 +28,7 @@ class Edges {
     int node = 0, label = 0, child = kNone;
   };
 
+  // The slot that holds this edge, or the empty one where it belongs, by linear probing.
   size_t place(int node, int label) const {
     const uint64_t key =
         (uint64_t{static_cast<uint32_t>(node)} << 32) | static_cast<uint32_t>(label);
@@ -48,7 +51,7 @@ class Edges {
 
   std::vector<Slot> slots_ = std::vector<Slot>(16);
   size_t size_ = 0;
-  int shift_ = 60;
+  int shift_ = 60;  // 64 - log2(slots)
 };
 
 }  // namespace pys2s

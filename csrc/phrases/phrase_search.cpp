@@ -1,3 +1,4 @@
+// Stack decoding with future-score estimates, recombination, and threshold and histogram pruning.
 #include "phrases/phrase_search.h"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace pys2s {
 namespace {
 
-// No phrase begins more than this far past the first untranslated token.
+// The distortion limit: no phrase begins more than this far past the first untranslated token.
 constexpr int kLongestJump = 6;
 constexpr size_t kOptionsPerSpan = 10;
 // A hypothesis this far below the best of its stack is dropped.
@@ -18,16 +19,18 @@ constexpr float kCopied = -5;
 
 }  // namespace
 
+// A partial translation.
 struct PhraseSearch::Hypothesis {
-  float score, rest;  // `rest` estimates what is still to be translated
-  int gap;            // the first untranslated token
-  uint32_t covered;   // a bit for each token from there on
-  int end, state;
-  const Hypothesis* before;
+  float score, future;  // `future` estimates what is still to be translated
+  int gap;              // the first untranslated token
+  uint32_t covered;     // a bit for each token from there on
+  int end, state;       // the last phrase's source end, and the language model's state
+  const Hypothesis* previous;
   const Option* option;
 
-  float total() const { return score + rest; }
-  // Hypotheses that agree in this have the same futures, so only the best is kept.
+  float total() const { return score + future; }
+  // The key for recombination: hypotheses that share it have the same futures, so only the best is
+  // kept.
   auto key() const { return std::tie(gap, covered, end, state); }
 };
 
@@ -46,7 +49,7 @@ void PhraseSearch::add(const std::vector<int>& source, const std::vector<int>& t
   last = phrases_.size();
 }
 
-float PhraseSearch::fluency(int& state, const Option& option) const {
+float PhraseSearch::lm_score(int& state, const Option& option) const {
   float sum = 0;
   for (int i = 0; i < option.size; ++i) sum += lm_.score(state, words_[option.ids[i]]);
   return sum;
@@ -63,7 +66,7 @@ std::vector<PhraseSearch::Option> PhraseSearch::options_at(const std::vector<int
                   std::inner_product(features.begin(), features.end(), weights.phrase.begin(), own),
                   0};
     int no_context = 0;
-    option.estimate = option.score + weights.lm * fluency(no_context, option);
+    option.estimate = option.score + weights.lm * lm_score(no_context, option);
     options.push_back(option);
   };
   for (int end = start, node = 0; end < static_cast<int>(source.size()) && node != Edges::kNone;) {
@@ -86,25 +89,25 @@ PhraseSearch::Result PhraseSearch::translate(const std::vector<int>& source, con
   const int length = source.size();
   std::vector<std::vector<Option>> options;
   // A token is expected to cost its share of the best phrase that covers it.
-  std::vector<float> shares(length, -INFINITY), rest_from(length + 1);
+  std::vector<float> shares(length, -INFINITY), future_from(length + 1);
   for (int start = 0; start < length; ++start) {
     for (const Option& option : options.emplace_back(options_at(source, start, weights))) {
       for (int i = start; i < start + option.covers; ++i)
         shares[i] = std::max(shares[i], option.estimate / option.covers);
     }
   }
-  for (int i = length; i-- > 0;) rest_from[i] = rest_from[i + 1] + shares[i];
+  for (int i = length; i-- > 0;) future_from[i] = future_from[i + 1] + shares[i];
 
   // One stack for each number of translated tokens.
   std::vector<std::vector<Hypothesis>> stacks(length + 1);
   std::vector<float> best(length + 1, -INFINITY);
-  stacks[0] = {{0, rest_from[0], 0, 0, 0, lm_.start(), nullptr, nullptr}};
+  stacks[0] = {{0, future_from[0], 0, 0, 0, lm_.start(), nullptr, nullptr}};
   const auto extend = [&](const Hypothesis& from, int done, int start, const Option& option) {
     const int end = start + option.covers, count = done + option.covers;
     const uint32_t bits = ((1u << option.covers) - 1) << (start - from.gap);
     if (from.covered & bits) return;
     Hypothesis next{from.score + option.score - weights.jump * std::abs(start - from.end),
-                    from.rest - (rest_from[start] - rest_from[end]),
+                    from.future - (future_from[start] - future_from[end]),
                     from.gap,
                     from.covered | bits,
                     end,
@@ -113,7 +116,7 @@ PhraseSearch::Result PhraseSearch::translate(const std::vector<int>& source, con
                     &option};
     if (next.total() < best[count] - kMargin) return;
     for (; next.covered & 1; next.covered >>= 1) ++next.gap;
-    next.score += weights.lm * fluency(next.state, option);
+    next.score += weights.lm * lm_score(next.state, option);
     if (count == length) next.score += weights.lm * lm_.score_end(next.state);
     if (next.total() < best[count] - kMargin) return;
     best[count] = std::max(best[count], next.total());
@@ -127,8 +130,8 @@ PhraseSearch::Result PhraseSearch::translate(const std::vector<int>& source, con
         [](const Hypothesis& a, const Hypothesis& b) { return a.total() > b.total(); });
     for (const Hypothesis& each : stacks[done]) {
       if (static_cast<int>(kept.size()) == beam_size || each.total() < best[done] - kMargin) break;
-      const auto is_twin = [&](const Hypothesis& other) { return other.key() == each.key(); };
-      if (std::none_of(kept.begin(), kept.end(), is_twin)) kept.push_back(each);
+      const auto has_same_key = [&](const Hypothesis& other) { return other.key() == each.key(); };
+      if (std::none_of(kept.begin(), kept.end(), has_same_key)) kept.push_back(each);
     }
     stacks[done] = std::move(kept);
     for (const Hypothesis& from : stacks[done]) {
@@ -139,7 +142,7 @@ PhraseSearch::Result PhraseSearch::translate(const std::vector<int>& source, con
   }
 
   Result result{{}, stacks[length][0].score};
-  for (const Hypothesis* at = &stacks[length][0]; at->option; at = at->before)
+  for (const Hypothesis* at = &stacks[length][0]; at->option; at = at->previous)
     result.ids.insert(result.ids.begin(), at->option->ids, at->option->ids + at->option->size);
   return result;
 }

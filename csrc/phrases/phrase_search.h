@@ -1,3 +1,4 @@
+// The decoder of the phrase-based statistical baseline.
 #pragma once
 
 #include <array>
@@ -12,6 +13,7 @@ class PhraseSearch {
  public:
   static constexpr int kFeatures = 4, kLongestPhrase = 16;
 
+  // The weights of the log-linear model. `jump` is the distortion penalty.
   struct Weights {
     std::array<float, kFeatures> phrase;
     float lm, jump, word, phrase_count;
@@ -27,21 +29,23 @@ class PhraseSearch {
 
   int vocabulary() const { return words_.size(); }
 
-  // The phrases of one source must be added in a row.
+  // Adds an entry to the phrase table. The entries of one source phrase must be added
+  // consecutively.
   void add(const std::vector<int>& source, const std::vector<int>& target, const float* features);
 
-  // Gives up, with an empty result, once `cancelled` returns true.
+  // Returns the best translation. Gives up, with an empty result, once `cancelled` returns true.
   Result translate(const std::vector<int>& source, const Weights& weights, int beam_size,
                    const std::function<bool()>& cancelled) const;
 
  private:
+  // The target side of an entry in the phrase table.
   struct Phrase {
     int first, size;  // among targets_
     std::array<float, kFeatures> features;
   };
 
-  // A phrase as it could stand in one sentence. `estimate` has the language model too, in no
-  // context.
+  // A translation option: `size` target ids for `covers` source tokens of one sentence. `estimate`
+  // is `score` plus the language model's score without context.
   struct Option {
     const int* ids;
     int size, covers;
@@ -50,9 +54,12 @@ class PhraseSearch {
 
   struct Hypothesis;
 
+  // The best options for each source span that begins at `start`. A token without an entry of its
+  // own is copied.
   std::vector<Option> options_at(const std::vector<int>& source, int start,
                                  const Weights& weights) const;
-  float fluency(int& state, const Option& option) const;
+  // The language model's log-probability of an option's tokens. Moves the state past them.
+  float lm_score(int& state, const Option& option) const;
 
   const Ngrams& lm_;
   const std::vector<int> words_;

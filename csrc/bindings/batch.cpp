@@ -1,3 +1,4 @@
+// Allocates a search's buffers, and converts between them and Python's objects.
 #include "bindings/batch.h"
 
 #include <pybind11/stl.h>
@@ -10,7 +11,7 @@
 namespace pys2s::bindings {
 namespace {
 
-// Returns the number of ids.
+// Checks a sequence of ids, copies it to `to`, and returns its length.
 int copy_ids(py::handle sentence, int* to, int64_t room, int vocabulary) {
   const py::tuple ids(py::reinterpret_borrow<py::object>(sentence));
   if (static_cast<int64_t>(ids.size()) > room) throw py::value_error("the batch has too many ids");
@@ -24,13 +25,15 @@ int copy_ids(py::handle sentence, int* to, int64_t room, int vocabulary) {
   return static_cast<int>(ids.size());
 }
 
-// A tuple of numbers can be in no cycle. Left tracked, thousands of them set off full collections.
+// Hides a tuple from Python's garbage collector. A tuple of numbers can be in no cycle, and
+// thousands of tracked ones would set off full collections.
 py::tuple untracked(py::tuple tuple) {
   if (PyObject_GC_IsTracked(tuple.ptr())) PyObject_GC_UnTrack(tuple.ptr());
   return tuple;
 }
 
-// So many that a whole beam is left when each row's best extensions are all EOS.
+// How many extensions a sentence ranks at each step: enough to leave a whole beam when each row's
+// best are all EOS, up to twice the largest beam.
 int ranked_extensions(const Rules& rules) {
   const int each = 1 + std::max<int>(1, rules.eos.size());
   return std::min(each * rules.beam_size, 2 * kMaxBeamSize);
@@ -52,6 +55,7 @@ void check_rules(const Rules& rules) {
   }
 }
 
+// Copies tokens into a fixed array, and pads it with -1.
 template <size_t kSize>
 void fill_tokens(const std::vector<int>& tokens, int (&out)[kSize]) {
   require(tokens.size() <= kSize, "a list of special tokens", "is too long");
@@ -62,10 +66,10 @@ void fill_tokens(const std::vector<int>& tokens, int (&out)[kSize]) {
 
 template <class T>
 T* Batch::make(const py::function& allocate, const std::string& name, int64_t count, bool shared) {
-  const int64_t words = std::max<int64_t>(count, 1) * sizeof(T) / sizeof(int);
-  if (words > INT_MAX) throw std::bad_alloc();
-  const View view(allocate(name, words, shared), name.c_str());
-  require(view.is_vector && view.matrix.type == Type::int32 && view.matrix.columns == words, name,
+  const int64_t ints = std::max<int64_t>(count, 1) * sizeof(T) / sizeof(int);
+  if (ints > INT_MAX) throw std::bad_alloc();
+  const View view(allocate(name, ints, shared), name.c_str());
+  require(view.is_vector && view.matrix.type == Type::int32 && view.matrix.columns == ints, name,
           "is not what was asked for");
   require(reinterpret_cast<uintptr_t>(view.matrix.data) % alignof(T) == 0, name, "is misaligned");
   require(!shared || view.device == kHost, name, "must be on the host");
@@ -107,16 +111,16 @@ Edits Batch::make_edits(const py::function& allocate) {
   if (!rules.edits) return {};
   const int64_t rows = int64_t{capacity.sentences} * rules.beam_size;
   const int tiles = (rules.target_vocabulary + Logits::kTile - 1) / Logits::kTile;
-  const int words = tiles * (Logits::kTile / 32);
+  const int hidden_words = tiles * (Logits::kTile / 32);
   const int offers = std::min(capacity.longest_limit + kMostPhrases, rules.target_vocabulary);
   const int pooled = ranked_extensions(rules) + rules.beam_size * (kBestOfRow + kMostPhrases);
   return {
-      make<uint32_t>(allocate, "hidden", rows * words),
+      make<uint32_t>(allocate, "hidden", rows * hidden_words),
       make<Offer>(allocate, "offers", rows * offers),
       make<RowEdits>(allocate, "row_edits", rows),
       rules.phrases ? make<Pooled>(allocate, "pool", int64_t{capacity.sentences} * pooled)
                     : nullptr,
-      words,
+      hidden_words,
       offers,
       pooled,
       rules.sampling,
@@ -161,6 +165,7 @@ void Batch::load(const py::list& sources, const py::list& limits, const py::list
                  const py::sequence& suppressed, const Settings& settings) {
   const Inputs& staged = search_.staged;
   const int count = static_cast<int>(sources.size());
+  // The batch counts as empty until every check has passed.
   staged.header->sentences = loaded_ = 0;
   require(count <= capacity.sentences && sources.size() == limits.size() &&
               (constraints.empty() || constraints.size() == sources.size()),
@@ -190,7 +195,8 @@ void Batch::load(const py::list& sources, const py::list& limits, const py::list
   }
   require(!capacity.attention || next.attention_offset <= capacity.attention, "the attention",
           "does not fit");
-  *staged.header = {loaded_ = count, next.source_offset, suppressed_end, settings};
+  loaded_ = count;
+  *staged.header = {count, next.source_offset, suppressed_end, settings};
 }
 
 void Batch::load_constraints(const py::tuple& constraint, Sentence& sentence) {
@@ -212,7 +218,8 @@ int Batch::copy_phrases(py::handle phrases, int end) {
     const int size =
         copy_ids(phrase, at + 1, capacity.phrase_ints - end - 1, rules.target_vocabulary);
     require(size > 0, "a phrase", "is empty");
-    end += 1 + (*at = size);
+    *at = size;
+    end += 1 + size;
   }
   return end;
 }
@@ -237,7 +244,8 @@ py::list Batch::results() const {
       float log_prob = 0;
       for (int step = 0; step < length; ++step) {
         PyTuple_SET_ITEM(ids.ptr(), step, py::int_(path[step].token).release().ptr());
-        log_prob += log_probs[step] = path[step].log_prob;
+        log_probs[step] = path[step].log_prob;
+        log_prob += log_probs[step];
       }
       const py::bytes packed(reinterpret_cast<const char*>(log_probs.data()),
                              length * sizeof(float));

@@ -1,4 +1,4 @@
-// Carries a batch into the search's buffers, and its results out.
+// Owns a search's buffers, copies a batch from Python into them, and returns the results.
 #pragma once
 
 #include <optional>
@@ -17,6 +17,7 @@ struct Capacity {
   int longest_limit, phrase_ints;
 };
 
+// The search options that are fixed when a Batch is made; see Search in common/search.h.
 struct Rules {
   int beam_size, num_hypotheses, patience, first_token;
   std::vector<int> eos, banned;
@@ -27,14 +28,16 @@ struct Rules {
   bool edits, phrases, coverage, sampling;
 };
 
+// The buffers of one search, which are reused for every batch that fits the capacity.
 class Batch {
  public:
-  // allocate(name, words, shared) returns that many int32 zeros on the device, or, if `shared`,
-  // where both the host and the device reach them.
+  // Allocates the buffers. allocate(name, size, shared) returns that many int32 zeros on the
+  // device, or, if `shared`, where both the host and the device reach them.
   Batch(const Capacity& capacity, const Rules& rules, const py::function& allocate);
 
-  // Sources are lists of ids, or else lengths. `constraints` is empty, or has for each sentence
-  // (forced ids, how many of them are a prompt, required phrases, (seed, line, sample)).
+  // Checks a batch and copies it into the staged inputs. Sources are lists of ids, or else lengths.
+  // `constraints` is empty, or has for each sentence (forced ids, how many of them are a prompt,
+  // required phrases, (seed, line, sample)).
   void load(const py::list& sources, const py::list& limits, const py::list& constraints,
             const py::sequence& suppressed, const Settings& settings);
 
@@ -60,6 +63,7 @@ class Batch {
   int device = kHost;
 
  private:
+  // Allocates room for `count` of T, and keeps it alive.
   template <class T>
   T* make(const py::function& allocate, const std::string& name, int64_t count,
           bool shared = false);
@@ -67,8 +71,9 @@ class Batch {
   Rows make_rows(const py::function& allocate, const std::string& suffix);
 
   Edits make_edits(const py::function& allocate);
-  // Returns where the phrases now end.
+  // Appends phrases to the staged ones at offset `end`, and returns the new end.
   int copy_phrases(py::handle phrases, int end);
+  // Stages one sentence's forced ids, required phrases and seed.
   void load_constraints(const py::tuple& constraint, Sentence& sentence);
 
   Search search_{};

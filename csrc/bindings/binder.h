@@ -12,6 +12,7 @@ namespace pys2s::bindings {
 
 using Array = py::handle;
 
+// Converts a name to an enum. `names` are in the order of its values.
 template <class Enum>
 Enum choose(const std::string& value, std::initializer_list<const char*> names) {
   const auto found = std::find(names.begin(), names.end(), value);
@@ -23,13 +24,14 @@ inline int64_t most_rows(const Batch& batch) {
   return int64_t{batch.capacity.sentences} * batch.rules.beam_size;
 }
 
-// A matrix argument is an array, or a pair (array, index). The values of an index are trusted: the
+// Turns one op's Python arguments into pointers, and checks their devices, types and shapes. A
+// matrix argument is an array, or a pair (array, index). The values of an index are trusted: the
 // search itself writes them.
 class Binder {
  public:
   static constexpr int kAnyWidth = -1;
 
-  // Of the op's storage type, which the first such argument sets.
+  // Binds a matrix of the op's storage type, which the first such argument sets.
   Matrix matrix(py::handle argument, const char* name, int columns = kAnyWidth) {
     const Matrix matrix = any_matrix(argument, name, columns);
     require(matrix.type == type_.value_or(matrix.type), name, "differs in type from the others");
@@ -43,20 +45,21 @@ class Binder {
     return matrix;
   }
 
+  // Binds a matrix of any floating-point type.
   Matrix any_matrix(py::handle argument, const char* name, int columns = kAnyWidth) {
     const bool indexed = py::isinstance<py::tuple>(argument);
     View array = view(indexed ? py::object(argument[py::int_(0)]) : argument, name, columns);
     if (indexed) {
       const View index = integers(py::object(argument[py::int_(1)]), name);
       array.matrix.index = static_cast<const int*>(index.matrix.data);
-      hold(index.matrix.columns);
+      limit_rows(index.matrix.columns);
     } else if (!array.is_vector) {
-      hold(array.rows);
+      limit_rows(array.rows);
     }
     return array.matrix;
   }
 
-  // A matrix with its own number of rows, which the op's row count does not index.
+  // Binds a matrix of at least `rows` rows, which the op's row count does not index.
   Matrix table(py::handle argument, const char* name, int64_t rows, int columns = kAnyWidth) {
     const View array = view(argument, name, columns);
     require(array.rows >= rows, name, "has too few rows");
@@ -72,6 +75,7 @@ class Binder {
     return sum;
   }
 
+  // Binds a float32 vector of at least `least` elements.
   float* floats(py::handle argument, const char* name, int64_t least) {
     const View array = view(argument, name, kAnyWidth);
     require(array.is_vector && array.matrix.type == Type::float32, name,
@@ -80,30 +84,33 @@ class Binder {
     return static_cast<float*>(array.matrix.data);
   }
 
-  // An int32 vector as room for `count` of T. If `shared`, the host may hold it for any device.
+  // Binds an int32 vector as room for `count` of T. If `shared`, it is on the host, whatever the
+  // op's device.
   template <class T>
   T* int_buffer(py::handle argument, const char* name, int64_t count, bool shared = false) {
     const std::optional<int> device = device_;
     if (shared) device_ = kHost;
-    const Matrix int_buffer = integers(argument, name).matrix;
+    const Matrix buffer = integers(argument, name).matrix;
     if (shared) device_ = device;
-    require(int_buffer.columns * sizeof(int) >= count * sizeof(T), name, "is too short");
-    require(reinterpret_cast<uintptr_t>(int_buffer.data) % alignof(T) == 0, name, "is misaligned");
-    return static_cast<T*>(int_buffer.data);
+    require(buffer.columns * sizeof(int) >= count * sizeof(T), name, "is too short");
+    require(reinterpret_cast<uintptr_t>(buffer.data) % alignof(T) == 0, name, "is misaligned");
+    return static_cast<T*>(buffer.data);
   }
 
-  // Goes on from another op's checks.
+  // Returns a float32 op's body, and takes over its device, row limit and owners, to build another
+  // op around it.
   template <class Body>
   Body extend(const BoundOp& op) {
     require(std::holds_alternative<Body>(op.body) && op.all_float32, "the op",
             "is of the wrong kind or type");
     use_device(op.device, "the op");
-    hold(op.rows);
+    limit_rows(op.rows);
     type_ = Type::float32;
     owners_ = op.owners;
     return std::get<Body>(op.body);
   }
 
+  // Binds the buffer that holds the number of rows in use.
   const int* count(py::handle argument) {
     return static_cast<const int*>(integers(argument, "count").matrix.data);
   }
@@ -115,13 +122,14 @@ class Binder {
     return batch;
   }
 
+  // Returns the C++ object behind an argument, and keeps it alive.
   template <class T>
   const T& keep(py::handle argument) {
     owners_.push_back(py::reinterpret_borrow<py::object>(argument));
     return argument.cast<const T&>();
   }
 
-  // `rows` is how many the op may be asked for without a further check.
+  // Returns the bound op, after checking that its buffers hold at least `rows` rows.
   template <class Body>
   BoundOp finish(const Body& body, int64_t rows = 0) {
     require(rows <= rows_, "a buffer", "has too few rows for the batch");
@@ -143,6 +151,7 @@ class Binder {
     return array;
   }
 
+  // Views an array on the op's device, and keeps it alive.
   View owned(py::handle argument, const char* name) {
     const View array(argument, name);
     use_device(array.device, name);
@@ -155,7 +164,7 @@ class Binder {
     device_ = device;
   }
 
-  void hold(int64_t rows) { rows_ = std::min(rows_, rows); }
+  void limit_rows(int64_t rows) { rows_ = std::min(rows_, rows); }
 
   std::optional<Type> type_;
   std::optional<int> device_;

@@ -9,6 +9,7 @@
 
 namespace pys2s::bindings {
 
+// An op's arguments, with the limits that its buffers set and the Python objects that own them.
 struct BoundOp {
   std::variant<Start, SmallMatmul, Split, Add, Normalize, Cell, CellBackward, Recurrence, Attend,
                AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::PackedMatmul,
@@ -21,7 +22,7 @@ struct BoundOp {
   std::vector<py::object> owners;
 };
 
-// The op as one device's kind of op.
+// Converts the op to one device's variant of ops. Throws if that device lacks it.
 template <class DeviceOp>
 DeviceOp narrow(const BoundOp& op) {
   return std::visit(
@@ -35,8 +36,10 @@ DeviceOp narrow(const BoundOp& op) {
       op.body);
 }
 
+// The kernels of an instruction set. Throws if this CPU cannot run it.
 const cpu::Kernels& kernels_named(const std::string& isa);
 
+// Each sets up one part of pys2s._native.
 void register_exit_handler();
 void register_cpu(py::module_& module);
 void register_ngram_searches(py::module_& module);

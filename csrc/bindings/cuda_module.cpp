@@ -11,6 +11,7 @@ namespace {
 
 using namespace pybind11::literals;
 
+// Checks the device and the bounds against the op's buffers, and enqueues the op.
 void launch(const BoundOp& op, int device, uintptr_t stream, int rows, int sentences, int step) {
   if (op.device != device) throw py::value_error("the op's buffers are on another device");
   if (rows < 1 || rows > op.rows || sentences < 1 || sentences > op.sentences || step < 0) {

@@ -103,6 +103,7 @@ BoundOp recurrence(py::handle batch_object, const std::string& kind, int directi
   return bind.finish(op, batch.capacity.sentences);
 }
 
+// Binds the arguments that attention has both in a search and over a grid.
 void bind_attention(Binder& bind, Attend& op, int64_t positions, const std::string& score,
                     Array out, Array values, const py::list& query, Array keys, Array energy) {
   op.score = choose<Score>(score, {"uniform", "dot", "additive"});
@@ -115,6 +116,7 @@ void bind_attention(Binder& bind, Attend& op, int64_t positions, const std::stri
   if (op.score == Score::additive) op.energy = bind.floats(energy, "energy", op.keys.columns);
 }
 
+// Attention for a search's live rows, at the even or the odd steps.
 BoundOp attend(py::handle batch_object, int parity, const std::string& score, Array out,
                Array values, const py::list& query, Array keys, Array energy,
                const py::list& addends, const std::string& activation, Array weights) {
@@ -131,6 +133,7 @@ BoundOp attend(py::handle batch_object, int parity, const std::string& score, Ar
   return bind.finish(op, most_rows(batch));
 }
 
+// Attention outside a search. `shape` is (sentences, queries, source positions).
 BoundOp attend_grid(const std::array<int, 3>& shape, const std::string& score, Array out,
                     Array values, const py::list& query, Array keys, Array energy, Array bias,
                     Array weights) {
@@ -172,6 +175,7 @@ BoundOp packed_matmul(Array count, Array out, Array input, py::handle weights) {
                                        bind.matrix(input, "input", packed.inputs()), &packed});
 }
 
+// Joins a Recurrence with each direction's packed recurrent weights, for the CPU.
 BoundOp encoder_layer(const BoundOp& op, const py::list& weights, Array gain) {
   Binder bind;
   cpu::EncoderLayer layer{bind.extend<Recurrence>(op)};

@@ -1,4 +1,4 @@
-// pys2s._native: batches and their settings, and the other parts' registration.
+// pys2s._native: defines the module, and binds batches and their settings.
 #include <pybind11/stl.h>
 
 #include "bindings/binder.h"
@@ -23,7 +23,7 @@ Settings make_settings(float length_penalty, int min_length, const std::string& 
           top_k};
 }
 
-// The sizes of structs and the places of their fields, in four-byte words, for Python to read.
+// The sizes of structs and the offsets of their fields, in int32s, for Python to read buffers by.
 py::dict layouts() {
 #define PYS2S_FIELD(type, field) py::arg(#type "." #field) = offsetof(type, field) / 4
   return py::dict(PYS2S_FIELD(Header, sentences), PYS2S_FIELD(Header, source_tokens),

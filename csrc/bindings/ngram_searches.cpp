@@ -1,4 +1,4 @@
-// The n-gram model, and the CTC and phrase-based searches that use it.
+// Binds the n-gram model, and the CTC and phrase-based searches that use it.
 #include <pybind11/stl.h>
 
 #include <cmath>
@@ -11,6 +11,7 @@
 namespace pys2s::bindings {
 namespace {
 
+// Feeds ARPA lines to the model, and adds the line's number to any error.
 void read_lines(Ngrams& lm, const std::vector<std::string_view>& lines, size_t first_number) {
   for (size_t i = 0; i < lines.size(); ++i) {
     try {
@@ -21,18 +22,20 @@ void read_lines(Ngrams& lm, const std::vector<std::string_view>& lines, size_t f
   }
 }
 
-const Ngrams& whole(const Ngrams& lm) {
+const Ngrams& require_finished(const Ngrams& lm) {
   require(lm.finished(), "the language model", "is not finished");
   return lm;
 }
 
+// The log-probability of a whole sentence, its end included.
 double score_words(const Ngrams& lm, const std::vector<std::string>& words) {
-  int state = whole(lm).start();
+  int state = require_finished(lm).start();
   double sum = 0;
   for (const std::string& word : words) sum += lm.score(state, lm.word(word));
   return sum + lm.score_end(state);
 }
 
+// Whether some word of the model, other than a tag such as <s>, has only bytes from `letters`.
 bool spells_any(const Ngrams& lm, const std::string& letters) {
   std::array<bool, 256> is_known{};
   for (const unsigned char byte : letters) is_known[byte] = true;
@@ -43,7 +46,8 @@ bool spells_any(const Ngrams& lm, const std::string& letters) {
   });
 }
 
-// A clip with a value that is NaN or above zero gets None.
+// Searches the clips in parallel, and returns a list of transcripts for each. A clip with a value
+// that is NaN or above zero gets None.
 py::list search_ctc(const py::list& clips, int blank, int beam_size, int wanted, float cut,
                     const Labels* labels, const WordScorer* word_scorer, int threads) {
   require(beam_size > 0 && wanted > 0, "the beam size", "is out of range");
@@ -78,13 +82,14 @@ void check_ids(const std::vector<int>& ids, const PhraseSearch& search) {
   for (const int id : ids) require(0 <= id && id < search.vocabulary(), "an id", "is out of range");
 }
 
-// Rows of ids are filled up with -1.
+// Builds a decoder from a phrase table, which has a row for each entry. Rows of ids are padded with
+// -1.
 std::unique_ptr<PhraseSearch> make_phrase_search(const Ngrams& lm,
                                                  const std::vector<std::string>& tokens,
                                                  py::handle sources, py::handle targets,
                                                  py::handle features) {
   std::vector<int> words, sides[2];
-  for (const std::string& token : tokens) words.push_back(whole(lm).word(token));
+  for (const std::string& token : tokens) words.push_back(require_finished(lm).word(token));
   auto search = std::make_unique<PhraseSearch>(lm, std::move(words));
   const View values = on_host(features, "features", kAny, PhraseSearch::kFeatures);
   const View views[] = {on_host(sources, "sources", values.rows, kAny, Type::int32),
@@ -106,6 +111,8 @@ std::unique_ptr<PhraseSearch> make_phrase_search(const Ngrams& lm,
   return search;
 }
 
+// Translates sentences in parallel, and returns (ids, score) for each. `w` is
+// PhraseSearch::Weights, flattened.
 auto translate_phrases(const PhraseSearch& search, const std::vector<std::vector<int>>& sources,
                        const std::array<float, 8>& w, int beam_size, int threads) {
   require(beam_size > 0, "the beam size", "is out of range");
@@ -135,7 +142,7 @@ void register_ngram_searches(py::module_& module) {
   py::class_<WordScorer>(module, "WordScorer")
       .def(py::init([](const Labels& labels, const Ngrams* lm, const std::vector<std::string>& hot,
                        float lm_weight, float word_bonus, float hot_weight) {
-             return WordScorer(labels, lm ? &whole(*lm) : nullptr, hot,
+             return WordScorer(labels, lm ? &require_finished(*lm) : nullptr, hot,
                                {lm_weight, word_bonus, hot_weight});
            }),
            py::keep_alive<1, 3>());

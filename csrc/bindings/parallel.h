@@ -15,7 +15,7 @@ namespace pys2s::bindings {
 // so the thread that began the job takes the GIL now and then to let them run.
 class Cancellation {
  public:
-  // Call it every millisecond or so, from any of the job's threads.
+  // Whether the job should stop. Call it every millisecond or so, from any of the job's threads.
   bool requested() {
     if (!requested_ && std::this_thread::get_id() == caller_ && Clock::now() > next_check_) {
       const py::gil_scoped_acquire acquire;
@@ -36,8 +36,9 @@ class Cancellation {
   std::atomic<bool> requested_{false};
 };
 
-// Each thread calls make_work(cancelled) once, and then the result of that for its share of the
-// items. Raises what a signal handler raised, or the first exception of any thread.
+// Processes `count` items on up to `threads` threads. Each thread calls make_work(cancelled) once,
+// and then calls the result for each item that it takes. Raises what a signal handler raised, or
+// the first exception of any thread.
 template <class MakeWork>
 void in_parallel(int count, int threads, const MakeWork& make_work) {
   Cancellation cancellation;
@@ -54,7 +55,8 @@ void in_parallel(int count, int threads, const MakeWork& make_work) {
         cancellation.request();
         throw;
       }
-      // Part 0 is the caller's, which must go on listening until the others have finished too.
+      // Part 0 is the caller's, which must keep checking for signals until the others have
+      // finished.
       while (part == 0 && done < count && !cancelled())
         std::this_thread::sleep_for(std::chrono::microseconds(20));
     });

@@ -47,6 +47,7 @@ BoundOp blend(Array count, const std::string& kind, Array out, Array base, Array
   return bind.finish(op);
 }
 
+// Binds logits: plain for the CPU, or with a bias and `tiles` of scratch space for CUDA.
 Logits bind_logits(Binder& bind, Array values, Array bias, Array tiles, bool normalise,
                    int64_t rows, int vocabulary) {
   if (tiles.is_none()) {
@@ -57,6 +58,7 @@ Logits bind_logits(Binder& bind, Array values, Array bias, Array tiles, bool nor
   const Logits logits{bind.float32_matrix(values, "logits", width), normalise,
                       bind.floats(bias, "bias", width),
                       bind.floats(tiles, "tiles", rows * (width / Logits::kTile) * 2)};
+  // The logits' rows and the bias need 16-byte alignment, and the tiles 8-byte.
   const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
   const uintptr_t offsets = address(logits.values.data) | logits.values.stride * sizeof(float) |
                             address(logits.bias) | 2 * address(logits.tiles);
@@ -109,9 +111,11 @@ BoundOp arrange(py::handle batch_object, int parity, bool drops_finished, Array 
   });
 }
 
-// Features, packed weights, exact weights, and the kind and weight of a Blend.
+// One model's output layer: features, packed weights, float32 weights, and the kind and weight of a
+// Blend.
 using Head = std::tuple<py::object, py::object, py::object, std::string, float>;
 
+// Builds the CPU's Output op (cpu/output.h) for one model or an ensemble.
 BoundOp output(py::handle batch_object, int parity, const std::vector<Head>& heads) {
   Binder bind;
   const Batch& batch = bind.batch(batch_object);

@@ -1,4 +1,5 @@
-// The CPU's products and loss for training. They run at once, since their buffers never recur.
+// Binds the CPU's matmuls and loss for training. They run at once, not as bound ops, since their
+// buffers change with every call.
 #include <numeric>
 
 #include "bindings/bound_op.h"
@@ -15,31 +16,32 @@ float* optional_vector(py::handle array, const char* name, int size) {
   return array.is_none() ? nullptr : static_cast<float*>(on_host(array, name, 1, size).matrix.data);
 }
 
-void pack(cpu::TrainingMatmul& factor, py::handle matrix, bool by_columns, py::handle bias,
+void pack(cpu::TrainingMatmul& matmul, py::handle matrix, bool by_columns, py::handle bias,
           cpu::ThreadPool* pool) {
   const View view = on_host(matrix, "matrix");
   const float* biases = optional_vector(bias, "bias", by_columns ? view.matrix.columns : view.rows);
   const py::gil_scoped_release release;
-  factor.pack(view.matrix, view.rows, by_columns, biases, pool);
+  matmul.pack(view.matrix, view.rows, by_columns, biases, pool);
 }
 
-void multiply(const cpu::TrainingMatmul& factor, py::handle out, py::handle input, bool adds,
+void multiply(const cpu::TrainingMatmul& matmul, py::handle out, py::handle input, bool adds,
               cpu::ThreadPool* pool) {
-  const View x = on_host(input, "input", kAny, factor.depth());
-  const View result = on_host(out, "out", x.rows, factor.outputs());
+  const View x = on_host(input, "input", kAny, matmul.depth());
+  const View result = on_host(out, "out", x.rows, matmul.outputs());
   const py::gil_scoped_release release;
-  factor.multiply(result.matrix, x.matrix, x.rows, adds, pool);
+  matmul.multiply(result.matrix, x.matrix, x.rows, adds, pool);
 }
 
-void multiply_columns(const cpu::TrainingMatmul& factor, py::handle out, py::handle input,
+void multiply_columns(const cpu::TrainingMatmul& matmul, py::handle out, py::handle input,
                       py::handle sums, bool adds, cpu::ThreadPool* pool) {
-  const View x = on_host(input, "input", factor.depth(), kAny);
-  const View result = on_host(out, "out", x.matrix.columns, factor.outputs());
+  const View x = on_host(input, "input", matmul.depth(), kAny);
+  const View result = on_host(out, "out", x.matrix.columns, matmul.outputs());
   float* totals = optional_vector(sums, "sums", x.matrix.columns);
   const py::gil_scoped_release release;
-  factor.multiply_columns(result.matrix, x.matrix, totals, adds, pool);
+  matmul.multiply_columns(result.matrix, x.matrix, totals, adds, pool);
 }
 
+// Returns the sum of the rows' label-smoothed losses, and overwrites the logits with the gradient.
 double cross_entropy(const std::string& isa, py::handle logits, py::handle targets, float smoothing,
                      cpu::ThreadPool* pool) {
   const cpu::Kernels& kernels = kernels_named(isa);
@@ -58,7 +60,8 @@ double cross_entropy(const std::string& isa, py::handle logits, py::handle targe
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-// Else glibc hands each batch's large tensors back, and the next batch faults their pages in again.
+// Tells glibc to keep freed memory. Otherwise it hands each batch's large tensors back to the
+// system, and the next batch faults their pages in again.
 void keep_freed_memory() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

@@ -1,3 +1,4 @@
+// Reads the pointer, type and shape of a numpy array or a torch tensor, without linking libtorch.
 #include "bindings/view.h"
 
 #include <climits>
@@ -6,11 +7,13 @@
 namespace pys2s::bindings {
 namespace {
 
+// An array's type and shape, with strides in elements. An unsupported type is left empty.
 struct Layout {
   std::optional<Type> type;
   py::ssize_t dimensions = 0, shape[2] = {}, strides[2] = {};
 };
 
+// Reads an array through the buffer protocol, and sets the view's pointer.
 Layout read_buffer(py::handle array, View& view) {
   const py::buffer_info info = py::reinterpret_borrow<py::buffer>(array).request();
   view.matrix.data = info.ptr;
@@ -25,8 +28,8 @@ Layout read_buffer(py::handle array, View& view) {
   return layout;
 }
 
-// Training binds thousands of tensors a batch, so names are made once and types compared as
-// objects.
+// Reads a tensor through its Python attributes, and sets the view's pointer and device. Training
+// binds thousands of tensors a batch, so names are made once and types compared as objects.
 Layout read_tensor(py::handle tensor, const char* name, View& view) {
   const auto intern = [](const char* text) { return py::handle(PyUnicode_InternFromString(text)); };
   static const py::handle data_ptr = intern("data_ptr"), shape = intern("shape"),

@@ -12,7 +12,7 @@ namespace pys2s::bindings {
 
 namespace py = pybind11;
 
-constexpr int kHost = -1;
+constexpr int kHost = -1;  // the CPU, as a device number
 
 // A numpy array or torch tensor of one or two dimensions, with contiguous rows. One dimension is a
 // single row with a stride of 0.

@@ -41,7 +41,7 @@ _FAILED_ALLOCATION = re.compile(
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether an error reports a lack of memory. Several libraries raise RuntimeError for that."""
+    """Returns whether an error reports a lack of memory, which may come as a RuntimeError."""
     if isinstance(error, RuntimeError):
         return bool(_FAILED_ALLOCATION.search(str(error)))
     return isinstance(error, MemoryError)

@@ -8,7 +8,7 @@ from pys2s.errors import MissingExtraError
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wraps the imports of an extra's packages."""
+    """Turns a failed import in its block into an error that says which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Writing that a kill or a second job cannot spoil."""
+"""Atomic writes and file locks, so that a kill or a second job cannot corrupt a file."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from pys2s.errors import InputError
 
 @contextmanager
 def replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
-    """Writes the draft, which takes the path's place once it is on the disk."""
+    """Opens `draft` for writing, then syncs it and renames it to `path`. An error deletes it."""
     try:
         with naming(path), draft.open("wb") as stream:
             yield stream
@@ -25,7 +25,7 @@ def replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Adds a file's name to an error that lacks one, as that of a full disk does."""
+    """Adds `path` to an OSError that names no file, such as that of a full disk."""
     try:
         yield
     except OSError as error:
@@ -35,7 +35,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def lock(file: Any, refusal: str) -> None:
-    """Holds an open file or folder until it is closed."""
+    """Locks an open file or folder until it is closed. Raises `refusal` if it is locked already."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

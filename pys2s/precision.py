@@ -21,8 +21,11 @@ _BACKENDS: tuple[Any, ...] = (
 )
 
 
-class _Settings:
-    """They belong to the whole process, so the last thread to leave puts them back."""
+class _PrecisionOverride:
+    """Sets torch's back ends to IEEE float32 while any thread is between `enter` and `leave`.
+
+    The settings belong to the whole process, so the last thread to leave restores them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -45,15 +48,15 @@ class _Settings:
                 backend.fp32_precision = precision
 
 
-_settings = _Settings()
+_override = _PrecisionOverride()
 
 
 @contextmanager
 def real_float32() -> Iterator[None]:
     """Turns off TF32, bfloat16 matmuls and autocast, and turns them on again afterwards."""
-    _settings.enter()
+    _override.enter()
     try:
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:
-        _settings.leave()
+        _override.leave()

@@ -14,7 +14,10 @@ from pys2s.text.tokenizer import Tokenizer
 
 @dataclass(slots=True)
 class Hypothesis:
-    """`tokens`, `ids` and `token_log_probs` run in step, and end in EOS unless `truncated`.
+    """One output sequence, with its scores.
+
+    `tokens`, `ids` and `token_log_probs` have an entry for each token, and end in EOS unless
+    `truncated`.
 
     `attention` is [tokens, source positions], and `alignment` has (source word, output word) pairs,
     if they were asked for. A model without a tokenizer leaves `text` and `tokens` empty.
@@ -37,9 +40,12 @@ class Hypothesis:
 
 
 def build_hypotheses(
-    found: Any, eos: Container[int], tokenizer: Tokenizer | None = None
+    native: Any, eos: Container[int], tokenizer: Tokenizer | None = None
 ) -> list[Hypothesis]:
-    """From a sentence's entry in `Batch.results`; each may have its attention appended."""
+    """Builds one sentence's hypotheses from its entry in `Batch.results`.
+
+    Each native hypothesis may have its attention appended.
+    """
     return [
         Hypothesis(
             tokenizer.decode([ids])[0] if tokenizer else "",
@@ -51,12 +57,12 @@ def build_hypotheses(
             ids[-1] not in eos,
             *attention,
         )
-        for ids, log_probs, score, log_prob, *attention in found
+        for ids, log_probs, score, log_prob, *attention in native
     ]
 
 
 class GeneratedToken(NamedTuple):
-    """`text` is what the token adds to the output."""
+    """One token of a streamed translation. `text` is what it adds to the output."""
 
     text: str
     token: str
@@ -66,55 +72,61 @@ class GeneratedToken(NamedTuple):
 
 
 class Translation:
-    """The best hypothesis's `text`, `score` and `truncated`, and all `hypotheses`, the best first.
+    """The result for one line.
 
-    `unplaced` counts the carried text that went to the end for want of a better place. `error` says
+    It has the best hypothesis's `text`, `score` and `truncated`, and all `hypotheses`, the best
+    first.
+
+    `unplaced` counts the pieces of unknown text that were put at the output's end. `error` says
     why a skipped line has no translation.
 
-    Hypotheses are built by `expand(found)` when first asked for: on a GPU, making their lists takes
+    Hypotheses are built by `expand(raw)` when first asked for: on a GPU, making their lists takes
     longer than decoding.
     """
 
-    __slots__ = ("_expand", "_found", "_hypotheses", "error", "text", "truncated", "unplaced")
+    __slots__ = ("_expand", "_raw", "_hypotheses", "error", "text", "truncated", "unplaced")
 
     def __init__(
         self,
         text: str,
-        found: Any,
+        raw: Any,
         expand: Callable[[Any], list[Hypothesis]] = list,
         truncated: bool = False,
         unplaced: int = 0,
         error: str | None = None,
     ) -> None:
-        self.text, self._found, self._expand = text, found, expand
+        self.text, self._raw, self._expand = text, raw, expand
         self.truncated, self.unplaced, self.error = truncated, unplaced, error
         self._hypotheses: list[Hypothesis] | None = None
 
     @classmethod
     def of(cls, hypotheses: list[Hypothesis]) -> "Translation":
+        """Returns a translation of hypotheses that are already built, the best first."""
         best = hypotheses[0] if hypotheses else None
         return cls(best.text if best else "", hypotheses, list, bool(best and best.truncated))
 
     @classmethod
     def failed(cls, problem: str) -> "Translation":
+        """Returns the empty result of a line that could not be translated."""
         return cls("", [], error=problem)
 
     def checked(self, index: int) -> "Translation":
-        """Raises a failed line's error."""
+        """Returns this translation, or raises its error as that of sentence `index`."""
         if self.error:
             raise SentenceError(index, self.error)
         return self
 
     def copy(self) -> "Translation":
-        found, expand = self._found, self._expand
+        """Returns a copy that shares no hypothesis with this one."""
+        raw, expand = self._raw, self._expand
         if self._hypotheses is not None or expand is list:
-            found, expand = copy.deepcopy(self.hypotheses), list
-        return Translation(self.text, found, expand, self.truncated, self.unplaced, self.error)
+            raw, expand = copy.deepcopy(self.hypotheses), list
+        return Translation(self.text, raw, expand, self.truncated, self.unplaced, self.error)
 
     @property
     def hypotheses(self) -> list[Hypothesis]:
         if self._hypotheses is None:
-            self._hypotheses = self._expand(self._found)
+            self._hypotheses = self._expand(self._raw)
         return self._hypotheses
 
     @property

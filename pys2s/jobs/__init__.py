@@ -1,1 +1,1 @@
-"""Work on whole files."""
+"""Translates and scores whole files, with safe output and resuming."""

@@ -1,4 +1,4 @@
-"""What a line of input holds, and what is written for it."""
+"""Parses lines of input and formats lines of output, as text or as JSON Lines."""
 
 import json
 import math
@@ -21,6 +21,8 @@ _ONE_CELL = str.maketrans("\t\n", "  ")
 
 @dataclass(frozen=True)
 class Format:
+    """The formats of a job's input and output. Each field is a command-line flag."""
+
     input_format: Kind | None = option(None, "By default, jsonl for such a name or with --field.")
     output_format: Kind | None = option(None, "By default, as its name says, or else the input's.")
     field: str | None = option(None, "The JSON field to translate; text by default.")
@@ -28,15 +30,18 @@ class Format:
     scores: bool = option(False, "Write each translation's score.")
 
     def for_files(self, source: Path | None, output: Path | None) -> "Format":
-        """With nothing left open."""
-        reads = self.input_format or ("jsonl" if self.field else _kind(source) or "text")
-        writes = self.output_format or _kind(output) or reads
-        if writes == "jsonl" and self.output_field == (self.field or "text"):
+        """Returns a copy with the unset formats and field filled in, going by the files' names."""
+        default = "jsonl" if self.field else _kind_from_name(source)
+        input_format = self.input_format or default or "text"
+        output_format = self.output_format or _kind_from_name(output) or input_format
+        if output_format == "jsonl" and self.output_field == (self.field or "text"):
             raise InputError(f"--output-field {self.output_field} would replace the source")
-        return replace(self, input_format=reads, output_format=writes, field=self.field or "text")
+        return replace(
+            self, input_format=input_format, output_format=output_format, field=self.field or "text"
+        )
 
     def source_of(self, line: Any) -> Any:
-        """The text to translate in a line of JSON."""
+        """Returns the text to translate in a line of JSON, or a `BadLine` that says why not."""
         if not isinstance(line, str) or not line.strip():
             return line
         try:
@@ -57,58 +62,68 @@ class Format:
         first_line: int,
         options: DecodingOptions,
     ) -> list[str]:
-        """What is written for each line, with its line end."""
+        """Returns the output for each line, with its line end."""
         if self.output_format == "jsonl":
-            return [self._record(*pair, options) for pair in zip(lines, results, strict=True)]
+            return [self._json_line(*pair, options) for pair in zip(lines, results, strict=True)]
         if self.scores or options.num_hypotheses > 1 or options.return_alignment:
-            return [self._rows(*pair, options) for pair in enumerate(results, first_line + 1)]
+            return [self._tsv_rows(*pair, options) for pair in enumerate(results, first_line + 1)]
         return [result.text.replace("\n", " ") + "\n" for result in results]
 
-    def _rows(self, number: int, result: Translation, options: DecodingOptions) -> str:
-        listed, rows = options.num_hypotheses > 1, []
-        for found in result.hypotheses or [_NO_HYPOTHESIS]:
-            cells = [str(number)] * listed + [f"{found.score:.6f}"] * (listed or self.scores)
-            cells.append(found.text.translate(_ONE_CELL))
-            cells += [pharaoh(found.alignment or ())] * options.return_alignment
+    def _tsv_rows(self, number: int, result: Translation, options: DecodingOptions) -> str:
+        """Returns a tab-separated row for each hypothesis: line number, score, text, alignment.
+
+        All but the text are there only if the options call for them.
+        """
+        is_n_best = options.num_hypotheses > 1
+        rows = []
+        for hypothesis in result.hypotheses or [_NO_HYPOTHESIS]:
+            cells = [str(number)] if is_n_best else []
+            if is_n_best or self.scores:
+                cells.append(f"{hypothesis.score:.6f}")
+            cells.append(hypothesis.text.translate(_ONE_CELL))
+            if options.return_alignment:
+                cells.append(pharaoh(hypothesis.alignment or ()))
             rows.append("\t".join(cells) + "\n")
         return "".join(rows)
 
-    def _record(self, line: Any, result: Translation, options: DecodingOptions) -> str:
+    def _json_line(self, line: Any, result: Translation, options: DecodingOptions) -> str:
+        """Returns the input's JSON record, or a new one, with the translation's fields added."""
         is_record = self.input_format == "jsonl"
         if is_record and (result.error or not line.strip()):
             return "\n"
         name = self.output_field
-        added: dict[str, Any] = (
-            {} if is_record else {self.field or "": "" if result.error else line}
-        )
+        added: dict[str, Any] = {}
+        if not is_record:
+            added[self.field or ""] = "" if result.error else line
         added[name] = result.text
         if self.scores or options.return_alignment:
-            best = _describe((result.hypotheses or [_NO_HYPOTHESIS])[0], self.scores, options)
+            best = _hypothesis_fields(
+                (result.hypotheses or [_NO_HYPOTHESIS])[0], self.scores, options
+            )
             added |= {f"{name}_{key}": value for key, value in best.items() if key != "text"}
         if options.num_hypotheses > 1:
             added[f"{name}_hypotheses"] = [
-                _describe(each, True, options) for each in result.hypotheses
+                _hypothesis_fields(each, True, options) for each in result.hypotheses
             ]
         text = json.dumps(added, ensure_ascii=False)
         # The record's own text is kept, so its numbers and escapes pass through as they were.
         return f"{line.strip()[:-1]}, {text[1:]}\n" if is_record else text + "\n"
 
 
-def _describe(found: Hypothesis, scored: bool, options: DecodingOptions) -> dict[str, Any]:
-    described: dict[str, Any] = {"text": found.text}
-    if scored:
-        described["score"] = round(found.score, 6) if math.isfinite(found.score) else None
+def _hypothesis_fields(
+    hypothesis: Hypothesis, with_score: bool, options: DecodingOptions
+) -> dict[str, Any]:
+    fields: dict[str, Any] = {"text": hypothesis.text}
+    if with_score:
+        fields["score"] = round(hypothesis.score, 6) if math.isfinite(hypothesis.score) else None
     if options.return_alignment:
-        described["alignment"] = pharaoh(found.alignment or ())
-    return described
+        fields["alignment"] = pharaoh(hypothesis.alignment or ())
+    return fields
 
 
-def _kind(path: Path | None) -> Kind | None:
+def _kind_from_name(path: Path | None) -> Kind | None:
+    """Returns the format that a file's suffix stands for, ignoring `.gz`; or None."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix if path else ""
-    return (
-        "jsonl"
-        if suffix in (".jsonl", ".ndjson", ".json")
-        else "text"
-        if suffix == ".txt"
-        else None
-    )
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return "jsonl"
+    return "text" if suffix == ".txt" else None

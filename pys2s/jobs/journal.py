@@ -1,4 +1,4 @@
-"""The record from which a killed job goes on."""
+"""The `.resume` file, from which a killed job continues."""
 
 import dataclasses
 import hashlib
@@ -12,6 +12,8 @@ from pys2s.files import replacing
 
 @dataclasses.dataclass
 class Summary:
+    """The counts and the time of a job so far."""
+
     lines: int = 0
     seconds: float = 0.0
     truncated: int = 0
@@ -20,15 +22,22 @@ class Summary:
 
     def __str__(self) -> str:
         rate = self.lines / max(self.seconds, 1e-9)
-        text = f"{self.lines:,} line{'s' * (self.lines != 1)} in {self.seconds:.1f} s"
+        noun = "line" if self.lines == 1 else "lines"
+        text = f"{self.lines:,} {noun} in {self.seconds:.1f} s"
         text += f" ({rate:,.0f} a second), {self.truncated:,} truncated"
-        text += f", {self.unplaced:,} pieces of unknown text put at the end" * bool(self.unplaced)
-        return text + f", {self.skipped:,} skipped" * bool(self.skipped)
+        if self.unplaced:
+            text += f", {self.unplaced:,} pieces of unknown text put at the end"
+        if self.skipped:
+            text += f", {self.skipped:,} skipped"
+        return text
 
 
 @dataclasses.dataclass
 class Journal:
-    """It is saved after the output that it describes, so it never claims too much."""
+    """A job's progress, with digests of its model, options, input and output.
+
+    It is saved after the output that it describes, so it never claims too much.
+    """
 
     model: str
     options: dict[str, str]
@@ -51,7 +60,7 @@ class Journal:
             stream.write(json.dumps(dataclasses.asdict(self)).encode())
 
     def change_from(self, saved: "Journal") -> str | None:
-        """What keeps this job from going on where the saved one stopped."""
+        """Returns what differs from the saved job: "the model", an option's name, or None."""
         if self.model != saved.model:
             return "the model"
         names = self.options.keys() | saved.options.keys()
@@ -62,6 +71,7 @@ class Journal:
 
 
 def digest_values(values: dict[str, Any]) -> dict[str, str]:
+    """Returns a short hash of each value's `repr`."""
     return {
         name: hashlib.sha256(repr(value).encode()).hexdigest()[:16]
         for name, value in values.items()

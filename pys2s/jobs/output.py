@@ -1,4 +1,4 @@
-"""Output files that cannot be mistaken for whole until they are."""
+"""Writes output under a `.partial` name, so that an unfinished file never looks complete."""
 
 import gzip
 import os
@@ -16,14 +16,15 @@ _SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
 
 
 def is_stream(path: Path | None) -> bool:
-    """Standard output, a pipe or a device, which is written as it is."""
+    """Returns whether the output is standard output, a pipe or a device: written directly."""
     if path is None or (path.exists() and not path.is_file()):
         return True
     # These stand for a file that is already open, perhaps to be appended to.
     return str(path.absolute().parent) in ("/dev", "/dev/fd", "/proc/self/fd")
 
 
-def beside(path: Path, suffix: str) -> Path:
+def side_file(path: Path, suffix: str) -> Path:
+    """Returns the resolved path with `suffix` appended to its name."""
     final = path.resolve()
     return final.with_name(final.name + suffix)
 
@@ -32,12 +33,14 @@ def beside(path: Path, suffix: str) -> Path:
 def open_output(
     path: Path | None, inputs: Sequence[Path | None], keep: bool = False
 ) -> Iterator[IO[bytes]]:
-    """Writes `path.partial` and renames it at the end. `None` is standard output, or input.
+    """Opens `path.partial` for writing, and renames it to `path` at the end.
+
+    Refuses to overwrite any of `inputs`. `None` is standard output, or among them standard input.
 
     With `keep`, what the partial file holds is left for the caller to cut. It is gzipped only at
     the end, so a resumed job gives the same bytes.
     """
-    _refuse_inputs(path, inputs)
+    _check_not_an_input(path, inputs)
     if path is None:
         yield sys.stdout.buffer
         return
@@ -46,7 +49,8 @@ def open_output(
         with opener(path, "ab") as stream:
             yield stream
         return
-    final, draft = path.resolve(), beside(path, ".partial")
+    final = path.resolve()
+    draft = side_file(path, ".partial")
     if not final.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
     # Renaming over a file asks only the folder's permission, and root needs none at all.
@@ -69,10 +73,11 @@ def open_output(
 
 
 def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None:
+    """Moves the finished draft to its final name, keeping an existing file's permissions."""
     mode = (final if final.exists() else draft).stat().st_mode
     if gzipped:
         stream.seek(0)
-        with replacing(final, beside(draft, ".gz")) as packed:
+        with replacing(final, side_file(draft, ".gz")) as packed:
             os.fchmod(packed.fileno(), mode)
             with gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
                 shutil.copyfileobj(stream, packer)
@@ -83,10 +88,12 @@ def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None
         draft.replace(final)
 
 
-def _refuse_inputs(path: Path | None, inputs: Sequence[Path | None]) -> None:
-    files = (
-        [beside(path, suffix) for suffix in ("", *_SIDE_FILES)] if path else [Path("/dev/stdout")]
-    )
+def _check_not_an_input(path: Path | None, inputs: Sequence[Path | None]) -> None:
+    """Raises if the output, or one of its side files, is one of the inputs."""
+    if path:
+        files = [side_file(path, suffix) for suffix in ("", *_SIDE_FILES)]
+    else:
+        files = [Path("/dev/stdout")]
     for source in (source or Path("/dev/stdin") for source in inputs):
         if source.is_file() and any(file.exists() and file.samefile(source) for file in files):
             raise InputError(f"writing {path or 'standard output'} would overwrite the input")

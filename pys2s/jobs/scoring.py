@@ -18,9 +18,11 @@ def score_files(
     """Writes each target's log-probability and its number of tokens."""
     if not source and translator.model.config.encoder:
         raise InputError("this model scores translations: give their sources too")
-    sources, targets = (
-        read_aligned([source, target], encoding) if source else (None, read_lines(target, encoding))
-    )
+    sources = None
+    if source:
+        sources, targets = read_aligned([source, target], encoding)
+    else:
+        targets = read_lines(target, encoding)
     with open_output(output, [target, source or target]) as stream:
         try:
             scored = translator.score(sources, targets)

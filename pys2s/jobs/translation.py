@@ -1,4 +1,4 @@
-"""Translates a file line for line, and goes on where a killed job stopped."""
+"""Translates a file line for line, and resumes where a killed job stopped."""
 
 import collections
 import dataclasses
@@ -15,7 +15,7 @@ from pys2s.arguments import option
 from pys2s.errors import InputError, Pys2sError
 from pys2s.jobs.formats import Format
 from pys2s.jobs.journal import Journal, Summary, digest_values
-from pys2s.jobs.output import beside, is_stream, open_output
+from pys2s.jobs.output import is_stream, open_output, side_file
 from pys2s.jobs.windows import Window, Windows
 from pys2s.options import DecodingOptions
 from pys2s.pipeline.stream import PAUSE
@@ -28,13 +28,15 @@ _HASHED_LINES = 4096
 
 @dataclasses.dataclass(frozen=True)
 class Handling:
+    """How a job reads its input and treats failures. Each field is a command-line flag."""
+
     encoding: str = option("utf-8", "The input's encoding. Output is always UTF-8.")
     on_error: Literal["stop", "skip"] = option("stop", "With skip, a bad line gives an empty one.")
     resume: bool = option(False, "Go on with an unfinished job for this output.")
 
 
 class Worker(NamedTuple):
-    """What translates, and what its results depend on."""
+    """A function that translates windows of lines, and what else its results depend on."""
 
     windows: Windows
     digest: Callable[[], str]  # of the models
@@ -42,16 +44,16 @@ class Worker(NamedTuple):
 
 
 class Observer:
-    """Hears how a job is going."""
+    """Receives a job's progress. By default, it ignores it."""
 
     def read(self, share: float) -> None:
-        """How much of the input has been read, if its size is known."""
+        """Is called with the share of the input that has been read, if its size is known."""
 
     def wrote(self, summary: Summary) -> None:
-        pass
+        """Is called after each window of output is written."""
 
     def say(self, message: str) -> None:
-        pass
+        """Is called with a message for the user."""
 
 
 def translate_file(
@@ -63,42 +65,48 @@ def translate_file(
     handling: Handling,
     observer: Observer,
 ) -> Summary:
-    """`None` is standard input or output."""
+    """Translates `source` into `output`. `None` is standard input or output."""
     if handling.resume and is_stream(output):
         raise InputError("--resume needs an output file")
     form = form.for_files(source, output)
-    record = None if output is None or is_stream(output) else beside(output, ".resume")
-    values = (
+    journal_path = None if output is None or is_stream(output) else side_file(output, ".resume")
+    settings = (
         vars(form)
         | options.changed()
         | {"compute_type": worker.compute_type, "max_batch_size": None}
     )
     seed = secrets.randbits(63) if options.sampling and options.seed is None else options.seed
-    journal = Journal(worker.digest() if record else "", digest_values(values), seed)
+    journal = Journal(worker.digest() if journal_path else "", digest_values(settings), seed)
     inputs = [source, getattr(options.glossary, "path", source)]
     with open_output(output, inputs, keep=True) as stream:
-        job = _Job(source, stream, journal, record, handling, observer)
-        if record:
-            job.take_over(record)
+        job = _Job(source, stream, journal, journal_path, handling, observer)
+        if journal_path:
+            job.resume_or_reset(journal_path)
         options = dataclasses.replace(options, seed=job.journal.seed)
         job.run(lambda lines, first: worker.windows(lines, first, options, form))
-    if record:
-        record.unlink(missing_ok=True)
+    if journal_path:
+        journal_path.unlink(missing_ok=True)
     return job.journal.summary
 
 
 class _Job:
+    """One run over a file: reads lines, writes their output, and keeps the journal up to date."""
+
     def __init__(
         self,
         source: Path | None,
         stream: IO[bytes],
         journal: Journal,
-        record: Path | None,
+        journal_path: Path | None,
         handling: Handling,
         observer: Observer,
     ) -> None:
-        self.journal, self._stream, self._record = journal, stream, record
-        self._name, self._handling, self._observer = name_of(source), handling, observer
+        self.journal = journal
+        self._journal_path = journal_path
+        self._stream = stream
+        self._name = name_of(source)
+        self._handling = handling
+        self._observer = observer
         self._reader = LineReader(source, handling.encoding, observer.read)
         self._lines = itertools.chain.from_iterable(
             block or [PAUSE] for block in self._reader.blocks()
@@ -106,41 +114,43 @@ class _Job:
         self._unwritten: collections.deque[Any] = collections.deque()
         self._input_digest, self._output_digest = hashlib.sha256(), hashlib.sha256()
 
-    def take_over(self, record: Path) -> None:
-        """Goes on from what an earlier job left, or clears that away."""
+    def resume_or_reset(self, journal_path: Path) -> None:
+        """Continues from an earlier job's journal and partial output, or discards them."""
         size = self._stream.seek(0, os.SEEK_END)
-        saved = Journal.load(record) if size and record.exists() else None
+        saved = Journal.load(journal_path) if size and journal_path.exists() else None
         if saved and self._handling.resume:
-            if change := self.journal.change_from(saved) or self._replay(saved):
+            if change := self.journal.change_from(saved) or self._verify_progress(saved):
                 raise InputError(
-                    f"cannot resume: {change} has changed. To start again, delete {record}"
+                    f"cannot resume: {change} has changed. To start again, delete {journal_path}"
                 )
             self.journal = saved
         elif saved and saved.summary.seconds > _WORTH_KEEPING_SECONDS:
             raise InputError(
                 f"an unfinished job has done {saved.summary.lines:,} lines: pass --resume, or "
-                f"delete {record}"
+                f"delete {journal_path}"
             )
         else:
-            record.unlink(missing_ok=True)
-            if self._handling.resume and (size or record.with_suffix("").exists()):
+            journal_path.unlink(missing_ok=True)
+            if self._handling.resume and (size or journal_path.with_suffix("").exists()):
                 self._observer.say("there is no unfinished job to resume: starting from line 1")
         self._stream.truncate(self.journal.output_bytes)
         self._stream.seek(0, os.SEEK_END)
 
     def run(self, translate: Callable[[Iterator[Any], int], Iterator[Window]]) -> None:
+        """Translates and writes the remaining lines. `translate` also gets their start index."""
         summary = self.journal.summary
         began = time.perf_counter() - summary.seconds
-        for outputs, remarks in translate(self._read(), summary.lines):
+        for outputs, issues in translate(self._read(), summary.lines):
             failure = None
-            for i, (truncated, unplaced, error) in remarks.items():
+            for i, (truncated, unplaced, error) in issues.items():
                 message = f"{self._name}, line {summary.lines + i + 1} {error}"
                 if error and self._handling.on_error == "stop":
-                    failure, outputs = InputError(message), outputs[:i]
+                    failure = InputError(message)
+                    outputs = outputs[:i]
                     break
                 if error:
                     self._observer.say(f"skipped: {message}")
-                summary.skipped += bool(error)
+                    summary.skipped += 1
                 summary.truncated += truncated
                 summary.unplaced += unplaced
             summary.lines += len(outputs)
@@ -161,28 +171,31 @@ class _Job:
         self._reader.check_unchanged()
 
     def _read(self) -> Iterator[Any]:
+        """Yields the input's lines, and keeps each until its output is written."""
         for line in self._lines:
             if line is not PAUSE:
                 self._unwritten.append(line)
             yield line
 
     def _write(self, outputs: list[str]) -> None:
-        data, journal = "".join(outputs).encode(), self.journal
+        """Appends a window's output, and then saves the journal if there is one."""
+        journal = self.journal
+        data = "".join(outputs).encode()
         self._stream.write(data)
         self._stream.flush()
         lines = [self._unwritten.popleft() for _ in outputs]
-        if self._record:
+        if self._journal_path:
             os.fsync(self._stream.fileno())
             self._hash_input(lines)
             self._output_digest.update(data)
             journal.input_digest = self._input_digest.hexdigest()
             journal.output_digest = self._output_digest.hexdigest()
             journal.output_bytes += len(data)
-            journal.save(self._record)
+            journal.save(self._journal_path)
         self._observer.wrote(journal.summary)
 
-    def _replay(self, saved: Journal) -> str | None:
-        """Reads past what the saved job did. Returns what is not as it was then."""
+    def _verify_progress(self, saved: Journal) -> str | None:
+        """Reads past the saved job's input and output. Returns which has changed, or None."""
         lines = itertools.islice(
             (line for line in self._lines if line is not PAUSE), saved.summary.lines
         )
@@ -193,9 +206,9 @@ class _Job:
         self._stream.seek(0)
         while data := self._stream.read(min(1 << 20, saved.output_bytes - self._stream.tell())):
             self._output_digest.update(data)
-        return (
-            None if self._output_digest.hexdigest() == saved.output_digest else "the partial output"
-        )
+        if self._output_digest.hexdigest() != saved.output_digest:
+            return "the partial output"
+        return None
 
     def _hash_input(self, lines: list[Any]) -> None:
         self._input_digest.update(

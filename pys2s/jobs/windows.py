@@ -1,4 +1,4 @@
-"""From lines of a file to the text that is written for them, a window at a time."""
+"""Translates and formats a file's lines, a window at a time."""
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 from pys2s.jobs.formats import Format
 from pys2s.options import DecodingOptions
-from pys2s.pipeline.stream import PAUSE, Windowed, translate_windows
+from pys2s.pipeline.stream import PAUSE, LineTranslator, translate_windows
 
 
 class Window(NamedTuple):
+    """The formatted output of a run of consecutive lines."""
+
     outputs: list[str]
-    # For the few lines that have any: whether truncated, how much is unplaced, and the error.
-    remarks: dict[int, tuple[bool, int, str | None]]
+    # (truncated, unplaced, error) by index in the window, for the few lines that have any.
+    issues: dict[int, tuple[bool, int, str | None]]
 
 
 # Takes lines, with pauses among them, the number of the first, the options and the format.
@@ -20,26 +22,27 @@ Windows = Callable[[Iterable[Any], int, DecodingOptions, Format], Iterator[Windo
 
 
 def render_windows(
-    open_text: Callable[[DecodingOptions], Windowed],
+    open_text: Callable[[DecodingOptions], LineTranslator],
     lines: Iterable[Any],
     first_line: int,
     options: DecodingOptions,
     form: Format,
 ) -> Iterator[Window]:
-    read: collections.deque[Any] = collections.deque()
+    """Yields the formatted translations of the lines, a window at a time."""
+    unrendered: collections.deque[Any] = collections.deque()
 
     def sources() -> Iterator[Any]:
         for line in lines:
             if line is not PAUSE:
-                read.append(line)
+                unrendered.append(line)
             yield form.source_of(line) if form.input_format == "jsonl" else line
 
     for results in translate_windows(open_text(options), sources(), first_line):
-        outputs = form.render([read.popleft() for _ in results], results, first_line, options)
-        remarks = {
+        outputs = form.render([unrendered.popleft() for _ in results], results, first_line, options)
+        issues = {
             i: (result.truncated, result.unplaced, result.error)
             for i, result in enumerate(results)
             if result.truncated or result.unplaced or result.error
         }
         first_line += len(results)
-        yield Window(outputs, remarks)
+        yield Window(outputs, issues)

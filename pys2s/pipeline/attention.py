@@ -1,4 +1,4 @@
-"""Puts attention into the caller's terms, and does what the options ask of it."""
+"""Turns the engine's attention weights into word alignments and replacements for unknowns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,25 +13,31 @@ from pys2s.text.tokenizer import Tokenizer
 
 
 def empty_hypothesis(options: DecodingOptions) -> Hypothesis:
+    """Returns a hypothesis without tokens, with empty attention and alignment if asked for."""
     attention = np.zeros((0, 0), np.float32) if options.return_attention else None
     alignment: list[tuple[int, int]] | None = [] if options.return_alignment else None
     return Hypothesis.empty(attention=attention, alignment=alignment)
 
 
-def read(
+def process_for_sources(
     translations: list[Translation],
     model: Model,
     options: DecodingOptions,
     source_ids: list[list[int]],
-    written: Sequence[Any] | None,
+    originals: Sequence[Any] | None,
 ) -> list[Translation]:
-    """For sources that the model's own encoder read. They were `written` as text, tokens or ids."""
+    """Applies the attention options, in place, to translations of source ids.
+
+    The encoder's prefix and suffix are left out of alignments, and a reversed source is put back in
+    order. `originals` are the sources as the caller gave them: text, tokens or ids.
+    """
     encoder, source, target = model.config.encoder, model.source_tokenizer, model.target_tokenizer
     assert encoder
     for i, (translation, ids) in enumerate(zip(translations, source_ids, strict=True)):
-        tokens, words = [], list(range(len(ids)))
+        tokens = []
+        words = list(range(len(ids)))
         if source and (options.return_alignment or options.replace_unknowns):
-            tokens = _tokens(written[i] if written else ids, source)
+            tokens = _source_tokens(originals[i] if originals else ids, source)
             words = source.word_numbers(tokens)
         for hypothesis in translation.hypotheses:
             if not hypothesis.ids:
@@ -42,25 +48,29 @@ def read(
                 weights[...] = weights[:, ::-1]
             if options.replace_unknowns and source and target and tokens:
                 _replace_unknowns(hypothesis, weights, tokens, source, target)
-            _finish(hypothesis, weights, words, model, options)
+            _set_alignment(hypothesis, weights, words, model, options)
         if translation.hypotheses:
             translation.text = translation.hypotheses[0].text
     return translations
 
 
-def read_given(
+def process_for_memory(
     translations: list[Translation], model: Model, options: DecodingOptions, mask: np.ndarray
 ) -> None:
-    """For a caller's memory, whose masked positions the engine never saw."""
-    for translation, real in zip(translations, mask, strict=True):
+    """Applies the attention options, in place, to translations of a caller's memory.
+
+    The engine never saw the masked positions, so they get columns of zeros.
+    """
+    for translation, unmasked in zip(translations, mask, strict=True):
         for hypothesis in translation.hypotheses:
-            placed = np.zeros((len(hypothesis.ids), len(real)), np.float32)
-            placed[:, real] = hypothesis.attention
-            hypothesis.attention = placed
-            _finish(hypothesis, placed, range(len(real)), model, options)
+            padded = np.zeros((len(hypothesis.ids), len(unmasked)), np.float32)
+            padded[:, unmasked] = hypothesis.attention
+            hypothesis.attention = padded
+            _set_alignment(hypothesis, padded, range(len(unmasked)), model, options)
 
 
-def _tokens(sentence: Any, tokenizer: Tokenizer) -> list[str]:
+def _source_tokens(sentence: Any, tokenizer: Tokenizer) -> list[str]:
+    """Returns the tokens of a sentence that is text, tokens or ids."""
     if isinstance(sentence, str):
         return tokenizer.split([sentence])[0]
     return [item if isinstance(item, str) else tokenizer.tokens[item] for item in sentence]
@@ -73,6 +83,7 @@ def _replace_unknowns(
     source: Tokenizer,
     target: Tokenizer,
 ) -> None:
+    """Replaces each unknown token with the source token that it attended to most."""
     places = unknown_sources(weights, hypothesis.ids, target.unk_id)
     for place, position in places.items():
         hypothesis.tokens[place] = source.join([[tokens[position]]])[0]
@@ -82,17 +93,20 @@ def _replace_unknowns(
         hypothesis.text = target.join([kept])[0]
 
 
-def _finish(
+def _set_alignment(
     hypothesis: Hypothesis,
     weights: np.ndarray,
     source_words: Sequence[int],
     model: Model,
     options: DecodingOptions,
 ) -> None:
+    """Sets the word alignment if it was asked for, and drops the attention unless that was."""
     if options.return_alignment:
         tokenizer = model.target_tokenizer
-        words = [-1 if id == model.config.eos_id else i for i, id in enumerate(hypothesis.ids)]
-        words = tokenizer.word_numbers(hypothesis.tokens) if tokenizer else words
+        if tokenizer:
+            words = tokenizer.word_numbers(hypothesis.tokens)
+        else:
+            words = [-1 if id == model.config.eos_id else i for i, id in enumerate(hypothesis.ids)]
         hypothesis.alignment = align(weights, source_words, words)
     if not options.return_attention:
         hypothesis.attention = None

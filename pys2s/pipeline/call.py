@@ -1,4 +1,4 @@
-"""One call's options, applied to sentences of ids."""
+"""Turns sentences of ids and one call's options into engine requests, and back into results."""
 
 import functools
 import itertools
@@ -17,21 +17,25 @@ from pys2s.pipeline import attention
 from pys2s.pipeline.inputs import check_lengths
 from pys2s.results import Hypothesis, Translation, build_hypotheses, checked
 
+# Waits for submitted work, and returns its results.
 Pending = Callable[[], list[Translation]]
 
-_FEW_DRAWN = 64
+# Sampling from more candidates than this needs too many exact logits for int8 screening to pay.
+_MAX_SCREENED_TOPK = 64
 
 
 class Sources(NamedTuple):
-    """An entry for each sentence. `constraints` is empty unless the call is guided."""
+    """The source sentences of a request. `constraints` is empty if the search has none."""
 
     ids: list[list[int]]
     constraints: list[Constraints]
-    written: Sequence[Any]  # as text, tokens or ids
+    originals: Sequence[Any]  # as the caller gave them: text, tokens or ids
 
 
 class Call:
-    # Whether a small job is cut up among the workers; not when other callers keep them busy.
+    """Translates, decodes or scores sentences of ids with one set of options."""
+
+    # Whether a small request is split among the workers; not when other callers keep them busy.
     shares_work = True
 
     def __init__(self, engine: Engine, options: DecodingOptions, threads: int) -> None:
@@ -60,31 +64,31 @@ class Call:
         return self.model.config.encoder
 
     def constraints(self, count: int, ids: list[list[int]] | None = None) -> list[Constraints]:
-        """For all of a call's sentences."""
+        """Returns the constraints of each of the call's `count` sentences, or [] if it has none."""
         self.search_options.check_count(count)
         sources: Any = ids or [None] * count
         tokenizer, glossary = self.model.source_tokenizer, self.options.glossary
         if ids and tokenizer and glossary and all(isinstance(term, str) for term in glossary):
             sources = tokenizer.decode(ids)
-        return (
-            list(map(self.search_options.constraints_for, range(count), sources))
-            if self.search_options.constrained
-            else []
-        )
+        if not self.search_options.constrained:
+            return []
+        return list(map(self.search_options.constraints_for, range(count), sources))
 
     def translate(self, sources: Sources, wait: bool) -> Pending:
+        """Submits the sources, and returns a function that gives their translations."""
         pending = self._submit(self._request(sources), list(map(bool, sources.ids)), wait)
         if not self.options.needs_attention:
             return pending
-        return lambda: attention.read(
-            pending(), self.model, self.options, sources.ids, sources.written
+        return lambda: attention.process_for_sources(
+            pending(), self.model, self.options, sources.ids, sources.originals
         )
 
     def generate(self, sources: Sources) -> Iterator[Generated]:
-        """The ids of one sentence, as they are chosen."""
+        """Yields the output ids of one sentence as they are chosen."""
         return self.engine.generate(self._request(sources))
 
     def decode(self, memory: Any, state: Any, mask: Any) -> list[Translation]:
+        """Searches from the output of the caller's own encoder."""
         if memory is None and self.options.max_decoding_length is None:
             raise InputError("without a memory, pass max_decoding_length")
         if self.options.replace_unknowns:
@@ -97,22 +101,21 @@ class Call:
             lengths, self._limits(lengths), self.constraints(len(lengths))
         )
         mode = self._mode(search)._replace(from_text=False, given_state=state is not None)
-        translations = self._submit(
-            Request(mode, search, None, encoded), [True] * len(lengths), True
-        )()
+        request = Request(mode, search, None, encoded)
+        translations = self._submit(request, [True] * len(lengths), wait=True)()
         if self.options.needs_attention:
-            attention.read_given(translations, self.model, self.options, encoded.mask)
+            attention.process_for_memory(translations, self.model, self.options, encoded.mask)
         return checked(translations)
 
     def score(self, ids: list[list[int]] | None, forced: list[list[int]]) -> list[Hypothesis]:
-        """`ids` are the sources, if the model takes any."""
+        """Scores the `forced` targets. `ids` are their sources, if the model takes any."""
         limits = list(map(len, forced))
         check_lengths(limits, MAX_DECODING_LENGTH)
         prepared, lengths = None, [1] * len(forced)
         if ids is None:
             check_encoder_output(self.model.config, None, None, None)
         else:
-            prepared, lengths = self._prepare(ids)
+            prepared, lengths = self._encoder_inputs(ids)
             if 0 in lengths:
                 raise SentenceError(lengths.index(0), "is blank, and this model cannot encode that")
         rules = Rules((self.model.config.eos_id,))
@@ -120,43 +123,50 @@ class Call:
             rules, self.search_options.settings, lengths, limits, list(map(Constraints, forced))
         )
         mode = self._mode(search)._replace(from_text=ids is not None)
-        translations = self._submit(
-            Request(mode, search, prepared), list(map(bool, forced)), True
-        )()
+        request = Request(mode, search, prepared)
+        translations = self._submit(request, list(map(bool, forced)), wait=True)()
         if self.options.needs_attention and ids is not None:
-            attention.read(translations, self.model, self.options, ids, None)
+            attention.process_for_sources(translations, self.model, self.options, ids, None)
         return [translation.hypotheses[0] for translation in translations]
 
     def empty(self) -> Translation:
-        """What a blank sentence gives."""
+        """Returns the translation of a blank sentence."""
         return Translation.of([attention.empty_hypothesis(self.options)])
 
     def _request(self, sources: Sources) -> Request:
-        prepared, lengths = self._prepare(sources.ids)
+        prepared, lengths = self._encoder_inputs(sources.ids)
         limits = self._limits(list(map(len, sources.ids)))
         search = self.search_options.search_input(lengths, limits, sources.constraints)
         return Request(self._mode(search), search, prepared)
 
-    def _prepare(self, ids: list[list[int]]) -> tuple[list[tuple[int, ...]], list[int]]:
+    def _encoder_inputs(self, ids: list[list[int]]) -> tuple[list[tuple[int, ...]], list[int]]:
+        """Returns the sources as the encoder reads them, and their lengths."""
         check_lengths(list(map(len, ids)), MAX_SOURCE_LENGTH)
         prepared = list(map(self.encoder.prepare, ids))
         return prepared, list(map(len, prepared))
 
     def _limits(self, lengths: list[int]) -> list[int]:
+        """Returns the model's default limit on the output's length, for each source length."""
         limits = {length: self.model.config.length_limit(length) for length in set(lengths)}
         return list(map(limits.__getitem__, lengths))
 
     def _mode(self, search: SearchInput) -> Mode:
-        many = search.rules.sampling and not 0 < (self.options.sampling_topk or 0) <= _FEW_DRAWN
+        draws_from_many = (
+            search.rules.sampling
+            and not 0 < (self.options.sampling_topk or 0) <= _MAX_SCREENED_TOPK
+        )
         return Mode(
             search.rules,
             self.options.needs_attention,
             lm_weight=self._lm_weight,
-            draws_from_many=many,
+            draws_from_many=draws_from_many,
         )
 
     def _submit(self, request: Request, wanted: list[bool], wait: bool) -> Pending:
-        """A sentence that is not `wanted` gets an empty result, and never reaches the engine."""
+        """Submits a request, and returns a function that gives a result for each sentence.
+
+        A sentence that is not `wanted` gets an empty result, and never reaches the engine.
+        """
         if not all(wanted):
             request = request.select(list(itertools.compress(itertools.count(), wanted)))
         sampled = request.mode.rules.sampling and self.search_options.copies > 1
@@ -164,7 +174,7 @@ class Call:
             search, origins = self.search_options.draw_copies(request.search)
             request = request.select(origins)._replace(search=search)
         pending = self.engine.submit(
-            request, self._finish, self.options.max_batch_size, wait, self.shares_work
+            request, self._to_translations, self.options.max_batch_size, wait, self.shares_work
         )
 
         def collect() -> list[Translation]:
@@ -174,21 +184,22 @@ class Call:
                     [result.hypotheses for result in results]
                 )
                 results = list(map(Translation.of, samples))
-            for i, constraint in enumerate(
-                request.search.constraints if self.search_options.may_block_phrases else ()
-            ):
-                if problem := self.search_options.unmet_phrases(constraint, results[i].hypotheses):
-                    results[i] = Translation.failed(problem)
+            if self.search_options.may_block_phrases:
+                for i, constraints in enumerate(request.search.constraints):
+                    problem = self.search_options.unmet_phrases(constraints, results[i].hypotheses)
+                    if problem:
+                        results[i] = Translation.failed(problem)
             if len(results) == len(wanted):
                 return results
-            found = iter(results)
-            return [next(found) if is_wanted else self.empty() for is_wanted in wanted]
+            decoded = iter(results)
+            return [next(decoded) if is_wanted else self.empty() for is_wanted in wanted]
 
         return collect
 
-    def _finish(self, results: list[NativeHypotheses]) -> list[Translation]:
+    def _to_translations(self, results: list[NativeHypotheses]) -> list[Translation]:
+        """Wraps a batch's native results, making text only of each best hypothesis."""
         tokenizer, eos = self.model.target_tokenizer, self.model.config.eos_id
-        best = [found[0][0] if found else (eos,) for found in results]
+        best = [hypotheses[0][0] if hypotheses else (eos,) for hypotheses in results]
         texts = tokenizer.decode(best, self.threads) if tokenizer else [""] * len(best)
         truncated = [ids[-1] != eos for ids in best]
         return list(map(Translation, texts, results, itertools.repeat(self._expand), truncated))

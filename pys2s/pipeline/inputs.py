@@ -1,4 +1,4 @@
-"""Checks what users hand over, and makes ids of it."""
+"""Checks the sentences that users pass, and turns them into ids."""
 
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -15,6 +15,7 @@ from pys2s.text.tokenizer import Tokenizer
 
 
 def iterate(sentences: Any) -> Iterator[Any]:
+    """Returns an iterator over sentences. Refuses a single string, a mapping or a table."""
     if isinstance(sentences, str | bytes | Mapping) or not isinstance(sentences, Iterable):
         raise InputError(f"expected sentences, not one {type(sentences).__name__}")
     # Iterating over a table gives the names of its columns, or the columns themselves.
@@ -25,6 +26,7 @@ def iterate(sentences: Any) -> Iterator[Any]:
 
 
 def text_tokenizer(tokenizer: Tokenizer | None) -> Tokenizer:
+    """Returns the tokenizer, or raises if the model has none."""
     if not tokenizer:
         raise ModelError(
             "this model has no tokenizer: pass ids to translate_batch, or a memory to decode"
@@ -33,6 +35,7 @@ def text_tokenizer(tokenizer: Tokenizer | None) -> Tokenizer:
 
 
 def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int) -> list[list[int]]:
+    """Returns each line's ids, or raises for the first line that cannot be used."""
     for index, line in enumerate(lines):
         if problem := line_problem(line):
             raise SentenceError(index, problem)
@@ -42,16 +45,19 @@ def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int)
 def encode_lines(
     lines: list[str], tokenizer: Tokenizer, threads: int
 ) -> tuple[list[list[int]], dict[int, str]]:
-    """Sources, and the problems of those that are too long, which are left blank."""
-    ids, problems = tokenizer.encode(lines, threads), {}
+    """Returns each line's ids, and by index the problems of lines with too many, left empty."""
+    ids = tokenizer.encode(lines, threads)
+    problems = {}
     if max(map(len, ids), default=0) > MAX_SOURCE_LENGTH:
-        for i, each in enumerate(ids):
-            if len(each) > MAX_SOURCE_LENGTH:
-                ids[i], problems[i] = [], _too_long(len(each), MAX_SOURCE_LENGTH)
+        for i, line_ids in enumerate(ids):
+            if len(line_ids) > MAX_SOURCE_LENGTH:
+                problems[i] = _too_long(len(line_ids), MAX_SOURCE_LENGTH)
+                ids[i] = []
     return ids, problems
 
 
 def line_problem(line: Any) -> str | None:
+    """Returns why a line cannot be tokenised, worded to follow "sentence 3"; or None."""
     if not isinstance(line, str):
         return line.problem if isinstance(line, BadLine) else f"is {type(line).__name__}, not text"
     if len(line) > MAX_LINE_LENGTH:
@@ -66,7 +72,7 @@ def line_problem(line: Any) -> str | None:
 def encode_tokens(
     sentences: Sequence[Any], tokenizer: Tokenizer | None, vocab_size: int
 ) -> list[list[int]]:
-    """Takes each sentence as tokens, or as ids in a list, array or tensor."""
+    """Returns the checked ids of sentences of tokens, or of ids in a list, array or tensor."""
     encoded = []
     for index, sentence in enumerate(sentences):
         items = plain(sentence)
@@ -119,6 +125,7 @@ def without_padding(sentences: list[Any], pad_id: int | None, lists_too: bool) -
 
 
 def check_lengths(lengths: list[int], limit: int) -> None:
+    """Raises for the longest sentence if it has more than `limit` tokens."""
     if (longest := max(lengths, default=0)) > limit:
         raise SentenceError(lengths.index(longest), _too_long(longest, limit))
 
@@ -134,7 +141,7 @@ def encode_any(
     text_suffix: list[int],
     threads: int,
 ) -> list[list[int]]:
-    """Takes text, tokens or ids."""
+    """Returns the ids of sentences of text, tokens or ids. Only text gets `text_suffix`."""
     sentences = list(iterate(sentences))
     if sentences and isinstance(sentences[0], str):
         return [ids + text_suffix for ids in encode_text(sentences, tokenizer, threads)]

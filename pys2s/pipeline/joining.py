@@ -12,24 +12,23 @@ from pys2s.text.carrying import Carried
 
 
 def restore(translation: Translation, sentence: str, carried: Carried) -> Translation:
-    """Puts back what was carried around the model."""
+    """Returns the translation with the carried text put back, and alignments renumbered."""
     hypotheses = []
-    for found in translation.hypotheses:
-        text, alignment = carried.restore(found.text), found.alignment
+    for hypothesis in translation.hypotheses:
+        text = carried.restore(hypothesis.text)
+        alignment = hypothesis.alignment
         if alignment:
-            sources, targets = (
-                _moved_words(carried.source, sentence),
-                _moved_words(found.text, text),
-            )
+            sources = _moved_words(carried.source, sentence)
+            targets = _moved_words(hypothesis.text, text)
             alignment = [(sources.get(s, s), targets.get(t, t)) for s, t in alignment]
-        hypotheses.append(dataclasses.replace(found, text=text, alignment=alignment))
+        hypotheses.append(dataclasses.replace(hypothesis, text=text, alignment=alignment))
     restored = Translation.of(hypotheses)
     restored.unplaced = len(carried.left_out)
     return restored
 
 
 def join(parts: list[Translation], sentences: list[str]) -> Translation:
-    """One hypothesis, whose scores are the sums of the parts' scores."""
+    """Joins the translations of a line's sentences into one hypothesis, summing their scores."""
     text = " ".join(part.text for part in parts if part.text)
     truncated = any(part.truncated for part in parts)
     joined = Translation(text, (parts, sentences, text), _join_hypotheses, truncated)
@@ -37,8 +36,9 @@ def join(parts: list[Translation], sentences: list[str]) -> Translation:
     return joined
 
 
-def _join_hypotheses(found: tuple[list[Translation], list[str], str]) -> list[Hypothesis]:
-    translations, sentences, text = found
+def _join_hypotheses(unjoined: tuple[list[Translation], list[str], str]) -> list[Hypothesis]:
+    """Concatenates each part's best hypothesis. The attention becomes block-diagonal."""
+    translations, sentences, text = unjoined
     sentences = [s for s, part in zip(sentences, translations, strict=True) if part.hypotheses]
     if not (parts := [part.hypotheses[0] for part in translations if part.hypotheses]):
         return []
@@ -61,7 +61,7 @@ def _join_hypotheses(found: tuple[list[Translation], list[str], str]) -> list[Hy
         for block, (row, column) in zip(blocks, corners, strict=False):
             joined.attention[row:, column:][: len(block), : block.shape[1]] = block
     if parts[0].alignment is not None:
-        starts = (_first_words(sentences), _first_words([part.text for part in parts]))
+        starts = (_word_offsets(sentences), _word_offsets([part.text for part in parts]))
         joined.alignment = [
             (source + s, target + t)
             for part, source, target in zip(parts, *starts, strict=False)
@@ -70,12 +70,13 @@ def _join_hypotheses(found: tuple[list[Translation], list[str], str]) -> list[Hy
     return [joined]
 
 
-def _first_words(texts: list[str]) -> list[int]:
+def _word_offsets(texts: list[str]) -> list[int]:
+    """Returns how many words come before each text, and last their total."""
     return [0, *itertools.accumulate(len(text.split()) for text in texts)]
 
 
 def _moved_words(old: str, new: str) -> dict[int, int]:
-    """Where each word of `old` stands in `new`."""
+    """Maps the index of each word of `old` to the index of its counterpart in `new`."""
     edits = difflib.SequenceMatcher(None, old.split(), new.split(), autojunk=False).get_opcodes()
     return {
         word: max(0, min(first + word - start, last - 1))

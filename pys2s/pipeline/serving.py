@@ -1,4 +1,4 @@
-"""Batches the single sentences of callers who ask at the same time."""
+"""Dynamic batching: translates the single lines of concurrent callers together."""
 
 import os
 import threading
@@ -14,31 +14,40 @@ from pys2s.results import Translation
 _LINGER_SECONDS = 0.002
 
 
-class _Request(NamedTuple):
+class _QueuedLine(NamedTuple):
     line: Any
     answer: "Future[Translation]"
 
 
 class _Queue(NamedTuple):
+    """The waiting lines that share one set of options."""
+
     call: TextCall
-    requests: list[_Request]
+    requests: list[_QueuedLine]
 
 
 class Server:
-    """A caller who finds it idle does its own work. The others queue, by their options, for up to
-    `workers` threads, which live only as long as there is a queue."""
+    """Batches the lines that several threads or tasks submit at the same time.
+
+    A caller who finds it idle does its own work. The others queue, by their options, for up to
+    `workers` threads, which live only as long as there is a queue.
+    """
 
     def __init__(self, workers: int) -> None:
-        self.pid, self._workers = os.getpid(), workers
+        self.pid = os.getpid()
+        self._workers = workers
         self._changed = threading.Condition(threading.Lock())
         self._queues: dict[Hashable, _Queue] = {}
-        self._busy = self._waiting = 0
-        self._awaited: list[int] = []
+        self._busy = 0  # threads at work, callers included
+        self._waiting = 0  # lines in all the queues
+        self._wanted_sizes: list[int] = []  # how many lines each lingering worker waits for
 
     def translate(self, line: Any, key: Hashable, open_call: Callable[[], TextCall]) -> Translation:
+        """Translates a line: on this thread if the server is idle, or else through a queue."""
         with self._changed:
             alone = not self._busy
-            self._busy += alone
+            if alone:
+                self._busy += 1
         if not alone:
             return self.submit(line, key, open_call).result()
         try:
@@ -51,13 +60,14 @@ class Server:
     def submit(
         self, line: Any, key: Hashable, open_call: Callable[[], TextCall]
     ) -> "Future[Translation]":
+        """Queues a line with the others whose options have this `key`, and returns its future."""
         answer: Future[Translation] = Future()
         with self._changed:
             if key not in self._queues:
                 self._queues[key] = _Queue(open_call(), [])
-            self._queues[key].requests.append(_Request(line, answer))
+            self._queues[key].requests.append(_QueuedLine(line, answer))
             self._waiting += 1
-            if self._awaited and self._waiting >= min(self._awaited):
+            if self._wanted_sizes and self._waiting >= min(self._wanted_sizes):
                 self._changed.notify_all()
         self._add_worker()
         return answer
@@ -73,23 +83,29 @@ class Server:
             self._serve()
 
     def _serve(self) -> None:
+        """Translates one queue after another, until none is left."""
         answered = 1
-        while queue := self._next(answered):
+        while queue := self._take_queue(answered):
             requests = [
-                each for each in queue.requests if each.answer.set_running_or_notify_cancel()
+                request
+                for request in queue.requests
+                if request.answer.set_running_or_notify_cancel()
             ]
             queue.call.call.shares_work = False
             _answer(queue.call, requests)
             answered = len(requests)
 
-    def _next(self, expected: int) -> _Queue | None:
-        """The oldest queue."""
+    def _take_queue(self, expected: int) -> _Queue | None:
+        """Waits briefly for `expected` lines, then removes and returns the oldest queue.
+
+        If there is none, returns None and counts this worker as gone.
+        """
         with self._changed:
-            self._awaited.append(expected)
+            self._wanted_sizes.append(expected)
             self._changed.wait_for(
                 lambda: self._waiting >= expected > 0 or expected == 1, _LINGER_SECONDS
             )
-            self._awaited.remove(expected)
+            self._wanted_sizes.remove(expected)
             if not self._queues:
                 self._busy -= 1
                 return None
@@ -99,7 +115,7 @@ class Server:
             return queue
 
 
-def _answer(call: TextCall, requests: list[_Request]) -> None:
+def _answer(call: TextCall, requests: list[_QueuedLine]) -> None:
     """Translates the requests as one batch. A failure reaches only the request that caused it."""
     try:
         results = call.submit([request.line for request in requests], 0, wait=True)()

@@ -9,26 +9,30 @@ from pys2s.pipeline.call import Pending
 from pys2s.pipeline.inputs import iterate
 from pys2s.results import Translation, checked
 
-# Stands among the lines where their source would block: all lines before it are then answered.
+# Marks where reading more lines would block. All lines before it are then translated at once.
 PAUSE: Any = object()
 
 _WINDOW_CHARACTERS = 1 << 21
 
 
-class Windowed(Protocol):
-    """One call's options, ready for lines."""
+class LineTranslator(Protocol):
+    """Translates windows of lines with one call's options. A window is a run of lines."""
 
     @property
     def window(self) -> int:
-        """How many lines are best given at a time."""
+        """The number of lines to submit at a time."""
 
     def check_count(self, lines: int) -> None:
         """Raises unless the options that have an entry for each line have this many."""
 
-    def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending: ...
+    def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
+        """Starts translating, and returns a function that gives a result for each line."""
 
 
-def translate_all(call: Windowed, lines: Iterable[Any]) -> list[Translation]:
+...
+
+
+def translate_all(call: LineTranslator, lines: Iterable[Any]) -> list[Translation]:
     """Returns a result for every line, or raises the error of the first that has none."""
     lines = list(iterate(lines))
     call.check_count(len(lines))
@@ -39,7 +43,7 @@ def translate_all(call: Windowed, lines: Iterable[Any]) -> list[Translation]:
 
 
 def translate_windows(
-    call: Windowed, lines: Iterable[Any], first_line: int = 0
+    call: LineTranslator, lines: Iterable[Any], first_line: int = 0
 ) -> Iterator[list[Translation]]:
     """Yields the results of each window of lines, in order."""
     ended = yield from _overlap_windows(call, iter(lines), first_line)
@@ -49,7 +53,7 @@ def translate_windows(
 
 
 def _overlap_windows(
-    call: Windowed, source: Iterator[Any], first_line: int
+    call: LineTranslator, source: Iterator[Any], first_line: int
 ) -> Generator[list[Translation], None, bool]:
     """Reads and tokenises each window while the one before it decodes. Returns True at the end."""
     submitted: collections.deque[Pending] = collections.deque()
@@ -62,13 +66,13 @@ def _overlap_windows(
                 ended, paused = fill_window(window, source, call.window)
             except Exception as error:
                 failure = error  # What was read before it is still translated.
-            drains = ended or paused or failure is not None
+            flush = ended or paused or failure is not None
             try:
-                submitted.append(call.submit(window, first_line, wait=drains))
+                submitted.append(call.submit(window, first_line, wait=flush))
             except Exception as error:
-                failure, drains = error, True
+                failure, flush = error, True
             first_line += len(window)
-            while len(submitted) > (0 if drains else 1):
+            while len(submitted) > (0 if flush else 1):
                 yield submitted.popleft()()
             if failure:
                 raise failure
@@ -79,7 +83,7 @@ def _overlap_windows(
 
 
 def fill_window(window: list[Any], source: Iterator[Any], size: int) -> tuple[bool, bool]:
-    """Returns whether the source has ended, and whether it has paused."""
+    """Moves up to `size` lines into `window`. Returns whether the source ended, or paused."""
     characters = 0
     for line in source:
         if line is PAUSE:

@@ -1,4 +1,4 @@
-"""Translates lines of text: splits them, shares the work of repeats, and joins them again."""
+"""Translates lines of text: splits them into sentences, decodes repeats once, and rejoins them."""
 
 import functools
 import itertools
@@ -19,33 +19,41 @@ _MOST_ATTENDED_TOKENS = 1 << 14
 
 
 class Sentence(NamedTuple):
+    """A sentence, with the number of its line and its position in that line."""
+
     text: str
     line: int
     part: int
 
 
 class TextCall:
-    """A line that cannot be translated gets an empty result with an `error`."""
+    """Translates lines of text with one set of options.
+
+    A line that cannot be translated gets an empty result with an `error`.
+    """
 
     def __init__(self, call: Call) -> None:
-        self.call, model, options = call, call.model, call.options
+        self.call = call
+        model, options = call.model, call.options
         self._tokenizer = text_tokenizer(model.source_tokenizer if call.encoder else None)
-        asked = options.split_sentences
-        splits = model.config.single_sentences if asked is None else asked
+        splits = options.split_sentences
+        if splits is None:
+            splits = model.config.single_sentences
         self._splits = splits and options.num_hypotheses == 1  # n-best lists cannot be joined
-        asked = options.carry_unknown_text
-        carries = self._tokenizer.normalized if asked is None else asked
+        carries = options.carry_unknown_text
+        if carries is None:
+            carries = self._tokenizer.normalized
         self._carrier = model.carrier if carries else None
-        # A model that still saw a term would translate it too, beside the required phrase. One
-        # whose sides share their tokens can read the phrase in its place.
-        target = model.target_tokenizer
-        reads_target = (
-            call.search_options.glossary and target and target.tokens == self._tokenizer.tokens
-        )
-        self._terms = call.search_options.glossary if reads_target else None
+        # A glossary term left in the source would be translated too, beside the required phrase.
+        # If both sides share a vocabulary, the source can have that phrase in the term's place.
+        glossary, target = call.search_options.glossary, model.target_tokenizer
+        self._glossary = None
+        if glossary and target and target.tokens == self._tokenizer.tokens:
+            self._glossary = glossary
 
     @property
     def window(self) -> int:
+        """The number of lines to submit at a time, to keep every device busy."""
         engine, options = self.call.engine, self.call.options
         batch = engine.batch_size(options.beam_size, options.max_batch_size)
         sentences = max(batch, engine.backend.window(batch) * len(engine.backends))
@@ -56,33 +64,41 @@ class TextCall:
         self.call.search_options.check_count(lines)
 
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
-        """`first_line` is the place of the first of these among all the call's lines."""
-        places: dict[Any, int] = {}
+        """Starts translating, and returns a function that gives a result for each line.
+
+        `first_line` is the index of the first of these among all the call's lines.
+        """
+        index_of_text: dict[Any, int] = {}
         sentences: list[Sentence] = []
-        layout: list[Any] = []  # for each line: a problem, a sentence's place, or several
-        shares = not self.call.search_options.varies_by_line
+        layout: list[Any] = []  # for each line: a problem, a sentence's index, or a list of them
+        merges_repeats = not self.call.search_options.varies_by_line
         for number, line in enumerate(lines, first_line):
             try:
-                parts = self._parts(line, number)
+                parts = self._split_line(line, number)
             except SentenceError as error:
                 layout.append(error.problem)
                 continue
-            found = []
+            indices = []
             for part, text in enumerate(parts):
-                place = places.setdefault(text, len(sentences)) if shares else len(sentences)
-                if place == len(sentences):
+                index = (
+                    index_of_text.setdefault(text, len(sentences))
+                    if merges_repeats
+                    else len(sentences)
+                )
+                if index == len(sentences):
                     sentences.append(Sentence(text, number, part))
-                found.append(place)
-            layout.append(found[0] if len(found) == 1 else found)
+                indices.append(index)
+            layout.append(indices[0] if len(indices) == 1 else indices)
         pending = self._submit_sentences(sentences, wait)
         return lambda: self._assemble(layout, sentences, pending())
 
     def generate(self, line: str) -> Iterator[GeneratedToken]:
-        parts = self._parts(line, 0)
+        """Yields a line's output tokens as they are chosen, one sentence after another."""
+        parts = self._split_line(line, 0)
         for part, text in enumerate(parts):
-            yield from self._generate(Sentence(text, 0, part), part + 1 == len(parts))
+            yield from self._generate_sentence(Sentence(text, 0, part), part + 1 == len(parts))
 
-    def _parts(self, line: str, number: int) -> list[str]:
+    def _split_line(self, line: str, number: int) -> list[str]:
         """Checks a line, and splits it into the sentences that the model reads.
 
         A prefix or a phrase belongs to the whole line, which then stays whole.
@@ -108,20 +124,24 @@ class TextCall:
                 )
         return parts
 
-    def _take(self, sentence: str, with_names: bool = True) -> Carried | None:
-        """What the model is to read, unless that is the sentence as it stands."""
-        text, carried = self._terms.substituted(sentence) if self._terms else sentence, None
+    def _substitute(self, sentence: str, with_names: bool = True) -> Carried | None:
+        """Replaces glossary terms and text that the model cannot read; None if there is none."""
+        text = self._glossary.substituted(sentence) if self._glossary else sentence
         if self._carrier and not self._carrier.reads(text):
-            # What is carried goes under no name that the options mention.
-            carried = self._carrier.take(text, self._mentioned if with_names else None)
-        return carried or (None if text == sentence else Carried(text, "", "", {}, []))
+            # A placeholder must not be a word that a prefix or required phrase also uses.
+            avoided = self._options_text if with_names else None
+            if carried := self._carrier.take(text, avoided):
+                return carried
+        return None if text == sentence else Carried(text, "", "", {}, [])
 
     @functools.cached_property
-    def _mentioned(self) -> str:
+    def _options_text(self) -> str:
+        """The values of the options that were set, as one case-folded string to search."""
         return repr([*self.call.options.changed().values()]).casefold()
 
-    def _generate(self, sentence: Sentence, last: bool) -> Iterator[GeneratedToken]:
-        tokenizer, shown = self.call.model.target_tokenizer, ""
+    def _generate_sentence(self, sentence: Sentence, last: bool) -> Iterator[GeneratedToken]:
+        """Yields one sentence's output tokens, each with the text that it adds."""
+        tokenizer = self.call.model.target_tokenizer
         if not tokenizer:
             raise ModelError("this model has no tokenizer for its output")
         sources, problems = self._encode([sentence], [sentence.text])
@@ -129,8 +149,8 @@ class TextCall:
             raise SentenceError(0, problems[0])
         steps: Any = self.call.generate(sources) if sources.ids[0] else ()
         whole = None
-        if self._take(sentence.text):
-            # Its text is known only once the names have come through.
+        if self._substitute(sentence.text):
+            # Substituted text can only be restored in a whole translation, so that is replayed.
             whole = self._submit_sentences([sentence], wait=True)()[0]
             best = whole.hypotheses[0]
             steps = zip(
@@ -142,11 +162,20 @@ class TextCall:
                 (id, log_prob, i + 1 >= len(best.ids)) for i, (id, log_prob) in enumerate(steps)
             )
         ids = []
+        shown = ""
         for id, log_prob, ends in steps:
             ids.append(id)
-            text = (whole.text if ends else "") if whole else tokenizer.decode([ids])[0]
-            # A character that is spelled in bytes waits for the last of them.
-            text = text + " " * (not last) if ends else text.rstrip("\ufffd ")
+            if not whole:
+                text = tokenizer.decode([ids])[0]
+            elif ends:
+                text = whole.text
+            else:
+                text = ""
+            if not ends:
+                # A character that is spelled in bytes waits for the last of them.
+                text = text.rstrip("\ufffd ")
+            elif not last:
+                text += " "
             yield GeneratedToken(
                 text[len(shown) :], tokenizer.tokens[id], id, log_prob, ends and last
             )
@@ -155,30 +184,38 @@ class TextCall:
     def _submit_sentences(
         self, sentences: list[Sentence], wait: bool, with_names: bool = True
     ) -> Pending:
+        """Submits sentences, and returns a function that gives them translated and restored.
+
+        Without `with_names`, text that the model cannot read gets no placeholder names.
+        """
         texts = [sentence.text for sentence in sentences]
         carried: dict[int, Carried] = {}
-        if self._carrier or self._terms:
-            taken = map(self._take, texts, itertools.repeat(with_names))
-            carried = {i: each for i, each in enumerate(taken) if each}
-        for i, each in carried.items():
-            texts[i] = each.source
+        if self._carrier or self._glossary:
+            substituted = map(self._substitute, texts, itertools.repeat(with_names))
+            carried = {
+                i: substitution for i, substitution in enumerate(substituted) if substitution
+            }
+        for i, substitution in carried.items():
+            texts[i] = substitution.source
         sources, problems = self._encode(sentences, texts)
         pending = self.call.translate(sources, wait)
 
         def collect() -> list[Translation]:
             results = pending()
             problems.update({i: error for i in carried if (error := results[i].error)})
-            # A model that lost a name has made something else of it, so it tries again without.
+            # If the model dropped or repeated a placeholder, translate again without any.
             lost = [
                 i
-                for i, each in carried.items()
-                if i not in problems and each.lost_in(results[i].text)
+                for i, substitution in carried.items()
+                if i not in problems and substitution.lost_in(results[i].text)
             ]
-            for i, each in carried.items():
-                results[i] = joining.restore(results[i], sentences[i].text, each)
+            for i, substitution in carried.items():
+                results[i] = joining.restore(results[i], sentences[i].text, substitution)
             if lost:
-                again = self._submit_sentences([sentences[i] for i in lost], True, with_names=False)
-                for i, result in zip(lost, again(), strict=True):
+                retried = self._submit_sentences(
+                    [sentences[i] for i in lost], True, with_names=False
+                )
+                for i, result in zip(lost, retried(), strict=True):
                     results[i] = result
             for i, problem in problems.items():
                 results[i] = Translation.failed(problem)
@@ -189,17 +226,16 @@ class TextCall:
     def _encode(
         self, sentences: list[Sentence], texts: list[str]
     ) -> tuple[Sources, dict[int, str]]:
-        """A sentence with a problem is left blank."""
+        """Returns the sources for the engine, and by index the problems of those left blank."""
         ids, problems = encode_lines(texts, self._tokenizer, self.call.threads)
         constraints = []
-        for i, (text, line, part) in enumerate(
-            sentences if self.call.search_options.constrained else ()
-        ):
-            try:
-                constraints.append(self.call.search_options.constraints_for(line, text, part))
-            except SentenceError as error:
-                constraints.append(Constraints())
-                problems[i] = error.problem
+        if self.call.search_options.constrained:
+            for i, (text, line, part) in enumerate(sentences):
+                try:
+                    constraints.append(self.call.search_options.constraints_for(line, text, part))
+                except SentenceError as error:
+                    constraints.append(Constraints())
+                    problems[i] = error.problem
         for i in problems:
             ids[i] = []
         return Sources(ids, constraints, texts), problems
@@ -207,16 +243,22 @@ class TextCall:
     def _assemble(
         self, layout: list[Any], sentences: list[Sentence], results: list[Translation]
     ) -> list[Translation]:
-        lines, used = [], 0
+        """Returns a translation for each line of `layout`, from those of the sentences."""
+        lines = []
+        used = 0
         for entry in layout:
             if type(entry) is int:
-                # Places are handed out in order, so an earlier one is a repeat.
-                lines.append(results[entry] if entry >= used else results[entry].copy())
-                used += entry >= used
+                # Indices are handed out in order, so an earlier one is a repeat.
+                if entry < used:
+                    lines.append(results[entry].copy())
+                else:
+                    lines.append(results[entry])
+                    used += 1
             elif isinstance(entry, str):
                 lines.append(Translation.failed(entry))
             else:
-                parts, used = [results[place].copy() for place in entry], max(used, max(entry) + 1)
+                parts = [results[i].copy() for i in entry]
+                used = max(used, max(entry) + 1)
                 failed = next((part for part in parts if part.error), None)
                 lines.append(failed or joining.join(parts, [sentences[i].text for i in entry]))
         return lines

@@ -17,7 +17,7 @@ _BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 def label_texts(labels: Sequence[str], blank: int) -> list[bytes]:
-    """Each label's text in UTF-8, with a space wherever the label marks a word's edge."""
+    """Returns each label's text in UTF-8, with a space wherever it marks a word's edge."""
     if not all(isinstance(label, str) for label in labels):
         raise InputError("labels must be strings")
     spoken = {i: label for i, label in enumerate(labels) if i != blank and label not in _SILENT}
@@ -26,14 +26,16 @@ def label_texts(labels: Sequence[str], blank: int) -> list[bytes]:
 
 
 def _with_spaces(labels: list[str]) -> list[bytes]:
-    def any_is(pattern: str) -> bool:
+    """Detects how the labels mark word boundaries, and returns them with spaces instead."""
+
+    def any_label_matches(pattern: str) -> bool:
         return any(re.fullmatch(pattern, label) for label in labels)
 
-    if any_is(r"##\w+"):  # WordPiece marks the pieces that continue a word.
+    if any_label_matches(r"##\w+"):  # WordPiece marks the pieces that continue a word.
         texts = [label[2:] if label.startswith("##") else f" {label}" for label in labels]
-    elif any_is(r"\w+@@"):  # subword-nmt marks the pieces that a word goes on after.
+    elif any_label_matches(r"\w+@@"):  # subword-nmt marks the pieces that a word goes on after.
         texts = [label[:-2] if label.endswith("@@") else f"{label} " for label in labels]
-    elif any_is("Ġ[a-z]+") and _BYTE_OF_LETTER.keys() >= set("".join(labels)):
+    elif any_label_matches("Ġ[a-z]+") and _BYTE_OF_LETTER.keys() >= set("".join(labels)):
         return [bytes(map(_BYTE_OF_LETTER.__getitem__, label)) for label in labels]
     else:
         texts = [re.sub(r"^\|$|^<space>$|▁|</w>$", " ", label) for label in labels]

@@ -27,6 +27,8 @@ _MIN_PROBABILITY_WITH_LM = 0.001
 
 @dataclass(frozen=True)
 class _Settings:
+    """Checks the types and ranges of the numeric arguments when it is built."""
+
     blank_id: int
     beam_size: int
     num_hypotheses: int
@@ -50,7 +52,7 @@ class _Settings:
         check_ranges(self, ranges)
 
 
-_settings = functools.lru_cache(maxsize=16, typed=True)(_Settings)
+_cached_settings = functools.lru_cache(maxsize=16, typed=True)(_Settings)
 
 
 def ctc_beam_search(
@@ -69,38 +71,43 @@ def ctc_beam_search(
     hot_word_weight: float = 10.0,
     threads: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Each clip's best hypotheses. `log_probs` is [batch, time, labels], or a list of clips."""
+    """Returns each clip's best hypotheses, by prefix beam search.
+
+    `log_probs` is [batch, time, labels], or a list of clips.
+    """
     if word_bonus is None:
         word_bonus = 0.0 if lm is None else _WORD_BONUS_WITH_LM
     if min_probability is None:
         min_probability = 0.0 if lm is None else _MIN_PROBABILITY_WITH_LM
     weights = (lm_weight, word_bonus, hot_word_weight)
     values = (blank_id, beam_size, num_hypotheses, min_probability, *weights, threads)
-    (_settings if all(isinstance(each, Hashable) for each in values) else _Settings)(*values)
-    if not (clips := _clips(log_probs, lengths)):
+    hashable = all(isinstance(value, Hashable) for value in values)
+    check_settings = _cached_settings if hashable else _Settings
+    check_settings(*values)
+    if not (clips := _as_clips(log_probs, lengths)):
         return []
-    size = clips[0].shape[1]
-    if not -size <= blank_id < size:
-        raise InputError(f"blank_id must be one of the {size} labels, not {blank_id}")
-    blank = blank_id % size
+    label_count = clips[0].shape[1]
+    if not -label_count <= blank_id < label_count:
+        raise InputError(f"blank_id must be one of the {label_count} labels, not {blank_id}")
+    blank = blank_id % label_count
     hot = (hot_words,) if isinstance(hot_words, str) else tuple(hot_words or ())
     if isinstance(labels, Mapping):
         raise InputError("labels must be a list, in the order of their ids")
     if labels is None and (lm is not None or hot or word_bonus):
         raise InputError("lm, hot_words and word_bonus need the labels")
-    if labels is not None and len(labels) != size:
-        raise InputError(f"log_probs has {size} labels, but {len(labels)} are named")
+    if labels is not None and len(labels) != label_count:
+        raise InputError(f"log_probs has {label_count} labels, but {len(labels)} are named")
     alphabet = None if labels is None else _alphabet(tuple(labels), blank)
     word_scorer = None
     if alphabet and (lm is not None or hot or word_bonus):
         model = lm if lm is None or isinstance(lm, NgramModel) else _open_lm(lm)
         word_scorer = _word_scorer(alphabet, model, hot, *weights)
-    # A clip without frames has one transcript, as one of a single certain blank does.
+    # A clip without frames is searched as one frame that is certainly blank.
     if not all(map(len, clips)):
-        silence = np.where(np.arange(size) == blank, 0, -np.inf).astype(np.float32)[None]
+        silence = np.where(np.arange(label_count) == blank, 0, -np.inf).astype(np.float32)[None]
         clips = [clip if len(clip) else silence for clip in clips]
-    useful = sum(map(len, clips)) * beam_size // _WORK_PER_THREAD
-    threads = min(threads or available_cpus(), useful) if useful > 1 else 1
+    useful_threads = sum(map(len, clips)) * beam_size // _WORK_PER_THREAD
+    threads = min(threads or available_cpus(), useful_threads) if useful_threads > 1 else 1
     results = _native.search_ctc(
         clips,
         blank,
@@ -113,7 +120,7 @@ def ctc_beam_search(
     )
     if None in results:
         raise SentenceError(results.index(None), "has NaN or a value above 0: pass log_softmax's")
-    return [[_hypothesis(labels, *each) for each in found] for found in results]
+    return [[_hypothesis(labels, *fields) for fields in hypotheses] for hypotheses in results]
 
 
 def _hypothesis(
@@ -130,10 +137,12 @@ def _hypothesis(
     return Hypothesis(words, tokens, ids, log_probs, score, log_prob, False, timestamps=frames)
 
 
-def _clips(log_probs: Any, lengths: Any) -> list[np.ndarray]:
-    clips = list(
-        map(_array, log_probs) if isinstance(log_probs, list | tuple) else _array(log_probs)
-    )
+def _as_clips(log_probs: Any, lengths: Any) -> list[np.ndarray]:
+    """Returns a float32 array [time, labels] for each clip, cut to its length."""
+    if isinstance(log_probs, list | tuple):
+        clips = list(map(_as_float_array, log_probs))
+    else:
+        clips = list(_as_float_array(log_probs))
     if any(clip.ndim != 2 or clip.shape[1] != clips[0].shape[1] for clip in clips):
         raise InputError("log_probs must be [batch, time, labels], or a list of [time, labels]")
     if lengths is None:
@@ -149,7 +158,7 @@ def _clips(log_probs: Any, lengths: Any) -> list[np.ndarray]:
     return [clip[:length] for clip, length in zip(clips, lengths, strict=True)]
 
 
-def _array(values: Any) -> np.ndarray:
+def _as_float_array(values: Any) -> np.ndarray:
     values = values.detach().float().cpu() if hasattr(values, "detach") else values
     try:
         return np.ascontiguousarray(values, np.float32)
@@ -169,6 +178,7 @@ def _alphabet(labels: tuple[str, ...], blank: int) -> _Alphabet:
 
 
 def _open_lm(path: str | os.PathLike[str]) -> NgramModel:
+    """Returns the model in an ARPA file, from the cache if the file has not changed."""
     status = Path(path).stat()
     # The time of the last change of status, unlike that of the contents, cannot be set back.
     return _read_lm(Path(path), (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
@@ -176,6 +186,7 @@ def _open_lm(path: str | os.PathLike[str]) -> NgramModel:
 
 @functools.lru_cache(maxsize=1)
 def _read_lm(path: Path, identity: tuple[int, ...]) -> NgramModel:
+    """Reads an ARPA file. `identity` serves only as part of the cache's key."""
     return NgramModel(path)
 
 
@@ -183,6 +194,7 @@ def _read_lm(path: Path, identity: tuple[int, ...]) -> NgramModel:
 def _word_scorer(
     alphabet: _Alphabet, lm: NgramModel | None, hot_words: tuple[str, ...], *weights: float
 ) -> _native.WordScorer:
+    """Builds the scorer of whole words, after checking that the labels can spell them."""
     words = " ".join(hot_words).split()
     for word in words:
         if not all(_can_spell(alphabet.letters, letter.encode()) for letter in word):
@@ -193,5 +205,5 @@ def _word_scorer(
 
 
 def _can_spell(letters: bytes, letter: bytes) -> bool:
-    """Some label must have the letter, unless there are labels for single bytes."""
+    """Returns whether some label has the letter, or there are labels for all 256 bytes."""
     return letter in letters or len(set(letters)) == 256

@@ -1,1 +1,1 @@
-"""Tokenizers and line reading."""
+"""Tokenizers, line reading, sentence splitting, glossaries and n-gram models."""

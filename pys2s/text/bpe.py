@@ -11,35 +11,39 @@ _END = "</w>"
 
 
 class BytePairs:
-    """With a `vocabulary`, merges are undone until their parts are in it."""
+    """Splits words into subwords by byte-pair encoding (BPE).
+
+    With a `vocabulary`, merges are undone until their parts are in it.
+    """
 
     def __init__(self, codes: bytes, vocabulary: Container[str] | None = None) -> None:
         self._arguments = (codes, vocabulary)
         lines = codes.decode("utf-8-sig").replace("\r\n", "\n").strip("\n").split("\n")
         # The first version of the format treats the end of a word as a symbol of its own.
         self._end_apart = not lines[0].startswith("#version: 0.2")
-        pairs = [
-            tuple(line.strip(" ").split(" ")) for line in lines[lines[0].startswith("#version:") :]
-        ]
+        if lines[0].startswith("#version:"):
+            lines = lines[1:]
+        pairs = [tuple(line.strip(" ").split(" ")) for line in lines]
         if not pairs or any(len(pair) != 2 for pair in pairs):
             raise ModelError("the BPE codes must have two symbols on each line")
         self._ranks = {pair: rank for rank, pair in reversed(list(enumerate(pairs)))}
-        self._origins = {"".join(pair): pair for pair in self._ranks}
+        self._pair_of = {"".join(pair): pair for pair in self._ranks}
         self._vocabulary = vocabulary
-        self._split_word = functools.lru_cache(maxsize=1 << 16)(self._merge)
+        self._split_word = functools.lru_cache(maxsize=1 << 16)(self._encode_word)
 
     def __reduce__(self) -> tuple[type, tuple[bytes, Container[str] | None]]:
         return BytePairs, self._arguments
 
     def split(self, line: str) -> list[str]:
+        """Returns a line's pieces. Each but the last of a word ends in `@@`."""
         return [piece for word in split_at_spaces(line) for piece in self._split_word(word)]
 
-    def _merge(self, word: str) -> list[str]:
+    def _encode_word(self, word: str) -> list[str]:
         parts = [*word, _END] if self._end_apart else [*word[:-1], word[-1] + _END]
         parts = self._apply_merges(parts)
         if parts[-1] == _END:
             parts[-2:] = [parts[-2] + _END]
-        return [piece for part in parts for piece in self._pieces(part)]
+        return [piece for part in parts for piece in self._known_pieces(part)]
 
     def _apply_merges(self, symbols: list[str]) -> list[str]:
         """Merges the best-ranked pair wherever it stands, from the left, until no pair is known.
@@ -64,7 +68,8 @@ class BytePairs:
                     heapq.heappush(heap, (rank, place))
             if not heap:
                 return list(filter(None, symbols))
-            best, changed = heap[0][0], []
+            best = heap[0][0]
+            changed = []
             while heap and heap[0][0] == best:
                 _, place = heapq.heappop(heap)
                 if rank_at(place) == best:
@@ -75,18 +80,20 @@ class BytePairs:
                     before[after[second]] = place
                     changed += [before[place], place]
 
-    def _pieces(self, part: str) -> list[str]:
+    def _known_pieces(self, part: str) -> list[str]:
+        """Returns a merged symbol as a piece, or as smaller ones if the vocabulary lacks it."""
         piece = part.removesuffix(_END) if part.endswith(_END) else part + JOINER
-        origin = self._origins.get(part)
-        if self._vocabulary is None or piece in self._vocabulary or not origin or _END in origin:
+        pair = self._pair_of.get(part)
+        if self._vocabulary is None or piece in self._vocabulary or not pair or _END in pair:
             return [piece]
-        return [piece for half in origin for piece in self._pieces(half)]
+        return [piece for half in pair for piece in self._known_pieces(half)]
 
 
 def split_at_spaces(line: str) -> list[str]:
-    """The words between plain spaces. Unlike in `str.split`, a no-break space is part of a word."""
+    """Splits at plain spaces only. Unlike in `str.split`, a no-break space is part of a word."""
     return list(filter(None, line.split(" ")))
 
 
 def join(pieces: list[str]) -> str:
+    """Joins pieces into text, removing the `@@` marks."""
     return " ".join(pieces).replace(f"{JOINER} ", "").removesuffix(JOINER)

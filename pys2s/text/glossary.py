@@ -15,6 +15,8 @@ _HEADINGS = {"source", "target", "term", "translation", "source term", "target t
 
 
 class GlossaryFile(dict[str, str]):
+    """A glossary that remembers its file, so that a job does not overwrite it."""
+
     path: Path
 
 
@@ -36,7 +38,10 @@ def read_glossary(path: Path) -> GlossaryFile:
 
 
 class Glossary:
-    """Terms are text, matched as whole words in any case, or tuples of ids."""
+    """Source terms and their required translations.
+
+    Terms are text, matched as whole words in any case, or tuples of ids.
+    """
 
     def __init__(self, entries: Mapping[Any, Any]) -> None:
         if not isinstance(entries, Mapping):
@@ -45,26 +50,31 @@ class Glossary:
         self._terms, self._longest = _index(tuple(entries))
 
     def translations(self, source: str | Sequence[Hashable]) -> list[Any]:
-        """Of the terms in a source."""
+        """Returns the translations of the terms in a source, in order."""
         return [translation for _, _, translation in self._find(source)]
 
     def substituted(self, source: str) -> str:
-        """With each term's translation in its place."""
-        if not (found := self._find(source)):
+        """Returns the source with each term replaced by its translation, if that is text."""
+        if not (matches := self._find(source)):
             return source
         text = normalize(source)
         words = list(_WORD.finditer(text))
         pieces, copied = [], 0
-        for first, last, translation in found:
+        for first, last, translation in matches:
             if isinstance(translation, str):
                 pieces += [text[copied : words[first].start()], translation]
                 copied = words[last].end()
         return "".join(pieces) + text[copied:]
 
     def _find(self, source: str | Sequence[Hashable]) -> list[tuple[int, int, Any]]:
-        """Each term's first and last word, and its translation. The longest of rivals wins."""
-        words, found, first = _words(source), [], 0
-        exact = _words(source, str) if isinstance(source, str) else words
+        """Returns the first word, last word and translation of each term in a source.
+
+        Of the terms that start at one word, the longest wins.
+        """
+        words = _words(source)
+        as_typed = _words(source, str) if isinstance(source, str) else words
+        matches = []
+        first = 0
         while first < len(words):
             size = min(self._longest.get(words[first], 0), len(words) - first)
             while size and words[first : first + size] not in self._terms:
@@ -72,14 +82,19 @@ class Glossary:
             if size:
                 # Among terms that differ only in case, the one as typed is meant.
                 terms = self._terms[words[first : first + size]]
-                term = terms.get(exact[first : first + size], next(iter(terms.values())))
-                found.append((first, first + size - 1, self._entries[term]))
+                term = terms.get(as_typed[first : first + size], next(iter(terms.values())))
+                matches.append((first, first + size - 1, self._entries[term]))
             first += size or 1
-        return found
+        return matches
 
 
 @functools.lru_cache(maxsize=4)
 def _index(terms: tuple[Any, ...]) -> tuple[dict[Any, dict[Any, Any]], dict[Any, int]]:
+    """Returns two lookup tables for the terms.
+
+    The first finds a term by its case-folded words, and then by its words as typed. The second has
+    the length of the longest term that starts with each word.
+    """
     by_words: dict[Any, dict[Any, Any]] = {}
     longest: dict[Any, int] = {}
     for term in terms:
@@ -91,6 +106,7 @@ def _index(terms: tuple[Any, ...]) -> tuple[dict[Any, dict[Any, Any]], dict[Any,
 
 
 def _words(source: str | Sequence[Hashable], fold: Any = str.casefold) -> tuple[Any, ...]:
+    """Returns a text's words and punctuation marks, each passed through `fold`; or the ids."""
     if isinstance(source, str):
         return tuple(map(fold, _WORD.findall(normalize(source))))
     return tuple(source)

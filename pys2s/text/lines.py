@@ -34,13 +34,14 @@ _TOO_LONG = BadLine(f"is longer than {MAX_LINE_LENGTH:,} characters")
 
 
 def name_of(path: Path | None) -> str:
+    """Returns what messages call an input file."""
     return str(path or "standard input")
 
 
 class LineReader:
     """Reads the lines of a file, gzipped or not; of standard input for `None`.
 
-    `on_read` hears what share of a regular file has been read. `finished` becomes true once the
+    `on_read` gets the share of a regular file that has been read. `finished` becomes true once the
     last line has been handed over.
     """
 
@@ -62,27 +63,32 @@ class LineReader:
         undecodable = BadLine(
             f"is not {self._encoding} text: name the file's encoding with --encoding"
         )
-        rest, first, skipping = "", True, False
-        for text in self._texts():
+        rest = ""  # the start of a line whose end has not been read
+        first = True
+        skipping = False  # over the remainder of a line that is too long
+        for text in self._decoded_chunks():
             if text is None:
                 yield []
                 continue
             *lines, rest = (rest + text).split("\n")
             if first and (lines or len(rest) > MAX_LINE_LENGTH):
-                _check_opening(lines[0] + "\n" if lines else rest, self._path)
+                _check_first_line(lines[0] + "\n" if lines else rest, self._path)
                 first = False
             if skipping and lines:
-                skipping, lines = False, lines[1:]
-            block = [_checked(line, undecodable) for line in lines]
+                lines = lines[1:]
+                skipping = False
+            block = [_clean_line(line, undecodable) for line in lines]
             if len(rest) > MAX_LINE_LENGTH + 1:
-                block += [] if skipping else [_TOO_LONG]
-                rest, skipping = "", True
+                if not skipping:
+                    block.append(_TOO_LONG)
+                rest = ""
+                skipping = True
             if block:
                 yield block
         if first:
-            _check_opening(rest, self._path)
+            _check_first_line(rest, self._path)
         if rest.removeprefix("\ufeff") and not skipping:
-            yield [_checked(rest, undecodable)]
+            yield [_clean_line(rest, undecodable)]
         self.finished = self._at_end
 
     def check_unchanged(self) -> None:
@@ -95,13 +101,14 @@ class LineReader:
         if _Version.of(status) != self._version:
             raise InputError(f"{name_of(self._path)} changed while it was in use")
 
-    def _texts(self) -> Iterator[str | None]:
+    def _decoded_chunks(self) -> Iterator[str | None]:
         """Yields the decoded text piece by piece, and None before a read that would wait."""
         try:
             io.TextIOWrapper(io.BytesIO(), self._encoding)
         except LookupError as error:
             raise InputError(f"there is no text encoding {self._encoding!r}") from error
-        path, decoder = self._path, codecs.getincrementaldecoder(self._encoding)("pys2s.mark")
+        path = self._path
+        decoder = codecs.getincrementaldecoder(self._encoding)("pys2s.mark")
         opener: Any = gzip.open if path and path.suffix == ".gz" else open
         stream: Any
         with opener(path, "rb") if path else nullcontext(sys.stdin.buffer) as stream:
@@ -126,7 +133,7 @@ class LineReader:
 
 
 class _Version(NamedTuple):
-    """What tells a file's contents from its later ones."""
+    """The parts of a file's status that change when it is written to or replaced."""
 
     inode: int
     size: int
@@ -138,6 +145,7 @@ class _Version(NamedTuple):
 
 
 def iterate_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
+    """Yields a file's lines, and raises at the first that cannot be read."""
     lines = itertools.chain.from_iterable(LineReader(path, encoding).blocks())
     for number, line in enumerate(lines, 1):
         if isinstance(line, BadLine):
@@ -150,7 +158,7 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
 
 
 def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
-    """The lines of files that go together line for line.
+    """Reads files that go together line for line, and raises if their lengths differ.
 
     Blank lines at the end of a file do not count where they make it longer than the others.
     """
@@ -165,14 +173,14 @@ def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[st
     return texts
 
 
-def _check_opening(line: str, path: Path | None) -> None:
-    """Faults of the whole file, which its first line shows."""
+def _check_first_line(line: str, path: Path | None) -> None:
+    """Raises if the first line shows that the file is gzipped, is UTF-16, or ends lines in CR."""
     if line.startswith("\x1f" + _UNDECODED):
         raise InputError(f"{name_of(path)} is gzipped: unpack it, or end its name in .gz")
     # Without a BOM, Latin text in UTF-16 is valid UTF-8 with a NUL beside every letter.
-    if line.startswith(_UNDECODED * 2 + line[2:3] + "\0") or line.count("\0") > max(
-        1, 0.4 * len(line)
-    ):
+    many_nuls = line.count("\0") > max(1, 0.4 * len(line))
+    has_utf16_bom = line.startswith(_UNDECODED * 2 + line[2:3] + "\0")
+    if has_utf16_bom or many_nuls:
         raise InputError(f"{name_of(path)}, line 1 looks like UTF-16: pass --encoding utf-16")
     if "\r" in line.rstrip("\r") and not line.endswith("\n"):
         raise InputError(
@@ -180,7 +188,8 @@ def _check_opening(line: str, path: Path | None) -> None:
         )
 
 
-def _checked(line: str, undecodable: BadLine) -> str | BadLine:
+def _clean_line(line: str, undecodable: BadLine) -> str | BadLine:
+    """Returns a line without its CR and BOM, or a `BadLine` if it cannot be used."""
     # Files that were joined end to end have a BOM on later lines too.
     line = line.rstrip("\r").removeprefix("\ufeff")
     if len(line) > MAX_LINE_LENGTH:

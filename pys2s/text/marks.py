@@ -12,6 +12,7 @@ _SYMBOLS = re.compile(r"[^\w\s\x00-\x7f]+")
 
 
 def has_too_many_marks(text: str) -> bool:
+    """Returns whether the text has more than `MAX_MARKS` combining marks in a row."""
     if len(text) <= MAX_MARKS:
         return False
     long_runs = (run for run in _SYMBOLS.findall(text) if len(run) > MAX_MARKS)

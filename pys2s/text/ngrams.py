@@ -13,16 +13,17 @@ _BLOCK_LINES = 1 << 14
 
 
 class NgramModel:
-    """From an ARPA file, which may be gzipped, or from its lines."""
+    """An n-gram language model, from an ARPA file, which may be gzipped, or from its lines."""
 
     def __init__(self, arpa: str | os.PathLike[str] | Iterable[str]) -> None:
         is_path = isinstance(arpa, str | os.PathLike)
         lines = iterate_lines(Path(arpa)) if isinstance(arpa, str | os.PathLike) else iter(arpa)
-        self.native, number = _native.Ngrams(), 1
+        self.native = _native.Ngrams()
+        line_number = 1
         try:
             while block := list(itertools.islice(lines, _BLOCK_LINES)):
-                self.native.read_lines(block, number)
-                number += len(block)
+                self.native.read_lines(block, line_number)
+                line_number += len(block)
             self.native.finish()
         except InputError:
             raise
@@ -30,5 +31,5 @@ class NgramModel:
             raise ModelError(f"{arpa if is_path else 'the language model'}: {error}") from None
 
     def score(self, words: Sequence[str]) -> float:
-        """The natural-log probability of a whole sentence."""
+        """Returns the natural-log probability of a whole sentence."""
         return self.native.score(words)

@@ -10,30 +10,32 @@ _ALPHANUMERIC = re.compile(r"[^\W_]")
 _TITLE = re.compile(
     r"(?<![\w'’])(?:[A-ZÀ-Þ]|MM|Mmes?|Mlles?|Me|Mgr|Mrs?|Ms|Drs?|Pr|Prof|Sra?|Ste?|Hr|Fr)\.\s*$"
 )
-# The segmenter's time grows with the square of its input, so it gets a line in pieces.
-_PIECE = 2000
+# The segmenter's time grows with the square of its input, so it gets a line in chunks.
+_CHUNK_LENGTH = 2000
 # The segmenter assumes that white space takes one byte, and panics at any that takes more.
 _WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 
 def split_sentences(line: str, language: str | None) -> list[str]:
-    """The parts add up to the line, spaces included."""
+    """Splits a line into sentences, which add up to the line, spaces included."""
     if not _STOP.search(line, 0, len(line.rstrip()) - 1):
         return [line]
     plain = _WIDE_SPACE.sub(" ", line)
-    ends, start, reach = [0], 0, 0
+    ends = [0]
+    chunk_start = chunk_end = 0
     next_word = _next_word(line, 0)
-    while reach < len(line):
-        reach = min(start + _PIECE, len(line))
-        position = start
-        for part in _segment(plain[start:reach], language or "en")[:-1]:
-            found = plain.find(part, position, reach)
-            position = position if found < 0 else found + len(part)
+    while chunk_end < len(line):
+        chunk_end = min(chunk_start + _CHUNK_LENGTH, len(line))
+        position = chunk_start
+        for part in _segment(plain[chunk_start:chunk_end], language or "en")[:-1]:
+            found = plain.find(part, position, chunk_end)
+            if found >= 0:
+                position = found + len(part)
             ending = line[max(ends[-1], position - 12) : position]
             if next_word < position and not _TITLE.search(ending):
                 ends.append(position)
                 next_word = _next_word(line, position)
-        start = max(position, start + _PIECE // 2)
+        chunk_start = max(position, chunk_start + _CHUNK_LENGTH // 2)
     # What has no word of its own, such as an emoji, stays with the sentence before it.
     if len(ends) > 1 and next_word == len(line):
         ends.pop()
@@ -41,12 +43,13 @@ def split_sentences(line: str, language: str | None) -> list[str]:
 
 
 def _next_word(line: str, start: int) -> int:
-    """The place of the first letter or digit from `start` on, or the line's length."""
+    """Returns the index of the first letter or digit from `start` on, or the line's length."""
     found = _ALPHANUMERIC.search(line, start)
     return found.start() if found else len(line)
 
 
 def _segment(text: str, language: str) -> list[str]:
+    """Splits text with sentencex, and turns a panic there into an `InputError`."""
     # Most lines never get here, so most runs save this import.
     import sentencex
 

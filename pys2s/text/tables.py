@@ -13,7 +13,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path, encoding: str = "utf-8") -> list[Row]:
-    """The rows that are not empty, with their cells stripped.
+    """Returns the rows that are not empty, with their cells stripped.
 
     Tabs separate the cells. In a file named `.csv`, so may semicolons or commas.
     """
@@ -30,9 +30,10 @@ def read_rows(path: Path, encoding: str = "utf-8") -> list[Row]:
 
 
 def _quoted_rows(lines: list[str], separator: str) -> list[Row] | None:
-    """The rows under a spreadsheet's rules for quotes; None if the quotes are just text."""
+    """Parses rows by a spreadsheet's rules for quotes. Returns None if they are just text."""
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, strict=True)
-    rows, first_line = [], 1
+    rows = []
+    first_line = 1
     try:
         for cells in reader:
             # A quote that was typed as text has swallowed the rows up to the next one.

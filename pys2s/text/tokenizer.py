@@ -28,7 +28,7 @@ _TWO_CAPITALS = re.compile("[A-ZÀ-ÞΑ-ΩА-Я]{2}")
 
 
 def normalize(text: str) -> str:
-    """Folds the ways of typing one sentence: spaces, composed accents and apostrophes."""
+    """Returns text with single spaces, composed accents (NFC) and plain apostrophes."""
     if has_too_many_marks(text):
         raise InputError(f"a text {TOO_MANY_MARKS}")
     text = unicodedata.normalize("NFC", text).replace("’", "'")
@@ -68,22 +68,24 @@ class Tokenizer:
         if kind not in get_args(TokenizerKind):
             kinds = ", ".join(get_args(TokenizerKind))
             raise ModelError(f"unknown tokenizer {kind!r:.30}; the kinds are {kinds}")
-        self.kind, self._guesses = kind, special_ids is None
+        self.kind = kind
+        self._default_special_ids = special_ids is None
         self._spaces_only = kind == "bpe" if spaces_only is None else spaces_only
         self._strip = strip
         self.special_ids = frozenset((1, 2, 3) if special_ids is None else special_ids)
         self.normalized, self.lowercase, self.fold_capitals = normalized, lowercase, fold_capitals
-        self._own_ids = tokens is None
-        self._model, self._known_pieces_only = sentencepiece_model or bpe_codes, known_pieces_only
+        self._uses_sentencepiece_ids = tokens is None
+        self._subword_model = sentencepiece_model or bpe_codes
+        self._known_pieces_only = known_pieces_only
         if kind == "sentencepiece":
-            self._pieces = sentencepiece.SentencePieceProcessor()
+            self._sentencepiece = sentencepiece.SentencePieceProcessor()
             try:
-                self._pieces.LoadFromSerializedProto(sentencepiece_model or b"")
+                self._sentencepiece.LoadFromSerializedProto(sentencepiece_model or b"")
             except RuntimeError as error:
                 raise ModelError("the SentencePiece model is damaged") from error
             if tokens is None:
-                tokens = self._pieces.id_to_piece(list(range(len(self._pieces))))
-                unk_id = self._pieces.unk_id() if unk_id is None else unk_id
+                tokens = self._sentencepiece.id_to_piece(list(range(len(self._sentencepiece))))
+                unk_id = self._sentencepiece.unk_id() if unk_id is None else unk_id
         self.unk_id = unk_id or 0
         self.tokens = list(tokens or ())
         if not all(isinstance(token, str) for token in self.tokens):
@@ -94,8 +96,8 @@ class Tokenizer:
             self._merges = bpe.BytePairs(bpe_codes or b"", self._ids if known_pieces_only else None)
 
     def for_model(self, special_ids: set[int]) -> "Tokenizer":
-        """With the model's special ids, unless it was given its own."""
-        if not self._guesses or special_ids == self.special_ids:
+        """Returns a tokenizer with the model's special ids, unless this one was given its own."""
+        if not self._default_special_ids or special_ids == self.special_ids:
             return self
         fitted = copy.copy(self)
         fitted.special_ids = frozenset(special_ids)
@@ -109,16 +111,19 @@ class Tokenizer:
         return [self._ids.get(token, self.unk_id) for token in tokens]
 
     def impossible_token(self, tokens: Sequence[str]) -> str | None:
-        """A vocabulary with bytes spells everything, so a token outside it is a mistake."""
+        """Returns the first token outside a vocabulary that has byte fallback, or None.
+
+        Such a vocabulary spells everything, so a token outside it is a mistake.
+        """
         if "<0x00>" not in self._ids:
             return None
         return next((token for token in tokens if token not in self._ids), None)
 
     def split(self, lines: Sequence[str], threads: int = 1) -> list[list[str]]:
-        """Each line's tokens. One that the vocabulary lacks stays as it was written."""
+        """Returns each line's tokens. One that the vocabulary lacks stays as it was written."""
         lines = self._clean(lines)
         if self.kind == "sentencepiece":
-            return _each(self._pieces.encode, lines, threads, out_type=str)
+            return _map_batch(self._sentencepiece.encode, lines, threads, out_type=str)
         if self.kind == "characters":
             return list(map(list, lines))
         if self.kind == "bpe":
@@ -126,16 +131,21 @@ class Tokenizer:
         return list(map(bpe.split_at_spaces if self._spaces_only else str.split, lines))
 
     def join(self, sentences: Sequence[list[str]], threads: int = 1) -> list[str]:
+        """Returns the text of each list of tokens."""
         if self.kind == "sentencepiece":
             return [
-                _one_line(text).strip() for text in _each(self._pieces.decode, sentences, threads)
+                _one_line(text).strip()
+                for text in _map_batch(self._sentencepiece.decode, sentences, threads)
             ]
-        join: Any = bpe.join if self.kind == "bpe" else " ".join
-        return list(map("".join if self.kind == "characters" else join, sentences))
+        if self.kind == "bpe":
+            return list(map(bpe.join, sentences))
+        separator = "" if self.kind == "characters" else " "
+        return list(map(separator.join, sentences))
 
     def encode(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
-        if self._own_ids:
-            return _each(self._pieces.encode, self._clean(lines), threads, out_type=int)
+        """Returns each line's ids."""
+        if self._uses_sentencepiece_ids:
+            return _map_batch(self._sentencepiece.encode, self._clean(lines), threads, out_type=int)
         special, unknown = self.special_ids, self.unk_id
         return [
             [unknown if i in special else i for i in self.to_ids(tokens)]
@@ -143,44 +153,57 @@ class Tokenizer:
         ]
 
     def decode(self, sentences: Sequence[Sequence[int]], threads: int = 1) -> list[str]:
-        if self._own_ids:
-            return list(map(_one_line, _each(self._pieces.decode, sentences, threads)))
+        """Returns the text of each list of ids."""
+        if self._uses_sentencepiece_ids:
+            return list(map(_one_line, _map_batch(self._sentencepiece.decode, sentences, threads)))
         tokens, special = self.tokens, self.special_ids
         return self.join(
             [[tokens[i] for i in ids if i not in special] for ids in sentences], threads
         )
 
     def word_numbers(self, tokens: Sequence[str]) -> list[int]:
-        """For each token, the number of its word among those that spaces separate; or -1."""
+        """Returns the index of each token's word, or -1 for a special token or a bare space.
+
+        Words are what spaces separate.
+        """
         special = {self.tokens[i] for i in self.special_ids if i < len(self.tokens)}
-        numbers, word, inside = [], -1, False
+        numbers = []
+        word = -1
+        inside_word = False
         for token in tokens:
             letters = token.lstrip(" ▁" if self.kind == "sentencepiece" else " ")
-            inside &= letters == token
-            if letters and token not in special:
-                word += not inside
-                inside = self.kind != "whitespace" and (
-                    self.kind != "bpe" or token.endswith(bpe.JOINER)
-                )
-            numbers.append(word if letters and token not in special else -1)
+            if letters != token:
+                inside_word = False
+            if not letters or token in special:
+                numbers.append(-1)
+                continue
+            if not inside_word:
+                word += 1
+            numbers.append(word)
+            if self.kind == "bpe":
+                inside_word = token.endswith(bpe.JOINER)
+            else:
+                inside_word = self.kind != "whitespace"
         return numbers
 
     def continues_word(self) -> list[bool]:
-        """For each token, whether it would join the letters before it into a longer word."""
+        """Returns, for each token of the vocabulary, whether it extends the word before it."""
         joins = self.kind in ("sentencepiece", "characters")
         return [joins and bool(re.match(LETTER, token)) for token in self.tokens]
 
     def words_of(self, line: str) -> list[int]:
-        """For each of a line's tokens, its word's place in `line.split()`; or -1."""
-        numbers, words = self.word_numbers(self.split([line])[0]), line.split()
+        """Returns, for each of a line's tokens, its word's index in `line.split()`; or -1."""
+        numbers = self.word_numbers(self.split([line])[0])
+        words = line.split()
         if max(numbers, default=-1) + 1 == len(words):
             return numbers
-        # Normalising made more or fewer words of some, as of a control character.
+        # Normalising split or removed some words, such as one that is only a control character.
         counts = (max(self.word_numbers(tokens), default=-1) + 1 for tokens in self.split(words))
         owners = [i for i, count in enumerate(counts) for _ in range(count)]
         return [owners[number] if 0 <= number < len(owners) else -1 for number in numbers]
 
     def _clean(self, lines: Sequence[str]) -> list[str]:
+        """Normalises or strips the lines and folds their case, as the settings say."""
         if isinstance(lines, str):
             raise InputError("a tokenizer takes a list of lines, not one")
         if self.normalized:
@@ -191,6 +214,7 @@ class Tokenizer:
         return [line.lower() for line in lines] if self.lowercase else lines
 
     def fingerprint(self) -> bytes:
+        """Returns the vocabulary, text settings and subword model as bytes, to hash or compare."""
         settings = (
             self.kind,
             self.tokens,
@@ -200,18 +224,20 @@ class Tokenizer:
             self._known_pieces_only,
             *self._unusual_settings().items(),
         )
-        return repr(settings).encode() + (self._model or b"")
+        return repr(settings).encode() + (self._subword_model or b"")
 
     def save(self, folder: Path, name: str) -> dict[str, Any]:
         """Writes this tokenizer's files and returns its entry for config.json."""
-        if self._model:
-            (folder / f"{name}.{'bpe' if self.kind == 'bpe' else 'spm'}").write_bytes(self._model)
-        if not self._own_ids:
+        if self._subword_model:
+            (folder / f"{name}.{'bpe' if self.kind == 'bpe' else 'spm'}").write_bytes(
+                self._subword_model
+            )
+        if not self._uses_sentencepiece_ids:
             (folder / f"{name}.vocab.json").write_text(json.dumps(self.tokens, indent=0))
         return {
             "kind": self.kind,
             "name": name,
-            "vocabulary": not self._own_ids,
+            "vocabulary": not self._uses_sentencepiece_ids,
             "unk_id": self.unk_id,
             "special_ids": sorted(self.special_ids),
             "normalized": self.normalized,
@@ -221,7 +247,7 @@ class Tokenizer:
         } | self._unusual_settings()
 
     def _unusual_settings(self) -> dict[str, bool]:
-        """Those that only some imported models need, if they differ from their defaults."""
+        """Returns the settings that only some imported models need, if not at their defaults."""
         settings = {}
         if self._spaces_only != (self.kind == "bpe"):
             settings["spaces_only"] = self._spaces_only
@@ -231,6 +257,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, folder: Path, entry: dict[str, Any]) -> "Tokenizer":
+        """Reads the tokenizer that `save` wrote, given its entry in config.json."""
         settings = dict(entry)
         name = Path(settings.pop("name")).name
         files = []
@@ -250,7 +277,10 @@ class Tokenizer:
 
 
 def _fold_capitals(line: str) -> str:
-    """A few small letters do not count: a name may stand in for an emoji."""
+    """Lowercases a line that is typed mostly in capitals.
+
+    A few small letters are allowed, since a placeholder name may stand in for an emoji.
+    """
     shouted = _TWO_CAPITALS.search(line) and (
         sum(map(str.isupper, line)) > 2 * sum(map(str.islower, line))
     )
@@ -258,11 +288,15 @@ def _fold_capitals(line: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A model can spell a line break in bytes, which would shift every later line of a file."""
+    """Replaces line breaks with spaces.
+
+    A model can spell a line break in bytes, which would shift every later line of a file.
+    """
     return text.replace("\n", " ").replace("\r", " ")
 
 
-def _each(function: Any, items: Sequence[Any], threads: int, **options: Any) -> list[Any]:
+def _map_batch(function: Any, items: Sequence[Any], threads: int, **options: Any) -> list[Any]:
+    """Applies a SentencePiece method to each item, on its threads if there are enough items."""
     if threads > 1 and len(items) >= _THREADED_LINES:
         return list(function(list(items), num_threads=threads, **options))
     return [function(item, **options) for item in items]

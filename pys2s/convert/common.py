@@ -1,4 +1,4 @@
-"""What the importers share: safe loading, refusals, and finding a model's text files."""
+"""What the importers share: safe loading, checks of settings, and finding tokenizer files."""
 
 import argparse
 import pickle
@@ -27,6 +27,7 @@ def refuse_unless(
     *supported: object,
     remedy: str = USE_BEAM_SEARCH,
 ) -> Any:
+    """Returns a setting's value, or `default` without one. Raises unless it is `supported`."""
     value = settings.get(name, default)
     if value not in supported:
         raise ModelError(f"{name}: {value} is not supported{remedy}")
@@ -56,7 +57,10 @@ def as_arrays(tensors: Settings) -> Weights:
 
 
 def find_file(folder: Path, name: str, flag: str) -> Path:
-    """A toolkit's config names files where they were in training; a copy may be with the model."""
+    """Finds a file that a toolkit's config names, looking first beside the model.
+
+    The config has the path from training, which may no longer exist.
+    """
     for path in (folder / Path(name).name, folder / name, folder.parent / name, Path(name)):
         if path.is_file():
             return path
@@ -66,7 +70,7 @@ def find_file(folder: Path, name: str, flag: str) -> Path:
 def subword_tokenizer(
     path: Path, tokens: list[str], known_pieces_only: bool = False, **settings: Any
 ) -> Tokenizer:
-    """`path` is a SentencePiece model, or subword-nmt's codes.
+    """Returns a tokenizer for `path`, which is a SentencePiece model or subword-nmt's codes.
 
     With `known_pieces_only`, a piece that is not among the tokens is split.
     """
@@ -77,12 +81,15 @@ def subword_tokenizer(
             return Tokenizer(
                 "bpe", tokens, bpe_codes=data, known_pieces_only=known_pieces_only, **settings
             )
-        model, known = parse_model(data), set(tokens)
-    if 2 * sum(piece.piece in known for piece in model.pieces) < min(len(known), len(model.pieces)):
+        model = parse_model(data)
+        known = set(tokens)
+    shared = sum(piece.piece in known for piece in model.pieces)
+    if 2 * shared < min(len(known), len(model.pieces)):
         raise ModelError(f"{path} lacks most of the vocabulary, so it belongs to another model")
-    for piece in model.pieces if known_pieces_only else ():
-        if piece.type == NORMAL and len(piece.piece) > 1 and piece.piece not in known:
-            piece.type = UNUSED
+    if known_pieces_only:
+        for piece in model.pieces:
+            if piece.type == NORMAL and len(piece.piece) > 1 and piece.piece not in known:
+                piece.type = UNUSED
     return Tokenizer(
         "sentencepiece", tokens, sentencepiece_model=model.SerializeToString(), **settings
     )

@@ -1,4 +1,4 @@
-"""What a user can say about a model's text, where its checkpoint does not."""
+"""The tokenizer files that a user can name, where a checkpoint does not."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,8 @@ from pys2s.arguments import option
 
 @dataclass(frozen=True)
 class TextFiles:
+    """An imported model's subword models and vocabularies. Each field is a command-line flag."""
+
     source_subwords: Path | None = option(None, "The source's SentencePiece model or BPE codes.")
     target_subwords: Path | None = option(None, "The target's SentencePiece model or BPE codes.")
     source_vocab: Path | None = option(None, "The source vocabulary, for Marian and JoeyNMT.")

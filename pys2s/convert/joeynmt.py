@@ -24,6 +24,8 @@ from pys2s.text.tokenizer import Tokenizer
 
 _SPECIALS = {"unk": "<unk>", "pad": "<pad>", "bos": "<s>", "eos": "</s>"}
 _KEYS = {"source": "src", "target": "trg"}
+# Our bridge for each value of `init_hidden`.
+_BRIDGES: Settings = {"zero": "none", "bridge": "tanh", "last": "linear"}
 _RENAMED = {
     "decoder.attention.key_layer.weight": "decoder.attention.key.weight",
     "decoder.attention.query_layer.weight": "decoder.attention.query.weight",
@@ -37,7 +39,7 @@ _RENAMED = {
 
 
 def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
-    """`path` is a model directory, or a checkpoint in one."""
+    """Imports a model from its directory, or from a checkpoint in that."""
     folder, checkpoint = (path, path / "best.ckpt") if path.is_dir() else (path.parent, path)
     if not checkpoint.is_file():
         raise ModelError(
@@ -62,7 +64,7 @@ def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
 
 
 def _refuse_version_1(config_path: Path) -> None:
-    """Version 1 has a language's name where version 2 has that side's settings."""
+    """Raises for a config of JoeyNMT 1, which has a language's name in place of its settings."""
     with reading(config_path, yaml.YAMLError):
         if isinstance(yaml.safe_load(config_path.read_bytes())["data"]["src"], str):
             raise ModelError(
@@ -73,6 +75,7 @@ def _refuse_version_1(config_path: Path) -> None:
 
 
 def _special_tokens(symbols: Settings) -> tuple[dict[str, int], list[str]]:
+    """Returns the special tokens' ids by name, and their spellings in the order of their ids."""
     refuse_unless(symbols, "sep_token", None, None)
     refuse_unless(symbols, "lang_tags", None, None, [])
     ids = {
@@ -90,6 +93,7 @@ def _tokenizer(
     specials: list[str],
     files: TextFiles,
 ) -> Tokenizer:
+    """Returns the tokenizer of one `side`, "source" or "target"."""
     vocabulary = files.vocab(side) or folder / f"{_KEYS[side]}_vocab.txt"
     if not vocabulary.exists() and settings.get("voc_file"):
         vocabulary = find_file(folder, settings["voc_file"], f"--{side}-vocab")
@@ -97,10 +101,8 @@ def _tokenizer(
     common: Settings = {"unk_id": ids["unk"], "special_ids": [ids["pad"], ids["bos"], ids["eos"]]}
     if files.pretokenized:
         return Tokenizer("whitespace", tokens, spaces_only=True, **common)
-    options, common["lowercase"] = (
-        settings.get("tokenizer_cfg") or {},
-        settings.get("lowercase", False),
-    )
+    options = settings.get("tokenizer_cfg") or {}
+    common["lowercase"] = settings.get("lowercase", False)
     refuse_unless(options, "pretokenizer", "none", "none", remedy=USE_PRETOKENIZED)
     refuse_unless(settings, "normalize", False, False, remedy=USE_PRETOKENIZED)
     level = refuse_unless(settings, "level", None, "word", "char", "bpe", remedy="")
@@ -124,12 +126,13 @@ def _tokenizer(
 def _config(
     settings: Settings, source_size: int, target_size: int, ids: dict[str, int]
 ) -> ModelConfig:
-    first, second = settings["encoder"], settings["decoder"]
-    refuse_unless(first, "type", "recurrent", "recurrent")
-    refuse_unless(second, "type", "transformer", "recurrent")
-    refuse_unless(second, "activation", "tanh", "tanh")
-    attention = refuse_unless(second, "attention", "bahdanau", "bahdanau", "luong")
-    start = refuse_unless(second, "init_hidden", "bridge", "bridge", "last", "zero")
+    """Returns the architecture that the `model` section of a JoeyNMT config describes."""
+    encoder_settings, decoder_settings = settings["encoder"], settings["decoder"]
+    refuse_unless(encoder_settings, "type", "recurrent", "recurrent")
+    refuse_unless(decoder_settings, "type", "transformer", "recurrent")
+    refuse_unless(decoder_settings, "activation", "tanh", "tanh")
+    attention = refuse_unless(decoder_settings, "attention", "bahdanau", "bahdanau", "luong")
+    start = refuse_unless(decoder_settings, "init_hidden", "bridge", "bridge", "last", "zero")
 
     def sizes(part: Settings) -> Settings:
         return {
@@ -141,26 +144,26 @@ def _config(
 
     encoder = EncoderConfig(
         source_size,
-        directions="joined" if first.get("bidirectional", True) else "forward",
+        directions="joined" if encoder_settings.get("bidirectional", True) else "forward",
         suffix_ids=(ids["eos"],),
-        **sizes(first),
+        **sizes(encoder_settings),
     )
     decoder = DecoderConfig(
         target_size,
         memory_size=encoder.output_size,
         score="additive" if attention == "bahdanau" else "dot",
-        attention_size=second["hidden_size"],
-        feed="readout" if second.get("input_feeding", True) else "none",
+        attention_size=decoder_settings["hidden_size"],
+        feed="readout" if decoder_settings.get("input_feeding", True) else "none",
         readout="tanh",
-        readout_size=second["hidden_size"],
+        readout_size=decoder_settings["hidden_size"],
         readout_context=True,
-        **sizes(second),
+        **sizes(decoder_settings),
     )
     return ModelConfig(
         decoder,
         encoder,
         start="zeros" if start == "zero" else "last",
-        bridge="none" if start == "zero" else "tanh" if start == "bridge" else "linear",
+        bridge=_BRIDGES[start],
         eos_id=ids["eos"],
         bos_id=ids["bos"],
         pad_id=ids["pad"],
@@ -168,7 +171,9 @@ def _config(
 
 
 def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights:
-    decoder, weights = config.decoder, {}
+    """Returns the weights under our names, with the embeddings' scale multiplied in."""
+    decoder = config.decoder
+    weights = {}
     for name, array in state.items():
         if name.startswith("decoder.rnn."):
             kind, layer = name.removeprefix("decoder.rnn.").rsplit("_l", 1)
@@ -189,20 +194,21 @@ def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights
 
 
 def _fold_bridge(weights: Weights, config: ModelConfig) -> None:
-    """JoeyNMT makes one vector from the top layer's last h, and starts every state from it."""
+    """Rewrites JoeyNMT's bridge as one matrix over all the encoder's final states.
+
+    JoeyNMT makes one vector from the top layer's last h, and starts every state from it.
+    """
     encoder, size = config.encoder, config.decoder.hidden_size
     assert encoder
     if config.bridge == "tanh":
         weight, bias = (weights.pop(f"decoder.bridge_layer.{kind}") for kind in ("weight", "bias"))
     else:
-        weight, bias = (
-            np.eye(size, encoder.output_size, dtype=np.float32),
-            np.zeros(size, np.float32),
-        )
+        weight = np.eye(size, encoder.output_size, dtype=np.float32)
+        bias = np.zeros(size, np.float32)
+    # Zero columns ignore the lower layers' states before that h, and an LSTM's c after it.
     after = (STATES[encoder.cell] - 1) * encoder.output_size
-    weight = np.pad(weight, ((0, 0), (encoder.state_size - encoder.output_size - after, after)))
+    before = encoder.state_size - encoder.output_size - after
+    weight = np.pad(weight, ((0, 0), (before, after)))
     states = config.decoder.state_size // size
-    weights["bridge.weight"], weights["bridge.bias"] = (
-        np.tile(weight, (states, 1)),
-        np.tile(bias, states),
-    )
+    weights["bridge.weight"] = np.tile(weight, (states, 1))
+    weights["bridge.bias"] = np.tile(bias, states)

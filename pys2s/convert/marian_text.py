@@ -21,10 +21,10 @@ _PROBES = 40
 
 
 def add_vocabularies(path: Path, model: Model, files: TextFiles) -> Model:
-    """The model of the file `path`, with its tokenizers and with their special ids."""
+    """Returns the model of the file `path`, with its tokenizers and their special ids."""
     source, target = files.source_vocab, files.target_vocab
     if not source or not target:
-        found = _named_in_config(path) or _beside(path, model)
+        found = _named_in_config(path) or _guess_from_folder(path, model)
         source, target = source or found[0], target or found[1]
     return _with_vocabularies(model, source, target, files)
 
@@ -32,23 +32,24 @@ def add_vocabularies(path: Path, model: Model, files: TextFiles) -> Model:
 def _with_vocabularies(model: Model, source: Path, target: Path, files: TextFiles) -> Model:
     encoder, decoder = model.config.encoder, model.config.decoder
     assert encoder
-    reads = read_vocabulary(source, encoder.vocab_size)
-    writes = read_vocabulary(target, decoder.vocab_size)
+    source_vocab = read_vocabulary(source, encoder.vocab_size)
+    target_vocab = read_vocabulary(target, decoder.vocab_size)
     config = dataclasses.replace(
         model.config,
-        encoder=dataclasses.replace(encoder, suffix_ids=(reads.eos_id,)),
-        eos_id=writes.eos_id,
-        banned_id=writes.unk_id,
+        encoder=dataclasses.replace(encoder, suffix_ids=(source_vocab.eos_id,)),
+        eos_id=target_vocab.eos_id,
+        banned_id=target_vocab.unk_id,
     )
     return Model(
         config,
         model.weights,
-        _tokenizer(reads, encoder.vocab_size, files.source_subwords, files.pretokenized),
-        _tokenizer(writes, decoder.vocab_size, files.target_subwords, files.pretokenized),
+        _tokenizer(source_vocab, encoder.vocab_size, files.source_subwords, files.pretokenized),
+        _tokenizer(target_vocab, decoder.vocab_size, files.target_subwords, files.pretokenized),
     )
 
 
 def _named_in_config(model: Path) -> list[Path]:
+    """Returns the source and target vocabularies that a config beside the model names, or []."""
     for path in (
         Path(f"{model}.decoder.yml"),
         Path(f"{model}.yml"),
@@ -61,34 +62,40 @@ def _named_in_config(model: Path) -> list[Path]:
     return []
 
 
-def _beside(path: Path, model: Model) -> list[Path]:
-    """Of two SentencePiece models, the target's is the one in which the model spells its output as
-    SentencePiece would."""
-    found = sorted(path.parent.glob("*.spm"))
-    if len(found) == 1:
-        return found * 2
-    if len(found) == 2:
-        orders = [found, found[::-1]]
-        fits = [_usual_spellings(_with_vocabularies(model, a, b, NO_FILES)) for a, b in orders]
-        if max(fits) > _PROBES / 2 and min(fits) < max(fits) / 2:
-            return orders[fits.index(max(fits))]
+def _guess_from_folder(path: Path, model: Model) -> list[Path]:
+    """Returns the source and target vocabularies among the `.spm` files beside the model.
+
+    Of two, the target's is the one in which the model spells its output as SentencePiece would.
+    """
+    candidates = sorted(path.parent.glob("*.spm"))
+    if len(candidates) == 1:
+        return candidates * 2
+    if len(candidates) == 2:
+        orders = [candidates, candidates[::-1]]
+        counts = [
+            _count_canonical_outputs(_with_vocabularies(model, a, b, NO_FILES)) for a, b in orders
+        ]
+        if max(counts) > _PROBES / 2 and min(counts) < max(counts) / 2:
+            return orders[counts.index(max(counts))]
     raise ModelError(f"{path} does not say which vocabularies are its own: name them with {_FLAGS}")
 
 
-def _usual_spellings(model: Model) -> int:
-    """How many outputs for random sources are in the pieces that the tokenizer would choose."""
+def _count_canonical_outputs(model: Model) -> int:
+    """Counts the outputs for random sources that are split as the tokenizer would split them."""
     assert model.config.encoder and model.target_tokenizer
-    rng, common = random.Random(0), range(3, min(500, model.config.encoder.vocab_size))
-    sources = [rng.choices(common, k=8) for _ in range(_PROBES)]
+    rng = random.Random(0)
+    common_ids = range(3, min(500, model.config.encoder.vocab_size))
+    sources = [rng.choices(common_ids, k=8) for _ in range(_PROBES)]
     results = Translator(model, threads=1).translate_batch(sources, beam_size=1)
-    eos, pieces = model.config.eos_id, model.target_tokenizer
+    eos, tokenizer = model.config.eos_id, model.target_tokenizer
     outputs = [[id for id in result.hypotheses[0].ids if id != eos] for result in results]
-    return sum(map(list.__eq__, pieces.encode(pieces.decode(outputs)), outputs))
+    return sum(map(list.__eq__, tokenizer.encode(tokenizer.decode(outputs)), outputs))
 
 
 def _tokenizer(
     vocabulary: Vocabulary, size: int, subwords: Path | None, pretokenized: bool
 ) -> Tokenizer:
+    """Returns the tokenizer of one side, for which the model has `size` ids."""
     path, words, eos, unk = vocabulary
     settings: dict[str, Any] = {"unk_id": unk, "special_ids": [eos], "strip": False}
     if path.suffix == ".spm":

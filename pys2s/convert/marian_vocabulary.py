@@ -58,7 +58,7 @@ def read_vocabulary(path: Path, size: int) -> Vocabulary:
 
 
 def _mapping(text: str, lines: list[str], suffix: str) -> dict[str, str | int]:
-    """Each word's id. A YAML parser would refuse many of the files that Marian writes."""
+    """Returns each word's id. Tries line by line first, since Marian's YAML is often invalid."""
     entries = [_ENTRY.fullmatch(line) for line in lines if line]
     if all(entries):
         return {_unquoted(entry["word"]): entry["id"] for entry in entries if entry}
@@ -66,6 +66,7 @@ def _mapping(text: str, lines: list[str], suffix: str) -> dict[str, str | int]:
 
 
 def _unquoted(word: str) -> str:
+    """Returns a word without its double quotes and YAML escapes, if it has them."""
     if not word.startswith('"'):
         return word
     return yaml.load(_NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", word), _LOADER)

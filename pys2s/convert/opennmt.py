@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -23,7 +24,7 @@ from pys2s.model.folder import Model
 from pys2s.model.storage import reading
 from pys2s.text.tokenizer import Tokenizer
 
-_FIXED = {
+_REQUIRED_SETTINGS = {
     "decoder_type": "rnn",
     "model_task": "seq2seq",
     "copy_attn": False,
@@ -44,6 +45,8 @@ _TRAINING_TRANSFORMS = {
     "tokenmask",
     "uppercase",
 }
+# Our attention score for each value of `global_attention`.
+_SCORES: Settings = {"general": "dot", "dot": "dot", "mlp": "additive", "none": "none"}
 _RENAMED = {
     "encoder.embeddings.make_embedding.emb_luts.0.weight": "encoder.embedding.weight",
     "decoder.embeddings.make_embedding.emb_luts.0.weight": "decoder.embedding.weight",
@@ -58,7 +61,7 @@ _RENAMED = {
 
 
 def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
-    """`path` is a checkpoint, or a folder whose latest one is meant."""
+    """Imports a checkpoint, or the latest one in a folder."""
     path = _latest_checkpoint(path) if path.is_dir() else path
     if not path.is_file():
         raise ModelError(f"{path} does not exist: name an OpenNMT-py checkpoint, or its folder")
@@ -72,8 +75,8 @@ def convert(path: Path, files: TextFiles = NO_FILES) -> Model:
         if checkpoint.get("model"):
             # A model upgraded from version 2 has its generator as the first layer of a Sequential.
             generator = {
-                f"generator.{name.removeprefix('0.')}": each
-                for name, each in checkpoint["generator"].items()
+                f"generator.{name.removeprefix('0.')}": tensor
+                for name, tensor in checkpoint["generator"].items()
             }
             tensors = checkpoint["model"] | generator
         else:
@@ -102,12 +105,14 @@ def _load(path: Path) -> Settings:
 
 
 def _latest_checkpoint(folder: Path) -> Path:
+    """Returns the checkpoint with the highest step. The folder must hold only one model's."""
     runs: dict[str, dict[int, Path]] = {}
     for path in folder.glob("*.pt"):
         name, _, step = path.stem.rpartition("_step_")
-        runs.setdefault(name if step.isdigit() else path.stem, {})[
-            int(step) if step.isdigit() else 0
-        ] = path
+        if step.isdigit():
+            runs.setdefault(name, {})[int(step)] = path
+        else:
+            runs.setdefault(path.stem, {})[0] = path
     if len(runs) != 1:
         raise ModelError(f"{folder} has checkpoints of {len(runs)} models: name one checkpoint")
     (steps,) = runs.values()
@@ -117,15 +122,16 @@ def _latest_checkpoint(folder: Path) -> Path:
 def _tokenizer(
     folder: Path, side: str, settings: Settings, tokens: list[str], files: TextFiles
 ) -> Tokenizer:
+    """Returns the tokenizer of one `side`, "source" or "target"."""
     ids: Settings = {
         "unk_id": tokens.index("<unk>"),
         "special_ids": [tokens.index(token) for token in ("<blank>", "<s>", "</s>")],
     }
-    path, key = files.subwords(side), "src" if side == "source" else "tgt"
+    path = files.subwords(side)
+    key = "src" if side == "source" else "tgt"
     if not path and not files.pretokenized:
-        transforms = set(settings.get("transforms") or ()) | set(
-            settings.get("_all_transform") or ()
-        )
+        transforms = set(settings.get("transforms") or ())
+        transforms |= set(settings.get("_all_transform") or ())
         if others := transforms - _SUBWORD_TRANSFORMS - _TRAINING_TRANSFORMS:
             raise ModelError(f"the transform {min(others)} is not supported{USE_PRETOKENIZED}")
         if transforms & _SUBWORD_TRANSFORMS:
@@ -142,9 +148,12 @@ def _tokenizer(
 def _config(
     settings: Settings, state: Weights, source: Tokenizer, target: Tokenizer, first_token: str
 ) -> ModelConfig:
-    """The hidden sizes come from the weights, since an upgraded model's settings lack them."""
-    directions = 1 + (refuse_unless(settings, "encoder_type", "rnn", "rnn", "brnn") == "brnn")
-    for name, value in _FIXED.items():
+    """Returns the architecture of a checkpoint.
+
+    The hidden sizes come from the weights, since an upgraded model's settings lack them.
+    """
+    encoder_type = refuse_unless(settings, "encoder_type", "rnn", "rnn", "brnn")
+    for name, value in _REQUIRED_SETTINGS.items():
         refuse_unless(settings, name, value, value)
     cell = refuse_unless(settings, "rnn_type", "LSTM", "LSTM", "GRU").lower()
     attention = refuse_unless(
@@ -156,29 +165,28 @@ def _config(
         state["encoder.rnn.weight_hh_l0"].shape[1],
         cell,
         settings["enc_layers"],
-        "joined" if directions == 2 else "forward",
+        "joined" if encoder_type == "brnn" else "forward",
     )
-    size, attends, feeds = (
-        state["decoder.cells.0.weight_hh"].shape[1],
-        attention != "none",
-        settings.get("input_feed", 1),
-    )
+    size = state["decoder.cells.0.weight_hh"].shape[1]
+    attends = attention != "none"
+    input_feeding = settings.get("input_feed", 1)
+    readout: Any = "none"
+    if attention in ("general", "dot"):
+        readout = "tanh"
+    elif attends or input_feeding:
+        readout = "linear"
     decoder = DecoderConfig(
         len(target.tokens),
         settings["tgt_word_vec_size"],
         size,
         cell,
         settings["dec_layers"],
-        memory_size=encoder.output_size * attends,
-        score="additive" if attention == "mlp" else "dot" if attends else "none",
+        memory_size=encoder.output_size if attends else 0,
+        score=_SCORES[attention],
         attention_size=size,
         project_keys=attention != "dot",
-        feed="readout" if feeds else "none",
-        readout="tanh"
-        if attention in ("general", "dot")
-        else "linear"
-        if attends or feeds
-        else "none",
+        feed="readout" if input_feeding else "none",
+        readout=readout,
         readout_size=size,
         readout_context=attends,
     )
@@ -196,6 +204,7 @@ def _config(
 
 
 def _renamed(state: Weights) -> Weights:
+    """Returns the tensors under our names, where only the name differs."""
     weights = {}
     for name, array in state.items():
         name = re.sub(r"decoder\.rnn\.(\w+)_l(\d+)$", r"decoder.cells.\2.\1", name)
@@ -204,14 +213,17 @@ def _renamed(state: Weights) -> Weights:
 
 
 def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights:
-    weights, size = dict(state), config.decoder.hidden_size
+    """Returns our weights from the renamed ones: fills in shared tables, and rearranges layers."""
+    weights = dict(state)
+    size = config.decoder.hidden_size
     # A file of safetensors holds a shared table once, under any of its names.
     tables = ["decoder.embedding.weight"]
-    tables += ["encoder.embedding.weight"] * bool(settings.get("share_embeddings"))
-    tables += ["decoder.output.weight"] * bool(settings.get("share_decoder_embeddings"))
-    weights |= dict.fromkeys(
-        tables, weights[next((name for name in tables if name in weights), tables[0])]
-    )
+    if settings.get("share_embeddings"):
+        tables.append("encoder.embedding.weight")
+    if settings.get("share_decoder_embeddings"):
+        tables.append("decoder.output.weight")
+    stored = next((name for name in tables if name in weights), tables[0])
+    weights |= dict.fromkeys(tables, weights[stored])
     if (general := weights.pop("decoder.attn.linear_in.weight", None)) is not None:
         weights["decoder.attention.key.weight"] = general.T
     if config.decoder.readout_context:
@@ -229,8 +241,11 @@ def _weights(state: Weights, settings: Settings, config: ModelConfig) -> Weights
 
 
 def _fold_bridge(weights: Weights, config: ModelConfig) -> None:
-    """OpenNMT-py lines up the layers' and directions' final h (and c), cuts that row into one part
-    for each direction, and applies the same layer to each part."""
+    """Rewrites OpenNMT-py's bridge as one matrix over all the encoder's final states.
+
+    OpenNMT-py lines up the layers' and directions' final h (and c), cuts that row into one part for
+    each direction, and applies the same layer to each part.
+    """
     encoder = config.encoder
     assert encoder
     size = encoder.state_size

@@ -13,7 +13,7 @@ NORMAL, UNUSED = 1, 5
 
 
 def parse_model(data: bytes) -> Any:
-    """A message whose `pieces` each have a `piece`, a `score` and a `type`."""
+    """Parses a model into a message whose `pieces` each have a `piece`, `score` and `type`."""
     field = descriptor_pb2.FieldDescriptorProto
     schema = descriptor_pb2.FileDescriptorProto(name="pieces.proto")
     piece = schema.message_type.add(name="Piece")

@@ -62,6 +62,7 @@ def translate(
 
 @contextmanager
 def _saying_how_to_resume(output: Path | None) -> Iterator[None]:
+    """Tells the user about --resume if a job that writes a file is interrupted."""
     try:
         yield
     except KeyboardInterrupt:
@@ -73,6 +74,7 @@ def _saying_how_to_resume(output: Path | None) -> Iterator[None]:
 def _worker(
     model: Path | None, runtime: Runtime, ray: str | None
 ) -> AbstractContextManager[Worker]:
+    """Returns a context that gives the job's worker: a Ray cluster, or a local translator."""
     if ray:
         from pys2s.integrations.ray import cluster_worker
 

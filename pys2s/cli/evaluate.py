@@ -58,11 +58,14 @@ def evaluate(
 
     if model and hypotheses:
         raise InputError("give a model or --hypotheses, not both")
-    given = [hypotheses or model, *[against] * bool(against)]
-    files = [
-        path for i, path in enumerate(given) if path and (not path.is_dir() if i else hypotheses)
-    ]
-    if not source and len(files) < len(given):
+    # Each system is a file of translations, a model folder, or None for the bundled model.
+    system_paths = [hypotheses or model]
+    files = [hypotheses] if hypotheses else []
+    if against:
+        system_paths.append(against)
+        if not against.is_dir():
+            files.append(against)
+    if not source and len(files) < len(system_paths):
         raise InputError("a model needs --source to translate")
     paths = [*filter(None, [source]), *references, *files]
     with open_page(report, paths, source) as page:
@@ -74,15 +77,16 @@ def evaluate(
         test = sections.TestSet(sources, texts[: len(references)], tokenize)
         translations = dict(zip(files, texts[len(references) :], strict=True))
         systems = {}
-        for path in given:
+        for path in system_paths:
             name = str(path or "bundled")
-            name += " again" * (name in systems)
+            if name in systems:
+                name += " again"
             if path in files:
                 systems[name] = translations[path]
             else:
                 results = runtime.open_any(path).translate(test.sources or [], **options.changed())
                 systems[name] = [result.text for result in results]
-            # The second system stands alone, so that it shows what these add.
+            # The second system runs without the ensemble and language model, to show their gain.
             runtime = replace(runtime, ensemble=None, lm=None)
             options = replace(options, lm_weight=None)
         page.show(sections.scores(test, systems))
@@ -116,7 +120,8 @@ def analyze(
     from pys2s.evaluation.alignments import align_pairs
     from pys2s.evaluation.analysis import Analysis, write_findings
 
-    swept = _numbers(beams, int, "beam_size"), _numbers(length_penalties, float, "length_penalty")
+    swept_beams = _parse_sweep(beams, int, "beam_size")
+    swept_penalties = _parse_sweep(length_penalties, float, "length_penalty")
     paths = [source, *references]
     with open_page(report, paths, source) as page:
         sources, *texts = read_texts(
@@ -124,14 +129,15 @@ def analyze(
         )
         if not sources:
             raise InputError(f"{source} has no lines")
-        translator, test = runtime.open(model), sections.TestSet(sources, texts, tokenize)
+        translator = runtime.open(model)
+        test = sections.TestSet(sources, texts, tokenize)
         analysis = Analysis(translator, sources, texts)
         findings, _ = analysis.findings(length_penalty, beam_size=beam_size)
         if output:
             with open_output(output, paths) as stream:
                 write_findings(stream, findings)
         page.show(sections.verdicts(findings))
-        if trials := list(analysis.sweep(*swept, tokenize)):
+        if trials := list(analysis.sweep(swept_beams, swept_penalties, tokenize)):
             page.show(sections.sweep(trials, page.plots))
         if not report:
             return
@@ -145,7 +151,7 @@ def analyze(
         if translator.model.config.decoder.score != "none":
             lines = [i for _, i in sections.worst_lines(test, outputs)[:_MAPS_ON_A_PAGE]]
             aligned = align_pairs(
-                translator, *([side[i] for i in lines] for side in (sources, outputs))
+                translator, [sources[i] for i in lines], [outputs[i] for i in lines]
             )
             page.sections += sections.attention(list(zip(lines, aligned, strict=True)), page.plots)
 
@@ -174,34 +180,36 @@ def align(
     from pys2s.evaluation.alignments import align_pairs
 
     paths = [source, *filter(None, [target])]
-    plots: Any = heat_map and sections.load_plots()
-    kind = plots and plots.kind_of(heat_map)
+    plots: Any = sections.load_plots() if heat_map else None
+    kind = plots.image_format(heat_map) if heat_map else None
     with open_page(report, paths, source) as page, open_output(output, paths) as stream:
-        (sources, *given), translator = read_aligned(paths, encoding), runtime.open(model)
+        sources, *given = read_aligned(paths, encoding)
+        translator = runtime.open(model)
         targets = given[0] if given else [result.text for result in translator.translate(sources)]
         if heat_map and not all(
             "".join(side[line - 1 : line]).strip() for side in (sources, targets)
         ):
             raise InputError(f"line {line} has no pair of sentences to draw")
-        for i, each in enumerate(align_pairs(translator, sources, targets)):
-            text = "" if target else " ".join(each.target) + "\t"
-            stream.write(f"{text}{pharaoh(each.pairs)}\n".encode())
+        for i, pair in enumerate(align_pairs(translator, sources, targets)):
+            text = "" if target else " ".join(pair.target) + "\t"
+            stream.write(f"{text}{pharaoh(pair.pairs)}\n".encode())
             if report and i < _LINES_ON_A_PAGE:
-                page.sections += sections.attention([(i, each)], page.plots)
+                page.sections += sections.attention([(i, pair)], page.plots)
             if heat_map and i + 1 == line:
                 with open_output(heat_map, paths) as image:
-                    image.write(plots.heat_map(each.attention, each.source, each.target, kind))
+                    image.write(plots.heat_map(pair.attention, pair.source, pair.target, kind))
 
 
 def _test_files(
     source: Path | None, field: str, references: list[Path], reference_field: str
 ) -> list[tuple[Path, str, str]]:
-    """A test set's files, each with its JSON field and the flag for that."""
+    """Returns a test set's files, each with its JSON field and the flag that names that."""
     sources = [(source, field, "--field")] if source else []
     return sources + [(path, reference_field, "--reference-field") for path in references]
 
 
-def _numbers(text: str, kind: Any, option: str) -> list[Any]:
+def _parse_sweep(text: str, kind: Any, option: str) -> list[Any]:
+    """Parses comma-separated values of a decoding option, and returns them checked and sorted."""
     try:
         values = [kind(part) for part in text.split(",") if part.strip()]
     except ValueError:

@@ -54,6 +54,7 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command line, and reports an expected error as one line and an exit status."""
     # As other filters do, end quietly when the reader of our output has gone.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # Loading an image network would report its unused classifier, under a progress bar.
@@ -79,16 +80,16 @@ def main() -> None:
             raise
         _fail("out of memory", 1)
     if status:
-        _leave(status)
+        _exit_now(status)
 
 
 def _fail(message: str, status: int) -> None:
     say(" ".join(message.split()))
-    _leave(status)
+    _exit_now(status)
 
 
-def _leave(status: int) -> None:
-    """At once: an orderly exit would wait for batches that nobody wants."""
+def _exit_now(status: int) -> None:
+    """Exits at once, since an orderly exit would wait for batches that nobody wants."""
     with contextlib.suppress(OSError, AttributeError):
         sys.stdout.flush()
     os._exit(status)

@@ -12,6 +12,7 @@ from pys2s.training import settings
 
 
 def say(message: object) -> None:
+    """Prints a message on standard error."""
     # A message that cannot be shown is no reason to stop the work.
     with suppress(OSError):
         print(f"pys2s: {message}", file=sys.stderr, flush=True)
@@ -19,7 +20,10 @@ def say(message: object) -> None:
 
 @contextmanager
 def progress_bar(wanted: bool = True) -> Iterator[Callable[..., Any]]:
-    """Gives a function of `description`, `completed` and `total`. It draws only on a terminal."""
+    """Yields a function that updates a bar's `description`, `completed` and `total`.
+
+    The bar is drawn only on a terminal.
+    """
     if not (wanted and sys.stderr.isatty()):
         yield lambda **_: None
         return
@@ -39,6 +43,7 @@ def progress_bar(wanted: bool = True) -> Iterator[Callable[..., Any]]:
 
 @contextmanager
 def training_progress() -> Iterator[settings.Observer]:
+    """Yields an observer that shows training's progress, in the process of rank 0 only."""
     with progress_bar(os.environ.get("RANK", "0") == "0") as update:
         yield settings.Observer(
             update=lambda share, words: update(completed=share, total=1, description=words)
@@ -46,6 +51,8 @@ def training_progress() -> Iterator[settings.Observer]:
 
 
 class JobProgress(Observer):
+    """Shows a file job's progress on a bar, and prints its messages."""
+
     def __init__(self, update: Callable[..., Any]) -> None:
         self._update = update
 

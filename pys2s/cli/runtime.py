@@ -28,6 +28,8 @@ OutputFile = Annotated[
 
 @dataclass(frozen=True)
 class Runtime:
+    """Where and with which other models a model runs. Each field is a command-line flag."""
+
     device: str = option("cpu", "cpu, cuda, cuda:N, or several such as cuda:0,cuda:1.")
     compute_type: str = option(
         "default", "default or float32; int8 on the CPU; float16 or bfloat16 on CUDA."
@@ -44,7 +46,7 @@ class Runtime:
         return Translator(models.members, self.device, self.compute_type, self.threads, models.lm)
 
     def open_any(self, model: Path | None) -> "Translator | PhraseTranslator":
-        """A statistical model too, which can only translate."""
+        """Opens a neural model, or a statistical one, which can only translate."""
         if not model or not is_statistical(model):
             return self.open(model)
         if self != Runtime(threads=self.threads):

@@ -41,16 +41,19 @@ def caption(
 ) -> None:
     """Write a caption for each photo. With several, its name and a tab come first."""
     options = given(beam_size=beam_size, length_penalty=length_penalty)
-    if draw and photos[1:]:
+    if draw and len(photos) > 1:
         raise InputError("--draw takes one photo")
     captioner = _open(pys2s.Captioner, model, runtime)
     if draw:
-        from pys2s.evaluation.plots import kind_of
+        from pys2s.evaluation.plots import image_format
 
-        kind, result = kind_of(draw), captioner.caption(photos[0], return_attention=True, **options)
+        kind = image_format(draw)
+        result = captioner.caption(photos[0], return_attention=True, **options)
         with open_output(draw, photos) as image:
             image.write(captioner.draw(photos[0], result.hypotheses[0], kind))
-    _write(photos, output, lambda some: [result] if draw else captioner.caption(some, **options))
+    _write_results(
+        photos, output, lambda batch: [result] if draw else captioner.caption(batch, **options)
+    )
 
 
 def transcribe(
@@ -72,7 +75,7 @@ def transcribe(
     """Write the words of each clip. With several, its name and a tab come first."""
     options = given(beam_size=beam_size, lm=arpa, hot_words=hot_word)
     transcriber = _open(pys2s.Transcriber, model, runtime)
-    _write(clips, output, lambda some: transcriber.transcribe(some, head, **options))
+    _write_results(clips, output, lambda batch: transcriber.transcribe(batch, head, **options))
 
 
 def train_captions(
@@ -113,23 +116,29 @@ def _train(train: Callable[..., None], settings: object, **files: Path | None) -
         train(observer=observer, **files, **vars(settings))
 
 
-def _open(kind: Any, model: Path, runtime: Runtime) -> Any:
+def _open(task_class: Any, model: Path, runtime: Runtime) -> Any:
+    """Opens a `Captioner` or a `Transcriber`, and gives torch the same number of threads."""
     import torch
 
     models = runtime.models(model)
-    opened = kind(models.members, runtime.device, runtime.compute_type, runtime.threads, models.lm)
+    opened = task_class(
+        models.members, runtime.device, runtime.compute_type, runtime.threads, models.lm
+    )
     torch.set_num_threads(opened.translator.threads)
     return opened
 
 
-def _write(files: list[Path], output: Path | None, run: Callable[[list[Path]], Any]) -> None:
+def _write_results(
+    files: list[Path], output: Path | None, run: Callable[[list[Path]], Any]
+) -> None:
+    """Runs the model on the files in batches, and writes a line of text for each."""
     for file in files:
-        file.stat()
+        file.stat()  # A missing file should fail before any work is done.
     with open_output(output, files) as stream:
         for first in range(0, len(files), _FILES_AT_A_TIME):
-            some = files[first : first + _FILES_AT_A_TIME]
-            for file, result in zip(some, run(some), strict=True):
-                cells = [str(file), result.text][len(files) == 1 :]
+            batch = files[first : first + _FILES_AT_A_TIME]
+            for file, result in zip(batch, run(batch), strict=True):
+                cells = [result.text] if len(files) == 1 else [str(file), result.text]
                 line = "\t".join(cell.translate(str.maketrans("\t\r\n", "   ")) for cell in cells)
                 stream.write(f"{line}\n".encode(errors="surrogateescape"))
             stream.flush()

@@ -1,4 +1,4 @@
-"""What a native search is asked to do, by the engines and by `beam_search` alike."""
+"""The input of a native search, for the engine and for `beam_search` alike."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -16,15 +16,15 @@ class Rules(NamedTuple):
     banned: tuple[int, ...] = ()
     beam_size: int = 1
     num_hypotheses: int = 1
-    patience: int = 1
-    edits: bool = False
+    patience: int = 1  # how many finished hypotheses the search waits for
+    edits: bool = False  # whether any option changes the scores before they are ranked
     phrases: bool = False
     coverage: bool = False
     sampling: bool = False
 
 
 class Constraints(NamedTuple):
-    """What steers one sentence."""
+    """One sentence's forced prefix, required phrases and random stream."""
 
     forced: Sequence[int] = ()
     prompt: int = 0  # how many of the forced ids count for neither score nor length
@@ -33,7 +33,7 @@ class Constraints(NamedTuple):
 
 
 class BatchShape(NamedTuple):
-    """The extent of a batch, or the most that its buffers hold."""
+    """The sizes of a batch, or the largest that its buffers hold."""
 
     sentences: int
     source_tokens: int
@@ -45,16 +45,21 @@ class BatchShape(NamedTuple):
 
 
 class SearchInput(NamedTuple):
-    """Each list has an entry for each sentence, though `constraints` may be empty."""
+    """The sentences of one search, and its settings.
+
+    `lengths`, `limits` and `constraints` have an entry for each sentence, though the last may be
+    empty.
+    """
 
     rules: Rules
     settings: _native.Settings
     lengths: list[int]  # of the sources
-    limits: list[int]
+    limits: list[int]  # on the outputs' lengths
     constraints: list[Constraints]
     suppressed: Sequence[Phrase] = ()
 
     def select(self, indices: Sequence[int]) -> "SearchInput":
+        """Returns the same search over the sentences at these indices."""
         lengths, limits, constraints = (
             [each[i] for i in indices] if each else []
             for each in (self.lengths, self.limits, self.constraints)
@@ -62,8 +67,10 @@ class SearchInput(NamedTuple):
         return SearchInput(self.rules, self.settings, lengths, limits, constraints, self.suppressed)  # type: ignore[arg-type]
 
     def size(self, keeps_attention: bool) -> BatchShape:
-        lengths, limits, phrases = self.lengths, self.limits, [*self.suppressed]
+        """Returns the buffer sizes that this search needs."""
+        lengths, limits = self.lengths, self.limits
         attention = sum(map(operator.mul, lengths, limits)) if keeps_attention else 0
+        phrases = [*self.suppressed]
         if self.rules.phrases:
             phrases += [phrase for constraint in self.constraints for phrase in constraint.phrases]
         return BatchShape(
@@ -77,6 +84,7 @@ class SearchInput(NamedTuple):
         )
 
     def load(self, batch: _native.Batch, source_ids: list[Any] | None = None) -> None:
+        """Copies this search, and the source ids if there are any, into a native batch."""
         sources = source_ids or self.lengths
         batch.load(sources, self.limits, self.constraints, self.suppressed, self.settings)
 
@@ -84,7 +92,7 @@ class SearchInput(NamedTuple):
 def make_batch(
     rules: Rules, capacity: BatchShape, allocate: Callable[[int, bool], Any], **model: Any
 ) -> tuple[_native.Batch, dict[str, Any]]:
-    """A batch and its buffers by name. `model` has the rest of `_native.Rules`."""
+    """Returns a native batch and its buffers by name. `model` has the rest of `_native.Rules`."""
     buffers: dict[str, Any] = {}
     batch = _native.Batch(
         _native.Capacity(*capacity),

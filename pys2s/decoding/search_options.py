@@ -1,4 +1,4 @@
-"""Turns one call's options into the native search's terms."""
+"""Turns one call's `DecodingOptions` into the rules and constraints of the native search."""
 
 import functools
 import numbers
@@ -29,7 +29,10 @@ class Vocabulary(NamedTuple):
 
 
 class SearchOptions:
-    """`min_length` is the caller's default for `min_decoding_length`."""
+    """One call's options, checked against a vocabulary and encoded as ids.
+
+    `min_length` is the caller's default for `min_decoding_length`.
+    """
 
     def __init__(
         self,
@@ -62,20 +65,25 @@ class SearchOptions:
         self._rules = self._make_rules()
         # How many native sentences each of the caller's becomes.
         self.copies = options.samples
-        self.constrained = bool(self._prefixes.given or self._rules.phrases or options.sampling)
+        self.constrained = bool(self._prefixes.is_set or self._rules.phrases or options.sampling)
         # Whether two equal lines may get different results.
         self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
 
     def check_count(self, sentences: int) -> None:
+        """Raises unless each option with an entry for each sentence has this many."""
         self._prefixes.check_count(sentences)
         self._required.check_count(sentences)
 
     def has_constraints(self, line: int) -> bool:
-        """Whether the line has a prefix or required phrases of its own."""
+        """Returns whether a prefix or required phrases apply to the line, glossary aside."""
         return self._prefixes.has(line) or self._required.has(line)
 
     def constraints_for(self, line: int, source: Any, part: int = 0) -> Constraints:
-        """`source` is the text or ids that the glossary looks in; `part` is its place in a line."""
+        """Returns a sentence's constraints, or raises if they cannot be met.
+
+        `source` is the text or ids that the glossary looks in; `part` is the sentence's position in
+        its line.
+        """
         forced = self._prefixes.read(line, self._prefix_ids)
         phrases = self._required.read(line, self._phrases)
         if self.glossary:
@@ -91,16 +99,16 @@ class SearchOptions:
             raise SentenceError(
                 line, f"requires {len(phrases)} phrases; the limit is {MAX_PHRASES}"
             )
-        if any(_holds(phrase, banned) for phrase in phrases for banned in self._suppressed):
+        if any(_contains(phrase, banned) for phrase in phrases for banned in self._suppressed):
             raise SentenceError(line, "requires a phrase that is suppressed")
         size = self.options.no_repeat_ngram_size
-        if size and any(_repeats(phrase, size) for phrase in phrases):
+        if size and any(_repeats_ngram(phrase, size) for phrase in phrases):
             raise SentenceError(line, "requires a phrase that no_repeat_ngram_size forbids")
         barred = {*self._rules.eos, *self._rules.banned}
         if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
             raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
-        needed, limit = tokens_asked(forced, phrases), self.options.max_decoding_length
-        if needed > (limit or MAX_DECODING_LENGTH):
+        needed = tokens_asked(forced, phrases)
+        if needed > (self.options.max_decoding_length or MAX_DECODING_LENGTH):
             raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
         return Constraints(forced, 0, phrases, (self._seed, line, part * self.copies))
 
@@ -111,35 +119,44 @@ class SearchOptions:
         return self._rules.phrases and forbids
 
     def unmet_phrases(self, constraint: Constraints, hypotheses: list[Hypothesis]) -> str | None:
-        """The problem with a sentence's result, if other options kept a phrase out of it."""
+        """Returns a problem if other options kept a required phrase out of the best hypothesis."""
         if not self.may_block_phrases:
             return None
         best = tuple(hypotheses[0].ids) if hypotheses else ()
-        if all(_holds(best, phrase) for phrase in constraint.phrases):
+        if all(_contains(best, phrase) for phrase in constraint.phrases):
             return None
         return "requires phrases for which no_repeat_ngram_size and suppress_sequences left no room"
 
     def search_input(
-        self, lengths: list[int], usual_limits: list[int], constraints: list[Constraints]
+        self, lengths: list[int], default_limits: list[int], constraints: list[Constraints]
     ) -> SearchInput:
-        """Without `max_decoding_length`, the usual limits grow by what the options ask for."""
+        """Returns the input of a search over sources of these lengths.
+
+        Without `max_decoding_length`, the default limits grow by the tokens that the options
+        require.
+        """
         if self.options.max_decoding_length:
             limits = [self.options.max_decoding_length] * len(lengths)
         else:
             extra = max(self._min_length - 1, 0)
-            asked = [tokens_asked(g.forced, g.phrases) for g in constraints] or [0] * len(lengths)
+            required_counts = [tokens_asked(c.forced, c.phrases) for c in constraints]
+            if not constraints:
+                required_counts = [0] * len(lengths)
             limits = [
                 limit
-                if (limit := usual + extra + more) < MAX_DECODING_LENGTH
+                if (limit := default + extra + required) < MAX_DECODING_LENGTH
                 else MAX_DECODING_LENGTH
-                for usual, more in zip(usual_limits, asked, strict=True)
+                for default, required in zip(default_limits, required_counts, strict=True)
             ]
         return SearchInput(
             self._rules, self.settings, lengths, limits, constraints, self._suppressed
         )
 
     def draw_copies(self, search: SearchInput) -> tuple[SearchInput, list[int]]:
-        """A task with each sentence once for each sample, and the sentence of each copy."""
+        """Repeats each sentence once for each sample, with a random stream for each copy.
+
+        Also returns the index of each copy's sentence.
+        """
         origins = [i for i in range(len(search.lengths)) for _ in range(self.copies)]
         search = search.select(origins)
         for i, constraint in enumerate(search.constraints if self.copies > 1 else ()):
@@ -147,16 +164,20 @@ class SearchOptions:
             search.constraints[i] = constraint._replace(draw=(seed, line, first + i % self.copies))
         return search, origins
 
-    def gather_copies(self, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
-        groups = (found[first : first + self.copies] for first in range(0, len(found), self.copies))
+    def gather_copies(self, results: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        """Merges the results of each sentence's copies into one list, the best first."""
+        groups = (
+            results[first : first + self.copies] for first in range(0, len(results), self.copies)
+        )
         return [sorted(sum(group, []), key=lambda sample: -sample.score) for group in groups]
 
     def _make_rules(self) -> Rules:
-        options, (_, eos, banned, unk, _) = self.options, self._vocabulary
+        options = self.options
+        _, eos, banned, unk, _ = self._vocabulary
         if options.disable_unk and unk is not None and unk not in banned:
             banned = (*banned, unk)
         beam, kept = (1, 1) if options.sampling else (options.beam_size, options.num_hypotheses)
-        phrases = self._required.given or bool(options.glossary)
+        phrases = self._required.is_set or bool(options.glossary)
         coverage = options.coverage_penalty != 0
         edits = (
             phrases
@@ -174,16 +195,22 @@ class SearchOptions:
         return () if prefix is None else self._ids(prefix, name)
 
     def _phrases(self, phrases: Any, name: str) -> list[Phrase]:
-        phrases = [phrases] if isinstance(phrases, str) else () if phrases is None else phrases
+        """Returns the ids of each phrase of the option `name`. One text counts as one phrase."""
+        if phrases is None:
+            phrases = ()
+        elif isinstance(phrases, str):
+            phrases = [phrases]
         encoded = [self._ids(phrase, name) for phrase in _as_list(phrases, name)]
         if not all(encoded):
             raise InputError(f"{name} has an empty phrase")
         return encoded
 
     def _ids(self, phrase: Any, name: str) -> Phrase:
+        """Returns the checked ids of a phrase that is text, tokens or ids."""
         if isinstance(phrase, str):
             return self._text_ids(phrase, name)
-        items, tokenizer = _as_list(phrase, name), self._vocabulary.tokenizer
+        items = _as_list(phrase, name)
+        tokenizer = self._vocabulary.tokenizer
         if tokenizer and items and all(isinstance(item, str) for item in items):
             ids = tokenizer.to_ids(items)
             if [tokenizer.tokens[i] for i in ids] != list(items):
@@ -204,7 +231,7 @@ class SearchOptions:
         return tuple(ids)
 
 
-class _Each:
+class _PerLineOption:
     """An option that is one value for every sentence, or a list with a value for each."""
 
     def __init__(self, name: str, value: Any, is_one: Callable[[Sequence[Any]], bool]) -> None:
@@ -212,8 +239,8 @@ class _Each:
         self._value: Any = (
             value if value is None or isinstance(value, str) else _as_list(value, name)
         )
-        self.given = bool(self._value)
-        self.by_line = self.given and not isinstance(value, str) and not is_one(self._value or ())
+        self.is_set = bool(self._value)
+        self.by_line = self.is_set and not isinstance(value, str) and not is_one(self._value or ())
 
     def check_count(self, sentences: int) -> None:
         if self.by_line and len(self._value) != sentences:
@@ -222,8 +249,9 @@ class _Each:
             )
 
     def has(self, line: int) -> bool:
+        """Returns whether the option has a value for this line that is not empty."""
         if not self.by_line or line >= len(self._value):
-            return self.given
+            return self.is_set
         return self._value[line] is not None and len(self._value[line]) > 0
 
     def read(self, line: int, convert: Callable[[Any, str], Any]) -> Any:
@@ -238,24 +266,28 @@ class _Each:
             raise SentenceError(line, f"has an entry that cannot be used: {error}") from None
 
 
-def _per_line_options(options: DecodingOptions) -> tuple[_Each, _Each]:
+def _per_line_options(options: DecodingOptions) -> tuple[_PerLineOption, _PerLineOption]:
     return (
-        _Each("target_prefix", options.target_prefix, _is_one_prefix),
-        _Each("required_phrases", options.required_phrases, _is_one_list),
+        _PerLineOption("target_prefix", options.target_prefix, _is_one_prefix),
+        _PerLineOption("required_phrases", options.required_phrases, _is_one_phrase_list),
     )
 
 
 def goes_by_line(options: DecodingOptions) -> bool:
-    """Whether an option is a list with an entry for each line."""
+    """Returns whether any option is a list with an entry for each line."""
     return any(each.by_line for each in _per_line_options(options))
 
 
 def _is_one_prefix(items: Sequence[Any]) -> bool:
+    """Returns whether a list is one prefix of ids, and not a prefix for each line."""
     return all(isinstance(item, numbers.Integral) for item in items)
 
 
-def _is_one_list(items: Sequence[Any]) -> bool:
-    """Texts, or lists of ids: neither can be one sentence's list of phrases."""
+def _is_one_phrase_list(items: Sequence[Any]) -> bool:
+    """Returns whether a list is the phrases for all lines, and not a list for each line.
+
+    It is if each item is a text or a list of ids: neither can be one line's list of phrases.
+    """
     return all(
         isinstance(item, str)
         or (
@@ -274,17 +306,18 @@ def _as_list(value: Any, name: str) -> Sequence[Any]:
     return items
 
 
-def _holds(phrase: Phrase, part: Phrase) -> bool:
+def _contains(phrase: Phrase, part: Phrase) -> bool:
     return any(phrase[i : i + len(part)] == part for i in range(len(phrase)))
 
 
-def _repeats(phrase: Phrase, size: int) -> bool:
-    """Whether some run of `size` tokens comes twice."""
+def _repeats_ngram(phrase: Phrase, size: int) -> bool:
+    """Returns whether some run of `size` tokens comes twice."""
     runs = [phrase[i : i + size] for i in range(len(phrase) - size + 1)]
     return len(set(runs)) < len(runs)
 
 
 def tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:
+    """Returns how many tokens a prefix and the required phrases have in all."""
     return len(forced) + sum(map(len, phrases))
 
 

@@ -1,4 +1,4 @@
-"""Whose fault a wrong translation is, and what the beam's width buys."""
+"""Tells search errors from model errors, and sweeps the beam size and length penalty."""
 
 import itertools
 import time
@@ -17,7 +17,11 @@ Verdict = Literal["match", "search", "model"]
 
 
 class Finding(NamedTuple):
-    """A search error: the model scores the reference above what the search found."""
+    """One line's verdict: whether its output matches a reference, and if not, why.
+
+    In a search error, the model scores a reference above what the search found. In a model error,
+    it does not.
+    """
 
     verdict: Verdict
     output: str
@@ -27,6 +31,8 @@ class Finding(NamedTuple):
 
 
 class Trial(NamedTuple):
+    """The quality and speed of one beam size and length penalty."""
+
     beam_size: int
     length_penalty: float
     bleu: float
@@ -35,7 +41,10 @@ class Trial(NamedTuple):
 
 
 class Analysis:
-    """Lines are not split into sentences, nor is text carried: a reference is scored whole."""
+    """Compares a model's translations of a test set with its scores for the references.
+
+    Lines are not split into sentences, nor is unknown text carried: a reference is scored whole.
+    """
 
     def __init__(
         self, translator: Translator, sources: list[str], references: Sequence[list[str]]
@@ -52,22 +61,25 @@ class Analysis:
         ]
 
     def findings(self, length_penalty: float = 1.0, **options: Any) -> tuple[list[Finding], float]:
-        """Also the seconds that the search took."""
+        """Translates the sources. Returns each line's finding, and the seconds of the search."""
         options |= {"split_sentences": False, "carry_unknown_text": False}
         began = time.perf_counter()
         results = self._translator.translate(
             self._sources, length_penalty=length_penalty, **options
         )
-        seconds, findings = time.perf_counter() - began, []
+        seconds = time.perf_counter() - began
+        findings = []
         for i, result in enumerate(results):
-            rivals = [
+            candidates = [
                 (scored[i].log_prob / len(scored[i].ids) ** length_penalty, lines[i])
                 for scored, lines in zip(self._scored, self._references, strict=True)
             ]
-            rivals = [rival for rival in rivals if rival[1].strip()] or rivals
-            score, reference = max(rivals)
+            candidates = [
+                candidate for candidate in candidates if candidate[1].strip()
+            ] or candidates
+            score, reference = max(candidates)
             verdict: Verdict = "search" if score > result.score + _TOLERANCE else "model"
-            if normalize(result.text) in (normalize(text) for _, text in rivals):
+            if normalize(result.text) in (normalize(text) for _, text in candidates):
                 verdict = "match"
             findings.append(Finding(verdict, result.text, result.score, reference, score))
         return findings, seconds
@@ -75,20 +87,24 @@ class Analysis:
     def sweep(
         self, beam_sizes: Sequence[int], length_penalties: Sequence[float], tokenize: str | None
     ) -> Iterator[Trial]:
+        """Yields a trial for each combination of beam size and length penalty."""
         for beam in beam_sizes:
             self._translator.translate(self._sources[:8], beam_size=beam)  # builds its buffers
             for penalty in length_penalties:
                 findings, seconds = self.findings(penalty, beam_size=beam)
-                bleu = corpus_bleu([each.output for each in findings], self._references, tokenize)
-                errors = sum(each.verdict == "search" for each in findings) / len(findings)
+                bleu = corpus_bleu(
+                    [finding.output for finding in findings], self._references, tokenize
+                )
+                errors = sum(finding.verdict == "search" for finding in findings) / len(findings)
                 yield Trial(beam, penalty, bleu, errors, len(findings) / seconds)
 
 
 def write_findings(stream: IO[bytes], findings: list[Finding]) -> None:
+    """Writes the findings as tab-separated rows under a header."""
     header = ("line", "verdict", "score", "reference_score", "output", "reference")
     rows = (
-        (str(i), verdict, f"{score:.6f}", f"{rival:.6f}", output, reference)
-        for i, (verdict, output, score, reference, rival) in enumerate(findings, 1)
+        (str(i), verdict, f"{score:.6f}", f"{reference_score:.6f}", output, reference)
+        for i, (verdict, output, score, reference, reference_score) in enumerate(findings, 1)
     )
     for row in itertools.chain([header], rows):
         stream.write(("\t".join(" ".join(cell.split()) for cell in row) + "\n").encode())

@@ -1,4 +1,4 @@
-"""The same search in pure PyTorch, written to be fast: the figure to beat.
+"""Beam search in pure PyTorch, written to be fast: the baseline for our speed.
 
 Batches are sorted by length, keys are projected once and shared by a sentence's beams, the first
 step has one row a sentence, and finished sentences leave the batch.
@@ -25,11 +25,15 @@ class Candidates(NamedTuple):
 
 
 class Finished(NamedTuple):
+    """Each sentence's finished hypotheses so far."""
+
     scores: Tensor  # [sentences, beam × patience], the best first
     best: Tensor  # [sentences, limit]: the best one's ids, then -1
 
 
 class TorchDecoder:
+    """Runs a `Seq2Seq` with batched beam search in eager PyTorch."""
+
     def __init__(self, module: Seq2Seq, options: DecodingOptions, threads: int = 1) -> None:
         self.module, self.options, self.threads = module.eval(), options, threads
         self.device = module.decoder.embedding.weight.device
@@ -49,6 +53,7 @@ class TorchDecoder:
 
     @torch.inference_mode()
     def translate_ids(self, sources: list[list[int]], batch_size: int) -> list[list[int]]:
+        """Returns each source's best output ids, decoding in batches sorted by length."""
         order = sorted((i for i, ids in enumerate(sources) if ids), key=lambda i: -len(sources[i]))
         results: list[list[int]] = [[] for _ in sources]
         for first in range(0, len(order), batch_size):
@@ -66,16 +71,19 @@ class TorchDecoder:
         return results
 
     def search(self, sources: list[list[int]], limits: list[int]) -> Tensor:
-        """The ids of each sentence's best hypothesis, then -1."""
+        """Returns the ids of each sentence's best hypothesis, padded with -1."""
         count, beam, device = len(sources), self.options.beam_size, self.device
         memory, state = self.encode(sources)
-        embedded, totals = self.module.first_input(count), torch.zeros(count, 1, device=device)
+        embedded = self.module.first_input(count)
+        totals = torch.zeros(count, 1, device=device)
         results = torch.full((count, max(limits)), -1, device=device)
         history = results[:, None].clone()
-        awaited = (count, max(1, round(beam * self.options.patience)))
-        finished = Finished(torch.full(awaited, -torch.inf, device=device), results.clone())
-        limit, shortest = torch.tensor(limits, device=device), min(limits)
-        alive, none_finished = torch.arange(count, device=device), True
+        finished_shape = (count, max(1, round(beam * self.options.patience)))
+        finished = Finished(torch.full(finished_shape, -torch.inf, device=device), results.clone())
+        limit = torch.tensor(limits, device=device)
+        shortest = min(limits)
+        alive = torch.arange(count, device=device)
+        none_finished = True
         for step in range(max(limits)):
             log_probs, state = self.predict(embedded, state, memory)
             live = self.extend(log_probs.index_fill_(1, self.banned[step > 0], -torch.inf), totals)
@@ -94,31 +102,28 @@ class TorchDecoder:
                     rows = (~done).nonzero()[:, 0]
                     if not len(rows):
                         break
-                    live, finished = (
-                        Candidates(*(t[rows] for t in live)),
-                        Finished(*(t[rows] for t in finished)),
-                    )
-                    memory, alive, limit, offsets = (
-                        Memory(*(t[rows] for t in memory)),
-                        alive[rows],
-                        limit[rows],
-                        offsets[rows],
-                    )
+                    live = Candidates(*(t[rows] for t in live))
+                    finished = Finished(*(t[rows] for t in finished))
+                    memory = Memory(*(t[rows] for t in memory))
+                    alive, limit, offsets = alive[rows], limit[rows], offsets[rows]
             parents = (live.parents + offsets).flatten()
             state = [part.index_select(0, parents) for part in state]
             history = history.flatten(0, 1).index_select(0, parents).unflatten(0, live.tokens.shape)
             history[:, :, step] = live.tokens
-            embedded, totals = self.module.decoder.embedding(live.tokens.flatten()), live.totals
+            embedded = self.module.decoder.embedding(live.tokens.flatten())
+            totals = live.totals
         return results
 
     def encode(self, sources: list[list[int]]) -> tuple[Any, State]:
         return self.module.encode(sources)
 
     def predict(self, embedded: Tensor, state: State, memory: Memory) -> tuple[Tensor, State]:
+        """Runs one decoder step. Returns the next token's log-probabilities, and the state."""
         features, state, _ = self.module.decoder.step(embedded, state, memory)
         return self.module.decoder.output(features).log_softmax(1, dtype=torch.float32), state
 
     def extend(self, log_probs: Tensor, totals: Tensor) -> Candidates:
+        """Returns each sentence's 2 × beam best extensions. Overwrites `log_probs`."""
         vocabulary = log_probs.size(1)
         extended = log_probs.add_(totals.reshape(-1, 1)).view(len(totals), -1)
         best, places = extended.topk(min(2 * self.options.beam_size, extended.size(1)))
@@ -126,28 +131,34 @@ class TorchDecoder:
 
     def settle(
         self,
-        found: Candidates,
+        candidates: Candidates,
         finished: Finished,
         history: Tensor,
         at_limit: Tensor,
         step: int | Tensor,
     ) -> tuple[Candidates, Finished, Tensor]:
-        """Returns the live candidates, the finished ones, and which sentences are done."""
-        beam, divisor = self.options.beam_size, (step + 1) ** self.options.length_penalty
-        ends = (found.tokens == self.module.config.eos_id) | at_limit[:, None]
-        scores = (found.totals / divisor).masked_fill(~ends, -torch.inf)[:, :beam]
+        """Moves the candidates that end into `finished`, and keeps the best of the others.
+
+        Returns the live candidates, the finished ones, and which sentences are done.
+        """
+        beam = self.options.beam_size
+        divisor = (step + 1) ** self.options.length_penalty
+        ends = (candidates.tokens == self.module.config.eos_id) | at_limit[:, None]
+        scores = (candidates.totals / divisor).masked_fill(~ends, -torch.inf)[:, :beam]
         top, rank = scores.max(1, keepdim=True)
-        parent = found.parents.gather(1, rank)[:, :, None].expand(-1, 1, history.size(2))
+        parent = candidates.parents.gather(1, rank)[:, :, None].expand(-1, 1, history.size(2))
         here = torch.arange(history.size(2), device=self.device) == step
-        ids = torch.where(here, found.tokens.gather(1, rank), history.gather(1, parent)[:, 0])
+        ids = torch.where(here, candidates.tokens.gather(1, rank), history.gather(1, parent)[:, 0])
         finished = Finished(
             torch.cat([finished.scores, scores], 1).topk(finished.scores.size(1)).values,
             torch.where(top > finished.scores[:, :1], ids, finished.best),
         )
-        totals, kept = found.totals.masked_fill(ends, -torch.inf).topk(min(beam, ends.size(1)))
+        totals, kept = candidates.totals.masked_fill(ends, -torch.inf).topk(min(beam, ends.size(1)))
         done = totals[:, 0] / divisor <= finished.scores[:, -1]
         return (
-            Candidates(totals, found.parents.gather(1, kept), found.tokens.gather(1, kept)),
+            Candidates(
+                totals, candidates.parents.gather(1, kept), candidates.tokens.gather(1, kept)
+            ),
             finished,
             done,
         )

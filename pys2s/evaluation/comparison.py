@@ -21,6 +21,7 @@ def compare(
     device: str,
     compute_type: str,
 ) -> dict[str, timing.Measurement]:
+    """Times eager PyTorch and the translator on the lines. Returns a measurement of each."""
     precision = compute_type if compute_type in ("float16", "bfloat16") else "float32"
     module = Seq2Seq.from_model(translator.model).to(device, getattr(torch, precision))
     torch.set_num_threads(translator.threads)

@@ -14,7 +14,7 @@ _ALIGNED = re.compile(r"(?P<text>[^\t]*)\t(?:\d+-\d+ ?)*")
 
 
 def read_texts(files: Sequence[tuple[Path, str, str]], encoding: str = "utf-8") -> list[list[str]]:
-    """The texts of files that go together line for line, less the blank lines that end them all.
+    """Returns the texts of files that go together line for line, less blank lines at the end.
 
     Each file comes with the field to read if it is JSON Lines, and with the flag that names it.
     """
@@ -26,10 +26,11 @@ def read_texts(files: Sequence[tuple[Path, str, str]], encoding: str = "utf-8") 
 
 
 def _texts(lines: list[str], path: Path, field: str, flag: str) -> list[str]:
+    """Returns the text in each line of JSON Lines, scored or aligned rows, or plain text."""
     if (records := _records(lines)) is not None:
-        is_named_so = bool({".jsonl", ".ndjson", ".json"} & set(map(str.lower, path.suffixes)))
+        has_json_suffix = bool({".jsonl", ".ndjson", ".json"} & set(map(str.lower, path.suffixes)))
         # Under any other name, JSON without the field may be the very text that a model writes.
-        if is_named_so or any(record and field in record for record in records):
+        if has_json_suffix or any(record and field in record for record in records):
             for number, record in enumerate(records, 1):
                 if record is not None and not isinstance(record.get(field), str):
                     raise InputError(
@@ -44,7 +45,7 @@ def _texts(lines: list[str], path: Path, field: str, flag: str) -> list[str]:
 
 
 def _records(lines: list[str]) -> list[dict[str, object] | None] | None:
-    """Each line's JSON object, and None for a blank line; or None if this is not JSON Lines."""
+    """Returns each line's JSON object (None if blank), or None if this is not JSON Lines."""
     try:
         records = [json.loads(line) if line.strip() else None for line in lines]
     except (ValueError, RecursionError):

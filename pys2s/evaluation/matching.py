@@ -14,6 +14,8 @@ _ROUNDS = 2
 
 
 class Difference(NamedTuple):
+    """Where a user's output and ours first differ."""
+
     sentence: int
     position: int  # of the first word, token or id that differs
     source: Any
@@ -23,6 +25,8 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`: both times, and how many outputs are identical."""
+
     count: int
     their_seconds: float
     our_seconds: float
@@ -39,12 +43,12 @@ class Comparison:
             f"pys2s:     {self.count / self.our_seconds:,.1f} a second, {self.speed_up:.1f}× yours",
             f"identical: {self.identical:.2%} of {self.count:,}",
         ]
-        if found := self.first_difference:
+        if first := self.first_difference:
             lines += [
-                f"the first difference is at sources[{found.sentence}], position {found.position}:",
-                f"  source: {found.source!r}",
-                f"  yours:  {found.theirs!r}",
-                f"  pys2s:  {found.ours!r}",
+                f"the first difference is at sources[{first.sentence}], position {first.position}:",
+                f"  source: {first.source!r}",
+                f"  yours:  {first.theirs!r}",
+                f"  pys2s:  {first.ours!r}",
             ]
         return "\n".join(lines)
 
@@ -57,7 +61,9 @@ def compare(
     eos_id: int | None = None,
     **options: Any,
 ) -> Comparison:
-    """`decode` takes one source, or all if `batched`, and gives text, tokens or ids.
+    """Times a user's `decode` function and ours on the sources, and compares their outputs.
+
+    `decode` takes one source, or all if `batched`, and gives text, tokens or ids.
 
     `ours` is a `Translator`, which gets `options`, or a function of all the sources. A last EOS is
     ignored on both sides.
@@ -71,11 +77,12 @@ def compare(
         lambda: decode(sources) if batched else [decode(source) for source in sources],
         lambda: ours(sources, **options),
     )
-    seconds, outputs = [float("inf")] * 2, [[], []]  # type: ignore[var-annotated]
+    seconds = [float("inf")] * 2
+    outputs: list[list[Any]] = [[], []]
     for _ in range(_ROUNDS):
         for side, run in enumerate(runs):
             began = time.perf_counter()
-            outputs[side] = [_plain(output) for output in run()]
+            outputs[side] = [plain(output) for output in run()]
             seconds[side] = min(seconds[side], time.perf_counter() - began)
     if not len(outputs[0]) == len(outputs[1]) == len(sources):
         raise InputError(
@@ -90,24 +97,22 @@ def compare(
     return Comparison(len(pairs), seconds[0], seconds[1], 1 - len(differing) / len(pairs), first)
 
 
-def _plain(output: Any) -> Any:
-    return plain(output)
-
-
 def _comparable(theirs: Any, ours: Any, eos_id: int | None) -> tuple[Any, Any]:
-    """Our output in the form that theirs has."""
+    """Returns both outputs in the form that theirs has: text, tokens or ids, without EOS."""
     if isinstance(theirs, str):
         return theirs, getattr(ours, "text", ours)
-    theirs = [_plain(item) for item in theirs]
+    theirs = [plain(item) for item in theirs]
     ours = ours.hypotheses if isinstance(ours, Translation) else ours
     eos: Any = eos_id
     if ours and isinstance(best := ours[0], Hypothesis):
         ours = best.tokens if theirs and isinstance(theirs[0], str) else best.ids
-        eos = eos if best.truncated or not ours else ours[-1]
+        if ours and not best.truncated:
+            eos = ours[-1]
     return tuple(list(side[:-1] if side and side[-1] == eos else side) for side in (theirs, ours))  # type: ignore[return-value]
 
 
 def _first_position(theirs: Any, ours: Any) -> int:
+    """Returns the index of the first word, token or id that differs."""
     left, right = (side.split(" ") if isinstance(side, str) else side for side in (theirs, ours))
     pairs = enumerate(zip(left, right, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(left), len(right)))

@@ -25,7 +25,7 @@ Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 
 @_literal_text
 def line_charts(*charts: tuple[str, str, Series], log_x: bool = False) -> bytes:
-    """Side by side. Each is the names of its axes, and its lines by name."""
+    """Draws charts side by side, as a PNG. Each is (x label, y label, its lines by name)."""
     figure = Figure((5.4 * len(charts), 3.4), layout="constrained")
     for axes, (x_name, y_name, series) in zip(
         figure.subplots(1, len(charts), squeeze=False)[0], charts, strict=True
@@ -45,7 +45,7 @@ def line_charts(*charts: tuple[str, str, Series], log_x: bool = False) -> bytes:
 def heat_map(
     attention: np.ndarray, sources: Sequence[str], targets: Sequence[str], kind: str = "png"
 ) -> bytes:
-    """`attention` is [targets, sources]."""
+    """Draws `attention`, which is [targets, sources], in the image format `kind`."""
     width, height = (1.8 + 0.24 * min(len(side), _MOST_LABELS) for side in (sources, targets))
     figure = Figure((width, height), layout="constrained")
     axes = figure.subplots()
@@ -59,28 +59,34 @@ def heat_map(
 
 @_literal_text
 def looks(picture: np.ndarray, words: Sequence[str], weights: np.ndarray, kind: str) -> bytes:
-    """The picture, then a copy for each word, lit by its `weights` [words, rows, columns]."""
-    columns, (height, width, _) = min(len(words) + 1, 6), picture.shape
+    """Draws the picture, then a copy for each word, lit where that word attended.
+
+    `weights` is [words, rows, columns].
+    """
+    height, width, _ = picture.shape
+    columns = min(len(words) + 1, 6)
     rows = -(-(len(words) + 1) // columns)
     figure = Figure((2 * columns, (0.3 + 2 * min(height / width, 2)) * rows), layout="constrained")
-    for i, (word, light) in enumerate([("", None), *zip(words, weights, strict=True)]):
+    for i, (word, attention) in enumerate([("", None), *zip(words, weights, strict=True)]):
         axes = figure.add_subplot(rows, columns, i + 1, title=word[:_LONGEST_LABEL])
         axes.set_axis_off()
         axes.imshow(picture, extent=(0, width, height, 0))
-        if light is not None:
-            shade = np.zeros((*light.shape, 4))
-            shade[..., 3] = 0.85 * (1 - light / (light.max() or 1))
+        if attention is not None:
+            shade = np.zeros((*attention.shape, 4))
+            shade[..., 3] = 0.85 * (1 - attention / (attention.max() or 1))
             axes.imshow(shade, extent=(0, width, height, 0), interpolation="bicubic")
     return render(figure, kind)
 
 
-def kind_of(path: Path) -> str:
+def image_format(path: Path) -> str:
+    """Returns the image format that a file's suffix names: png, svg or pdf."""
     if (kind := path.suffix[1:].lower()) not in ("png", "svg", "pdf"):
         raise InputError(f"{path} must end in .png, .svg or .pdf")
     return kind
 
 
 def render(figure: Any, kind: str = "png") -> bytes:
+    """Returns a figure as the bytes of an image file."""
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

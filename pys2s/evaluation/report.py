@@ -21,21 +21,26 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 class Section(NamedTuple):
+    """A titled part of a report: a table, notes and figures, each optional."""
+
     title: str
     rows: Sequence[Sequence[str]] = ()  # the first is the header
     notes: Sequence[str] = ()
     figures: Sequence[bytes] = ()  # PNG
 
     def numeric_columns(self) -> list[bool]:
+        """Returns whether each column holds only numbers, and so is aligned right."""
         return [
             all(
-                not cell or cell.lstrip("-")[:1].isdigit() and len(cell) < 20 for cell in column[1:]
+                not cell or (cell.lstrip("-")[:1].isdigit() and len(cell) < 20)
+                for cell in column[1:]
             )
             for column in zip(*self.rows, strict=True)
         ]
 
 
 def as_text(sections: Sequence[Section]) -> str:
+    """Formats the sections for a terminal, without their figures."""
     blocks = []
     for section in sections:
         widths = [max(map(len, column)) for column in zip(*section.rows, strict=True)]
@@ -52,6 +57,7 @@ def as_text(sections: Sequence[Section]) -> str:
 
 
 def as_page(title: str, sections: Sequence[Section]) -> bytes:
+    """Returns the sections as an HTML page, with the figures embedded."""
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',

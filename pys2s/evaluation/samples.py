@@ -60,20 +60,22 @@ _ENDINGS = [
 
 
 def french_sentences(count: int) -> list[str]:
-    """Everyday sentences, put together from phrases."""
+    """Returns everyday French sentences, put together from phrases."""
     rng = random.Random(0)
-    parts = (_OPENINGS, _SUBJECTS, _PREDICATES, _ENDINGS)
-    lines = (
-        "".join(f"{rng.choice(part)}{' ' * (part is _SUBJECTS)}" for part in parts)
-        for _ in range(count)
-    )
-    return [f"{line[0].upper()}{line[1:]}." for line in lines]
+    sentences = []
+    for _ in range(count):
+        opening, subject, predicate, ending = map(
+            rng.choice, (_OPENINGS, _SUBJECTS, _PREDICATES, _ENDINGS)
+        )
+        line = f"{opening}{subject} {predicate}{ending}"
+        sentences.append(f"{line[0].upper()}{line[1:]}.")
+    return sentences
 
 
 def random_sentences(
     tokenizer: Tokenizer, count: int, shortest: int = 5, longest: int = 25
 ) -> list[str]:
-    """Nonsense from a vocabulary, favouring the early tokens, which are usually the common ones."""
+    """Returns sentences of random tokens, favouring low ids, which are usually the common ones."""
     rng = random.Random(0)
     skipped = tokenizer.special_ids | {tokenizer.unk_id}
     ids = [

@@ -1,4 +1,7 @@
-"""What `evaluate`, `analyze` and `align` show. Figures are drawn only for a page."""
+"""Builds the sections of the reports of `evaluate`, `analyze` and `align`.
+
+`plots` is the module that draws figures, or None if no HTML page is written.
+"""
 
 import collections
 import importlib
@@ -6,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pys2s.evaluation import quality
-from pys2s.evaluation.alignments import Aligned
+from pys2s.evaluation.alignments import AlignedPair
 from pys2s.evaluation.analysis import Finding, Trial
 from pys2s.evaluation.report import Section
 
@@ -19,31 +22,43 @@ _VERDICTS = {
 
 
 class TestSet(NamedTuple):
+    """Sources, one or more sets of references, and the sacreBLEU tokenizer for them."""
+
     sources: list[str] | None
     references: list[list[str]]
     tokenize: str | None = None
 
     def first_references(self) -> list[str]:
+        """Returns each line's first reference that is not blank."""
         return [next(filter(str.strip, texts), "") for texts in zip(*self.references, strict=True)]
 
 
 def load_plots() -> Any:
+    """Imports the plotting module, which needs matplotlib."""
     return importlib.import_module("pys2s.evaluation.plots")
 
 
 def scores(test: TestSet, systems: dict[str, list[str]]) -> Section:
+    """Returns the table of each system's BLEU, chrF and exact matches."""
     measured = quality.measure_systems(list(systems.values()), test.references, test.tokenize)
-    rows = [["system", *(each.name for each in measured[0])]]
+    rows = [["system", *(measure.name for measure in measured[0])]]
     for name, measures in zip(systems, measured, strict=True):
-        rows.append([name, *(f"{each.value:.2f} ± {each.margin:.2f}" for each in measures)])
+        rows.append(
+            [name, *(f"{measure.value:.2f} ± {measure.margin:.2f}" for measure in measures)]
+        )
         if measures[0].p_value is not None:
-            rows.append(["  p against the first", *(f"{each.p_value:.3f}" for each in measures)])
+            rows.append(
+                ["  p against the first", *(f"{measure.p_value:.3f}" for measure in measures)]
+            )
     notes = ["± is a 95% interval, from resampling the lines."]
-    notes += [f"{each.name}: {each.signature}" for each in measured[0] if each.signature]
+    notes += [
+        f"{measure.name}: {measure.signature}" for measure in measured[0] if measure.signature
+    ]
     return Section(f"Quality on {len(test.references[0]):,} lines", rows, notes)
 
 
 def by_length(test: TestSet, systems: dict[str, list[str]], plots: Any) -> Section:
+    """Returns the table and chart of BLEU by source length."""
     assert test.sources
     groups = quality.bleu_by_length(
         test.sources, list(systems.values()), test.references, test.tokenize
@@ -59,6 +74,7 @@ def by_length(test: TestSet, systems: dict[str, list[str]], plots: Any) -> Secti
 
 
 def verdicts(findings: list[Finding]) -> Section:
+    """Returns the table that counts matches, search errors and model errors."""
     counts = collections.Counter(finding.verdict for finding in findings)
     rows = [
         [meaning, f"{counts[name]:,}", f"{counts[name] / len(findings):.1%}"]  # type: ignore[index]
@@ -68,6 +84,7 @@ def verdicts(findings: list[Finding]) -> Section:
 
 
 def sweep(trials: list[Trial], plots: Any) -> Section:
+    """Returns the table and charts of quality and speed by beam size and length penalty."""
     rows = [["beam", "length penalty", "BLEU", "search errors", "sentences/s"]] + [
         [str(beam), f"{penalty:g}", f"{bleu:.2f}", f"{errors:.1%}", f"{rate:,.0f}"]
         for beam, penalty, bleu, errors, rate in trials
@@ -85,17 +102,19 @@ def sweep(trials: list[Trial], plots: Any) -> Section:
 
 
 def worst_lines(test: TestSet, outputs: list[str]) -> list[tuple[float, int]]:
-    """The chrF and the index of each."""
-    chrf, firsts = quality.sentence_chrf(outputs, test.references), test.first_references()
-    return sorted((score, i) for i, score in enumerate(chrf) if firsts[i])[:WORST]
+    """Returns the chrF and index of the lowest-scoring lines that have a reference."""
+    chrf = quality.sentence_chrf(outputs, test.references)
+    references = test.first_references()
+    return sorted((score, i) for i, score in enumerate(chrf) if references[i])[:WORST]
 
 
 def worst(test: TestSet, outputs: list[str], findings: list[Finding] | None) -> Section:
+    """Returns the table of the lines with the lowest chrF."""
     columns: dict[str, Any] = {
         "source": test.sources,
         "output": outputs,
         "reference": test.first_references(),
-        "error": findings and [finding.verdict for finding in findings],
+        "error": [finding.verdict for finding in findings or ()],
     }
     shown = {name: texts for name, texts in columns.items() if texts}
     rows = [
@@ -105,13 +124,14 @@ def worst(test: TestSet, outputs: list[str], findings: list[Finding] | None) -> 
     return Section("The worst lines", [["line", "chrF", *shown], *rows])
 
 
-def attention(lines: Sequence[tuple[int, Aligned]], plots: Any) -> list[Section]:
+def attention(lines: Sequence[tuple[int, AlignedPair]], plots: Any) -> list[Section]:
+    """Returns a section with a heat map for each (line index, aligned pair)."""
     return [
         Section(
             f"Attention in line {i + 1}",
-            notes=[" ".join(each.source), " ".join(each.target)],
-            figures=[plots.heat_map(each.attention, each.source, each.target)],
+            notes=[" ".join(pair.source), " ".join(pair.target)],
+            figures=[plots.heat_map(pair.attention, pair.source, pair.target)],
         )
-        for i, each in lines
-        if each.attention.size
+        for i, pair in lines
+        if pair.attention.size
     ]

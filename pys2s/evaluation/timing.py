@@ -11,11 +11,15 @@ Translate = Callable[[Sequence[str], Any], list[str]]
 
 
 class Contender(NamedTuple):
+    """A translate function to time, and the batch sizes to try it with."""
+
     translate: Translate
     batch_sizes: Sequence[int | None] = (None,)
 
 
 class Measurement(NamedTuple):
+    """A contender's throughput at its best batch size, its latency and its outputs."""
+
     sentences_per_second: float
     batch_size: int | None
     latency: float  # mean seconds for one sentence at a time
@@ -23,7 +27,10 @@ class Measurement(NamedTuple):
 
 
 def native(translator: Translator, **options: Any) -> Contender:
-    """Like the baselines, it decodes every line as it is, even a repeated one."""
+    """Returns a contender that runs the translator.
+
+    Like the baselines, it decodes every line as it is, even a repeated one.
+    """
     source = translator.model.source_tokenizer
     assert source
 
@@ -38,7 +45,10 @@ def native(translator: Translator, **options: Any) -> Contender:
 def measure(
     contenders: dict[str, Contender], lines: Sequence[str], singles: int, rounds: int = 2
 ) -> dict[str, Measurement]:
-    """Each one's best round. They take turns, so that a slow spell of the machine hits them all."""
+    """Times each contender on all the lines, and on `singles` of them one at a time.
+
+    The best round counts. They take turns, so that a slow spell of the machine hits them all.
+    """
     sizes = {name: _best_batch_size(contender, lines) for name, contender in contenders.items()}
     alone = [[line] for line in lines[:: max(1, len(lines) // singles)][:singles]]
     batched: dict[str, list[float]] = {name: [] for name in contenders}
@@ -61,7 +71,7 @@ def measure(
 
 
 def table(results: dict[str, Measurement]) -> list[list[str]]:
-    """A header, then each one's figures relative to the first."""
+    """Returns a header and a row for each contender, with speed-ups over the first."""
     base = next(iter(results.values()))
     rows = [["decoder", "sentences/s", "speed-up", "ms alone", "speed-up", "identical"]]
     for name, result in results.items():
@@ -83,7 +93,7 @@ def identical_share(outputs: Sequence[str], others: Sequence[str]) -> float:
 
 
 def _best_batch_size(contender: Contender, lines: Sequence[str]) -> int | None:
-    """Also the warm-up."""
+    """Returns the contender's fastest batch size. Trying them also warms it up."""
     contender.translate(lines[:1], 1)
     seconds = {size: _time(contender.translate, [lines], size)[0] for size in contender.batch_sizes}
     return min(seconds, key=seconds.__getitem__)
@@ -92,6 +102,7 @@ def _best_batch_size(contender: Contender, lines: Sequence[str]) -> int | None:
 def _time(
     translate: Translate, calls: Iterable[Sequence[str]], batch_size: int | None
 ) -> tuple[float, list[str]]:
+    """Returns the seconds that the calls took, and all their outputs."""
     began = time.perf_counter()
     outputs = [text for lines in calls for text in translate(lines, batch_size)]
     return time.perf_counter() - began, outputs

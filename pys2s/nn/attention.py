@@ -8,7 +8,7 @@ from pys2s.nn.normalized import linear
 
 
 class Attention(nn.Module):
-    """With the score `none`, every position weighs the same."""
+    """Dot-product or additive attention. With the score `none`, all positions weigh the same."""
 
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
@@ -21,10 +21,11 @@ class Attention(nn.Module):
             self.energy = nn.Linear(config.key_size, 1, bias=False)
 
     def prepare(self, values: Tensor, mask: Tensor, layers: Layers = PLAIN) -> Memory:
+        """Returns the `Memory` for encoder outputs, with its keys computed once for all steps."""
         return Memory(values, layers.linear(self.key, values, mask), ~mask[:, None])
 
     def forward(self, state: Tensor, memory: Memory, layers: Layers = PLAIN) -> list[Tensor]:
-        """The context and the weights, for a state [rows, hidden]."""
+        """Returns the context and the attention weights for a state [rows, hidden]."""
         if self.score == "additive":
             return layers.attend(layers.linear(self.query, state), memory, self.energy, len(state))
         return layers.attend(state if self.score == "dot" else None, memory, None, len(state))

@@ -13,6 +13,8 @@ from pys2s.nn.normalized import NormalizedCell, linear
 
 
 class Decoder(nn.Module):
+    """The target embedding, recurrent cells, attention, readout and output layer."""
+
     def __init__(self, config: DecoderConfig, dropout: float = 0.0) -> None:
         super().__init__()
         self.config = config
@@ -33,7 +35,7 @@ class Decoder(nn.Module):
         self.output = nn.Linear(config.feature_size, config.vocab_size)
 
     def start(self, flat: Tensor) -> State:
-        """Splits a start state [rows, state_size], and adds a fed vector of zeros."""
+        """Splits a flat start state [rows, state_size]; with input feeding, appends zeros."""
         state = [part.contiguous() for part in flat.split(self.config.hidden_size, 1)]
         if width := self.config.cell_inputs.get("fed"):
             state.append(flat.new_zeros(len(flat), width))
@@ -43,12 +45,14 @@ class Decoder(nn.Module):
         self, embedded: Tensor, state: State, memory: Memory | None, layers: Layers = PLAIN
     ) -> tuple[Tensor, State, Tensor | None]:
         """Returns the output layer's input, the next state, and the attention weights."""
-        config, count = self.config, STATES[self.config.cell]
-        stack = [state[i * count : (i + 1) * count] for i in range(config.layers)]
-        parts, weights = {"embedding": embedded, "fed": state[-1]}, None
+        config = self.config
+        per_layer = STATES[config.cell]
+        stack = [state[i * per_layer : (i + 1) * per_layer] for i in range(config.layers)]
+        parts = {"embedding": embedded, "fed": state[-1]}
+        weights = None
         if config.attend == "before":
             parts["context"], weights = self.attention(stack[-1][0], memory, layers)
-        stack[0] = layers.cell(self.cells[0], _join(parts, config.cell_inputs), stack[0])
+        stack[0] = layers.cell(self.cells[0], _concatenate(parts, config.cell_inputs), stack[0])
         if config.attend == "between":
             parts["context"], weights = self.attention(stack[0][0], memory, layers)
             stack[0] = layers.cell(self.context_cell, parts["context"], stack[0])
@@ -58,11 +62,12 @@ class Decoder(nn.Module):
         parts["state"] = stack[-1][0]
         if config.attend == "after" and config.memory_size:
             parts["context"], weights = self.attention(parts["state"], memory, layers)
-        parts["readout"] = self._read_out(_join(parts, config.readout_inputs), layers)
+        parts["readout"] = self._read_out(_concatenate(parts, config.readout_inputs), layers)
         fed = [] if config.feed == "none" else [parts[config.feed]]
         return parts["readout"], [part for layer in stack for part in layer] + fed, weights
 
     def _read_out(self, features: Tensor, layers: Layers) -> Tensor:
+        """Applies the readout layer and its activation, if there is one."""
         if self.config.readout != "none":
             features = layers.linear(self.readout, features)
         if self.config.readout == "tanh":
@@ -72,6 +77,7 @@ class Decoder(nn.Module):
         return features
 
 
-def _join(parts: dict[str, Tensor], names: dict[str, int]) -> Tensor:
+def _concatenate(parts: dict[str, Tensor], names: dict[str, int]) -> Tensor:
+    """Concatenates the named parts, in the order of `names`."""
     chosen = [parts[name] for name in names]
     return torch.cat(chosen, 1) if len(chosen) > 1 else chosen[0]

@@ -11,6 +11,8 @@ from pys2s.nn.normalized import NormalizedRnn
 
 
 class Encoder(nn.Module):
+    """The source embedding and a stack of GRU or LSTM layers."""
+
     def __init__(self, config: EncoderConfig, dropout: float = 0.0) -> None:
         super().__init__()
         self.config = config
@@ -31,7 +33,7 @@ class Encoder(nn.Module):
     def forward(
         self, ids: Tensor, lengths: Tensor, layers: Layers = PLAIN
     ) -> tuple[Tensor, Tensor]:
-        """Takes ids [batch, time] and their lengths, which are on the CPU.
+        """Encodes ids [batch, time], given their lengths on the CPU.
 
         Returns outputs [batch, time, output] and final states [batch, layers, h and c, output].
         """
@@ -42,6 +44,7 @@ class Encoder(nn.Module):
         return layers.dropout(self.dropout, self._merge(outputs)), self._merge(states)
 
     def _merge(self, directions: Tensor) -> Tensor:
+        """Sums the two directions if the config says so; otherwise they stay concatenated."""
         if self.config.directions == "summed":
             return directions.unflatten(-1, (2, -1)).sum(-2)
         return directions

@@ -13,24 +13,29 @@ State = list[Tensor]
 
 
 class Memory(NamedTuple):
+    """The encoder's output, prepared for attention."""
+
     values: Tensor  # [sentences, time, memory]
     keys: Tensor  # [sentences, time, key]
-    padding: Tensor  # [sentences, 1, time], true where there is nothing
+    padding: Tensor  # [sentences, 1, time], true at padding
 
 
 class Layers:
-    def linear(self, layer: nn.Module, x: Tensor, real: Tensor | None = None) -> Tensor:
-        """Only the rows that are `real` need a result."""
+    """Runs the model's layers in plain PyTorch. Subclasses compute the same in other ways."""
+
+    def linear(self, layer: nn.Module, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Applies a linear layer. Rows where `mask` is false may get any value."""
         return layer(x)
 
     def dropout(self, layer: nn.Dropout, x: Tensor) -> Tensor:
         return layer(x)
 
     def cell(self, cell: nn.Module, x: Tensor, state: State) -> State:
+        """Runs one step of a GRU or LSTM cell, and returns the new h (and c)."""
         return [cell(x, state[0])] if len(state) == 1 else list(cell(x, tuple(state)))
 
     def recur(self, rnn: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
-        """Takes [batch, time, width] and its lengths, which are on the CPU.
+        """Runs an RNN over [batch, time, width], given its lengths on the CPU.
 
         Returns the outputs, and the final h (and c) as [layers × directions, batch, hidden].
         """
@@ -45,10 +50,10 @@ class Layers:
         return outputs, list(final) if isinstance(final, tuple) else [final]
 
     def attend(self, query: Tensor | None, memory: Memory, energy: Any, rows: int) -> State:
-        """The context [rows, memory] and the weights [rows, time].
+        """Returns the context [rows, memory] and the attention weights [rows, time].
 
         Each sentence has equally many neighbouring rows. The score is additive with an `energy`,
-        and the same everywhere without a `query`.
+        and uniform without a `query`.
         """
         sentences, time, _ = memory.values.shape
         if query is None:

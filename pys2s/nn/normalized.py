@@ -1,4 +1,4 @@
-"""Layers with layer normalisation as Marian places it: on each product, before its bias."""
+"""Layers with layer normalisation as Marian places it: after each matmul, before its bias."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pys2s.model.config import GATES, EncoderConfig
+from pys2s.model.config import GATES, STATES, EncoderConfig
 
 _EPSILON = 1e-9
 
 
-def _product(x: Tensor, weight: Tensor, gain: Tensor) -> Tensor:
+def _normalized_matmul(x: Tensor, weight: Tensor, gain: Tensor) -> Tensor:
     return functional.layer_norm(functional.linear(x, weight), gain.shape, gain, eps=_EPSILON)
 
 
 class NormalizedLinear(nn.Linear):
-    """Normalises the product of each part of its input on its own."""
+    """A linear layer that multiplies and normalises each part of its input separately."""
 
     def __init__(self, parts: Sequence[int], outputs: int, bias: bool = True) -> None:
         super().__init__(sum(parts), outputs, bias)
@@ -25,11 +25,12 @@ class NormalizedLinear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         parts = x.split(self._parts, -1), self.weight.split(self._parts, 1), self.gain
-        total = torch.stack(list(map(_product, *parts))).sum(0)
+        total = torch.stack(list(map(_normalized_matmul, *parts))).sum(0)
         return total if self.bias is None else total + self.bias
 
 
 def linear(parts: Sequence[int], outputs: int, layer_norm: bool, bias: bool = True) -> nn.Linear:
+    """Returns a linear layer, normalised or not, whose input has parts of the given widths."""
     return (
         NormalizedLinear(parts, outputs, bias)
         if layer_norm
@@ -48,23 +49,28 @@ class _Cells(nn.Module):
                 self.register_parameter(f"{name}_{side}{suffix}", nn.Parameter(value.detach()))
 
     def _gates(self, side: str, x: Tensor) -> Tensor:
+        """Returns the gates' pre-activations from one weight, named as in `ih_l0` or `hh`."""
         weight, gain, bias = (
             getattr(self, f"{name}_{side}") for name in ("weight", "gain", "bias")
         )
-        return _product(x, weight, gain) + bias
+        return _normalized_matmul(x, weight, gain) + bias
 
     def _advance(self, suffix: str, inputs: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-        hidden, size = self._gates(f"hh{suffix}", state[0]), state[0].size(-1)
+        """Runs one GRU or LSTM step, given the input's part of the gates."""
+        hidden = self._gates(f"hh{suffix}", state[0])
+        size = state[0].size(-1)
         gates = (inputs + hidden).split(size, -1)
         if len(state) == 2:
-            c = gates[1].sigmoid() * state[1] + gates[0].sigmoid() * gates[2].tanh()
-            return [gates[3].sigmoid() * c.tanh(), c]
-        proposal = (inputs[:, -size:] + gates[0].sigmoid() * hidden[:, -size:]).tanh()
-        return [proposal + gates[1].sigmoid() * (state[0] - proposal)]
+            input_gate, forget_gate, candidate, output_gate = gates
+            c = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+            return [output_gate.sigmoid() * c.tanh(), c]
+        reset_gate, update_gate, _ = gates
+        candidate = (inputs[:, -size:] + reset_gate.sigmoid() * hidden[:, -size:]).tanh()
+        return [candidate + update_gate.sigmoid() * (state[0] - candidate)]
 
 
 class NormalizedCell(_Cells):
-    """As `nn.GRUCell` or `nn.LSTMCell`."""
+    """A layer-normalised `nn.GRUCell` or `nn.LSTMCell`."""
 
     def __init__(self, cell: str, inputs: int, hidden: int) -> None:
         super().__init__()
@@ -77,34 +83,37 @@ class NormalizedCell(_Cells):
 
 
 class NormalizedRnn(_Cells):
+    """A layer-normalised `nn.GRU` or `nn.LSTM`."""
+
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self._config, self._ends = config, ("", "_reverse")[: config.direction_count]
+        self._config = config
+        self._directions = ("", "_reverse")[: config.direction_count]
         for layer in range(config.layers):
-            width = config.hidden_size * len(self._ends) if layer else config.embedding_size
-            for end in self._ends:
+            width = config.hidden_size * len(self._directions) if layer else config.embedding_size
+            for end in self._directions:
                 self._add_cell(f"_l{layer}{end}", config.cell, width, config.hidden_size)
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """As `nn.GRU` or `nn.LSTM` on a packed batch, but padded."""
-        real = (torch.arange(x.size(1), device="cpu")[:, None] < lengths)[:, :, None].to(x.device)
+        """Returns the outputs and final states for a padded batch, ignoring its padding."""
+        mask = (torch.arange(x.size(1), device="cpu")[:, None] < lengths)[:, :, None].to(x.device)
         finals = []
         for layer in range(self._config.layers):
-            runs = [self._run(f"_l{layer}{end}", x, real, bool(end)) for end in self._ends]
+            runs = [self._run(f"_l{layer}{end}", x, mask, bool(end)) for end in self._directions]
             x = torch.cat([outputs for outputs, _ in runs], 2)
             finals += [state for _, state in runs]
         return x, tuple(map(torch.stack, zip(*finals, strict=True)))
 
     def _run(
-        self, suffix: str, x: Tensor, real: Tensor, backward: bool
+        self, suffix: str, x: Tensor, mask: Tensor, backward: bool
     ) -> tuple[Tensor, list[Tensor]]:
+        """Runs one direction of one layer, and returns its outputs and final state."""
         inputs = self._gates(f"ih{suffix}", x).unbind(1)
-        state = [x.new_zeros(len(x), self._config.hidden_size)] * (
-            1 + (self._config.cell == "lstm")
-        )
+        state = [x.new_zeros(len(x), self._config.hidden_size)] * STATES[self._config.cell]
         outputs = list(inputs)
-        for time in range(len(inputs))[:: -1 if backward else 1]:
+        times = range(len(inputs))
+        for time in reversed(times) if backward else times:
             advanced = self._advance(suffix, inputs[time], state)
-            state = [new.where(real[time], old) for new, old in zip(advanced, state, strict=True)]
-            outputs[time] = state[0] * real[time]
+            state = [new.where(mask[time], old) for new, old in zip(advanced, state, strict=True)]
+            outputs[time] = state[0] * mask[time]
         return torch.stack(outputs, 1), state

@@ -14,7 +14,7 @@ from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names, weight_shapes
 from pys2s.nn.decoder import Decoder
 from pys2s.nn.encoder import Encoder
-from pys2s.nn.from_modules.roles import adopt
+from pys2s.nn.from_modules.roles import convert_modules
 from pys2s.nn.layers import PLAIN, Layers, Memory, State
 from pys2s.nn.normalized import linear
 from pys2s.nn.speech_encoder import SpeechEncoder
@@ -25,7 +25,7 @@ Encoded = tuple[Memory | None, State]
 
 
 def pad(sentences: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-    """Ids [batch, time], filled up with zeros, and their lengths."""
+    """Returns ids [batch, time], padded with zeros, and their lengths."""
     lengths = [len(ids) for ids in sentences]
     width = max(lengths)
     rows = [[*ids, *[0] * (width - len(ids))] for ids in sentences]
@@ -33,6 +33,8 @@ def pad(sentences: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
 
 
 class Seq2Seq(nn.Module):
+    """A recurrent encoder-decoder or language model, with its tokenizers."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -45,7 +47,7 @@ class Seq2Seq(nn.Module):
             raise ModelError(f"config must be a ModelConfig, not {type(config).__name__}")
         self.config = config
         self.credit: str | None = None  # for the data of the model that this one was loaded from
-        self.source_tokenizer, self.target_tokenizer = _fitted(
+        self.source_tokenizer, self.target_tokenizer = _with_special_tokens(
             config, source_tokenizer, target_tokenizer
         )
         self.decoder = Decoder(config.decoder, dropout)
@@ -64,8 +66,11 @@ class Seq2Seq(nn.Module):
                 nn.init.normal_(module.weight, std=0.1)
 
     def encode(self, sources: Sequence[Any], layers: Layers = PLAIN) -> Encoded:
-        """The memory and start state for sentences of ids, or for arrays [time, width] of an
-        image's or a clip's features. A language model ignores its sources."""
+        """Returns the memory and the decoder's start state for a batch of sources.
+
+        A source is a list of ids, or an array [time, width] of an image's or a clip's features. A
+        language model uses only the number of sources.
+        """
         weight = self.decoder.embedding.weight
         if self.config.image or self.config.audio:
             values = pad_sequence(
@@ -73,21 +78,21 @@ class Seq2Seq(nn.Module):
                     torch.as_tensor(each, dtype=weight.dtype, device=weight.device)
                     for each in sources
                 ],
-                True,
+                batch_first=True,
             )
             lengths = torch.tensor(list(map(len, sources)), device="cpu")
             if self.config.audio:
                 values, lengths = self.listener(values, lengths, layers)
             else:
                 values = layers.dropout(self.decoder.dropout, values)
-            return self.attach(values, _mask(lengths).to(weight.device), None, layers)
+            return self.attach(values, _length_mask(lengths).to(weight.device), None, layers)
         if not self.config.encoder:
             zeros = weight.new_zeros(len(sources), self.config.decoder.state_size)
             return None, self.decoder.start(zeros)
         ids, lengths = pad([self.config.encoder.prepare(ids) for ids in sources])
-        mask = _mask(lengths).to(weight.device)
+        mask = _length_mask(lengths).to(weight.device)
         values, final = self.encoder(ids.to(weight.device), lengths, layers)
-        summary = final.flatten(1) if self.config.start == "last" else _mean(values, mask)
+        summary = final.flatten(1) if self.config.start == "last" else _masked_mean(values, mask)
         state = self._start_state(summary, layers)
         if self.config.decoder.score == "none":
             values, mask = final[:, -1, :1], mask[:, :1]
@@ -96,13 +101,18 @@ class Seq2Seq(nn.Module):
     def attach(
         self, values: Tensor, mask: Tensor, state: Tensor | None = None, layers: Layers = PLAIN
     ) -> Encoded:
-        """As `encode`, for another encoder's memory [batch, time, width] and flat start state."""
+        """Returns what `encode` does, given another encoder's output [batch, time, width].
+
+        `mask` is false at padding. `state` is a flat start state; by default it is derived as the
+        config says.
+        """
         memory = self.decoder.attention.prepare(values, mask, layers)
         if state is None:
-            return memory, self._start_state(_mean(values, mask), layers)
+            return memory, self._start_state(_masked_mean(values, mask), layers)
         return memory, self.decoder.start(state)
 
     def _start_state(self, summary: Tensor, layers: Layers) -> State:
+        """Returns the decoder's start state for a summary of the encoder's output."""
         size = self.config.decoder.state_size
         if self.config.start == "zeros":
             return self.decoder.start(summary.new_zeros(len(summary), size))
@@ -121,18 +131,19 @@ class Seq2Seq(nn.Module):
                 module.dropout = rate
 
     def first_input(self, rows: int) -> Tensor:
-        """What the decoder reads at its first step: BOS, or zeros where there is none."""
+        """Returns the decoder's first input: the embedding of BOS, or zeros if there is none."""
         table, bos = self.decoder.embedding.weight, self.config.bos_id
         return (torch.zeros_like(table[0]) if bos is None else table[bos]).expand(rows, -1)
 
     def features(
         self, encoded: Encoded, targets: Tensor, sizes: list[int], layers: Layers = PLAIN
     ) -> Tensor:
-        """The output layer's input for predicting each of `targets`.
+        """Returns the output layer's input for each of `targets`, with teacher forcing.
 
-        They are packed step by step, and step i has the first `sizes[i]` sentences.
+        `targets` are packed by time step, and step i has the first `sizes[i]` sentences.
         """
-        (memory, state), decoder = encoded, self.decoder
+        memory, state = encoded
+        decoder = self.decoder
         steps = targets.split(sizes)
         earlier = torch.cat(
             [targets[:0], *(ids[:n] for ids, n in zip(steps, sizes[1:], strict=False))]
@@ -142,13 +153,14 @@ class Seq2Seq(nn.Module):
         for embedded in layers.dropout(decoder.dropout, inputs).split(sizes):
             if (rows := len(embedded)) < len(state[0]):
                 state = [part[:rows] for part in state]
-                memory = memory and Memory(*(part[:rows] for part in memory))
+                if memory is not None:
+                    memory = Memory(*(part[:rows] for part in memory))
             features, state, _ = decoder.step(embedded, state, memory, layers)
             outputs.append(features)
         return layers.dropout(decoder.dropout, torch.cat(outputs))
 
     def forward(self, encoded: Encoded, targets: Tensor) -> Tensor:
-        """Logits [batch, time, vocabulary] for each target token, given the ones before it."""
+        """Returns logits [batch, time, vocabulary] for each target, given the ones before it."""
         batch, time = targets.shape
         features = self.features(encoded, targets.T.flatten(), [batch] * time)
         return self.decoder.output(
@@ -156,7 +168,7 @@ class Seq2Seq(nn.Module):
         )
 
     def to_model(self, dtype: torch.dtype = torch.float32) -> Model:
-        """A snapshot of the weights that does not need PyTorch."""
+        """Returns a copy of the weights as a `Model`, which does not need PyTorch."""
         tensors = self.state_dict()
         weights = {
             name: tensors[name].to("cpu", dtype, copy=True).numpy()
@@ -168,6 +180,7 @@ class Seq2Seq(nn.Module):
 
     @classmethod
     def from_model(cls, model: Model) -> "Seq2Seq":
+        """Returns a module with a copy of the model's weights, in eval mode."""
         module = cls(model.config, model.source_tokenizer, model.target_tokenizer)
         module.credit = model.credit
         module.load_state_dict(
@@ -203,7 +216,7 @@ class Seq2Seq(nn.Module):
 
             roles["check"] = check_on_default_device
         with torch.device("cpu"):
-            return adopt(build, **roles)
+            return convert_modules(build, **roles)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Seq2Seq":
@@ -213,25 +226,30 @@ class Seq2Seq(nn.Module):
         self.to_model().save(folder)
 
 
-def _fitted(
+def _with_special_tokens(
     config: ModelConfig, source: Tokenizer | None, target: Tokenizer | None
 ) -> tuple[Tokenizer | None, Tokenizer | None]:
-    """A source's special tokens are those put around it, and those spelt as the target's are."""
-    joint, ids = source is target, {config.eos_id, config.bos_id, config.pad_id}
+    """Returns the source and target tokenizers, with the model's special tokens marked.
+
+    A source's special tokens are its prefix and suffix, and those spelt like the target's.
+    """
+    joint = source is target
+    ids = {config.eos_id, config.bos_id, config.pad_id}
     if target:
         target = target.for_model({id for id in ids if id is not None and id < len(target.tokens)})
-    if joint or not source or not target or not config.encoder:
-        return target if joint else source, target
+    if joint:
+        return target, target
+    if not source or not target or not config.encoder:
+        return source, target
     names = {token for id, token in enumerate(target.tokens) if id in target.special_ids}
     named = {id for id, token in enumerate(source.tokens) if token in names}
-    return source.for_model(
-        {*named, *config.encoder.prefix_ids, *config.encoder.suffix_ids}
-    ), target
+    special_ids = {*named, *config.encoder.prefix_ids, *config.encoder.suffix_ids}
+    return source.for_model(special_ids), target
 
 
-def _mask(lengths: Tensor) -> Tensor:
+def _length_mask(lengths: Tensor) -> Tensor:
     return torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
 
 
-def _mean(values: Tensor, mask: Tensor) -> Tensor:
+def _masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)

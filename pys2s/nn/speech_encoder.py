@@ -8,20 +8,30 @@ from pys2s.nn.layers import PLAIN, Layers
 
 
 class SpeechEncoder(nn.Module):
+    """A strided linear layer over log-mel frames, then a bidirectional GRU."""
+
     def __init__(self, config: AudioConfig, vocab_size: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self._stride, width = config.stride, config.output_size
+        self._stride = config.stride
+        width = config.output_size
         self.window = nn.Linear(2 * config.stride * config.mels, width)
         self.dropout = nn.Dropout(dropout)
-        between = dropout if config.layers > 1 else 0.0
         self.rnn = nn.GRU(
-            width, config.hidden_size, config.layers, True, True, between, bidirectional=True
+            width,
+            config.hidden_size,
+            config.layers,
+            batch_first=True,
+            dropout=dropout if config.layers > 1 else 0.0,
+            bidirectional=True,
         )
         if config.ctc_weight:
             self.output = nn.Linear(width, vocab_size)
 
     def forward(self, frames: Tensor, lengths: Tensor, layers: Layers) -> tuple[Tensor, Tensor]:
-        """Takes [batch, time, mels], filled up with zeros. Each step reads two strides of it."""
+        """Encodes zero-padded frames [batch, time, mels]; returns the outputs and their lengths.
+
+        There is one output for every `stride` frames, from a window of twice as many.
+        """
         stride = self._stride
         lengths = (lengths + stride - 1) // stride
         margins = (stride // 2, 2 * stride - 1 - stride // 2)
@@ -30,5 +40,6 @@ class SpeechEncoder(nn.Module):
         outputs, _ = layers.recur(self.rnn, layers.dropout(self.dropout, x), lengths)
         return layers.dropout(self.dropout, outputs), lengths
 
-    def log_probs(self, outputs: Tensor, real: Tensor, layers: Layers = PLAIN) -> Tensor:
-        return layers.linear(self.output, outputs, real).log_softmax(2)
+    def log_probs(self, outputs: Tensor, mask: Tensor, layers: Layers = PLAIN) -> Tensor:
+        """Returns the CTC head's log-probabilities, valid only where `mask` is true."""
+        return layers.linear(self.output, outputs, mask).log_softmax(2)

@@ -17,14 +17,16 @@ from pys2s.ops.library import (
 )
 
 
-def _results(
+def _allocate_outputs(
     query: Tensor, keys: Tensor, values: Tensor, mask: Any, energy: Any
 ) -> tuple[Tensor, Tensor]:
+    """Checks the shapes, and allocates the context and the attention weights."""
     require(
         query.ndim == keys.ndim == values.ndim == 3,
         "query, keys and values must be [batch, count, width]",
     )
-    (batch, queries, width), time = query.shape, keys.shape[1]
+    batch, queries, width = query.shape
+    time = keys.shape[1]
     require(
         keys.shape == (batch, time, width) and values.shape[:2] == (batch, time),
         "query, keys and values do not fit each other",
@@ -46,6 +48,7 @@ def _bind(
     out: Tensor,
     weights: Tensor,
 ) -> _native.Op:
+    """Returns the native attention op, bound to these tensors."""
     query, keys, values, out = (floats(each).flatten(0, 1) for each in (query, keys, values, out))
     score = "dot" if energy is None else "additive"
     shape: Any = weights.shape
@@ -57,7 +60,7 @@ def _bind(
 def _attend(
     query: Tensor, keys: Tensor, values: Tensor, mask: Any, energy: Any
 ) -> tuple[Tensor, Tensor]:
-    context, weights = _results(query, keys, values, mask, energy)
+    context, weights = _allocate_outputs(query, keys, values, mask, energy)
     if not weights.numel():
         return context.zero_(), weights
     bias = None if mask is None else mask.reshape(-1).float().log_()
@@ -67,7 +70,7 @@ def _attend(
     return context, weights
 
 
-def _gradients(
+def _allocate_gradients(
     d_context: Any,
     d_weights: Any,
     weights: Any,
@@ -76,7 +79,7 @@ def _gradients(
     values: Tensor,
     energy: Any,
 ) -> tuple[Tensor, ...]:
-    """Of the query, keys and values, and each sentence's part of the energy's."""
+    """Allocates zero gradients for the query, keys, values and, per sentence, the energy."""
     shapes = (query.shape, keys.shape, values.shape, query.shape[::2])
     return tuple(empty(query, *shape).zero_() for shape in shapes)
 
@@ -90,7 +93,7 @@ def _attend_backward(
     values: Tensor,
     energy: Any,
 ) -> tuple[Tensor, ...]:
-    results = _gradients(d_context, d_weights, weights, query, keys, values, energy)
+    results = _allocate_gradients(d_context, d_weights, weights, query, keys, values, energy)
     if weights.numel():
         forward = _bind(query, keys, values, None, energy, d_context, weights)
         d_scores = d_weights.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
@@ -104,13 +107,13 @@ _ATTEND = define_kernel(
     "attend(Tensor query, Tensor keys, Tensor values, Tensor? mask, Tensor? energy) "
     "-> (Tensor, Tensor)",
     _attend,
-    _results,
+    _allocate_outputs,
 )
 _ATTEND_BACKWARD = define_kernel(
     "attend_backward(Tensor d_context, Tensor d_weights, Tensor weights, Tensor query, "
     "Tensor keys, Tensor values, Tensor? energy) -> (Tensor, Tensor, Tensor, Tensor)",
     _attend_backward,
-    _gradients,
+    _allocate_gradients,
 )
 
 
@@ -128,6 +131,7 @@ def _backward(ctx: Any, d_context: Tensor, d_weights: Tensor) -> tuple[Tensor | 
 def _attention(
     query: Tensor, keys: Tensor, values: Tensor, mask: Any = None, energy: Any = None
 ) -> tuple[Tensor, ...]:
+    """Accepts one query or several for each sentence, and returns results in `values`' dtype."""
     single = query.ndim == 2
     results = _ATTEND(query[:, None] if single else query, keys, values, mask, energy)
     return tuple((each[:, 0] if single else each).to(values.dtype) for each in results)

@@ -1,4 +1,4 @@
-"""`gru_step` and `lstm_step`: two products, then one kernel for all the gates."""
+"""`gru_step` and `lstm_step`: two matmuls, then one kernel for all the gates."""
 
 from typing import Any
 
@@ -27,14 +27,18 @@ def _kind(c: Tensor | None) -> str:
     return "gru" if c is None else "lstm"
 
 
-def _results(
+def _allocate_outputs(
     x: Tensor, h: Tensor, c: Tensor | None, w_ih: Tensor, w_hh: Tensor, *_: Any
 ) -> tuple[Tensor, ...]:
-    """The new h and c, and the two products. A GRU's c has no columns."""
+    """Checks the shapes, and allocates the new h and c and the outputs of the two matmuls.
+
+    A GRU's c has no columns.
+    """
     require(
         x.ndim == h.ndim == 2 and x.shape[0] == h.shape[0], "input and state must be [rows, width]"
     )
-    (rows, size), units = h.shape, GATES[_kind(c)] * h.shape[1]
+    rows, size = h.shape
+    units = GATES[_kind(c)] * size
     require(c is None or c.shape == h.shape, "c must have the shape of h")
     require(
         w_ih.shape == (units, x.shape[1]) and w_hh.shape == (units, size),
@@ -51,6 +55,10 @@ def _results(
 def bind_cell(
     count: Any, new: Any, products: Any, h: Tensor, c: Tensor | None, biases: Any
 ) -> _native.Op:
+    """Returns the native op that computes the gates and writes the new (h, c) to `new`.
+
+    `products` and `biases` are pairs: the input's, then the hidden state's. A GRU has no `c`.
+    """
     terms = [
         [product] if bias is None else [product, floats(bias)]
         for product, bias in zip(products, biases, strict=True)
@@ -63,43 +71,48 @@ def bind_cell(
 def _cell(
     x: Tensor, h: Tensor, c: Tensor | None, w_ih: Tensor, w_hh: Tensor, b_ih: Any, b_hh: Any
 ) -> tuple[Tensor, ...]:
-    results, rows = _results(x, h, c, w_ih, w_hh), h.shape[0]
+    """Runs a cell step, choosing the fastest matmul for this number of rows."""
+    results = _allocate_outputs(x, h, c, w_ih, w_hh)
+    rows = h.shape[0]
     if not rows:
         return results
-    on_device = tensor_runners.runner_for(h.device)
-    count, ops = on_device.count(rows), []
-    ours = not on_device.tiled and (rows <= _FEW_ROWS or torch.get_num_threads() == 1)
-    for out, factor, weight in ((results[2], x, w_ih), (results[3], h, w_hh)):
+    runner = tensor_runners.runner_for(h.device)
+    count = runner.count(rows)
+    ops = []
+    native_matmul = not runner.tiled and (rows <= _FEW_ROWS or torch.get_num_threads() == 1)
+    for out, operand, weight in ((results[2], x, w_ih), (results[3], h, w_hh)):
         if weight.dtype is not torch.float32:
-            out.copy_(floats(factor.to(weight.dtype) @ weight.T))
-        elif ours and rows >= _MANY_ROWS:
-            on_device.multiply(out, floats(factor), floats(weight))  # type: ignore[union-attr]
-        elif ours:
-            ops.append(_native.small_matmul(count, out, floats(factor), floats(weight)))
+            out.copy_(floats(operand.to(weight.dtype) @ weight.T))
+        elif native_matmul and rows >= _MANY_ROWS:
+            runner.multiply(out, floats(operand), floats(weight))  # type: ignore[union-attr]
+        elif native_matmul:
+            ops.append(_native.small_matmul(count, out, floats(operand), floats(weight)))
         else:
-            torch.mm(floats(factor), weight.T, out=out)
-    on_device.run_wide([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows, 1)
+            torch.mm(floats(operand), weight.T, out=out)
+    runner.run_wide([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows, 1)
     return results
 
 
-def _gradients(
+def _allocate_gradients(
     d_h: Tensor, d_c: Any, inputs: Tensor, hidden: Tensor, *_: Any
 ) -> tuple[Tensor, ...]:
-    """Of the two products, and of the state that is carried past them."""
+    """Allocates gradients for the two matmuls' outputs, and for a GRU's old h or an LSTM's c."""
     return empty(d_h, *inputs.shape), empty(d_h, *hidden.shape), empty(d_h, *d_h.shape)
 
 
 def _cell_backward(
     d_h: Tensor, d_c: Any, inputs: Tensor, hidden: Tensor, h: Tensor, c: Any, b_ih: Any, b_hh: Any
 ) -> tuple[Tensor, ...]:
-    results = _gradients(d_h, d_c, inputs, hidden)
+    results = _allocate_gradients(d_h, d_c, inputs, hidden)
     if rows := h.shape[0]:
-        on_device, unused = tensor_runners.runner_for(h.device), (results[2], results[2])
+        runner = tensor_runners.runner_for(h.device)
+        # The backward op reads only the forward op's inputs, so any tensors do as its outputs.
+        unused = (results[2], results[2])
         forward = bind_cell(
-            on_device.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
+            runner.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
         )
         op = _native.cell_backward(forward, [floats(d_h)], floats(d_c), *results)
-        on_device.run_wide([op], rows, 1)
+        runner.run_wide([op], rows, 1)
     return results
 
 
@@ -108,13 +121,13 @@ _CELL = define_kernel(
     "cell(Tensor x, Tensor h, Tensor? c, Tensor w_ih, Tensor w_hh, Tensor? b_ih, Tensor? b_hh) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     _cell,
-    _results,
+    _allocate_outputs,
 )
 _CELL_BACKWARD = define_kernel(
     "cell_backward(Tensor d_h, Tensor? d_c, Tensor inputs, Tensor hidden, Tensor h, Tensor? c, "
     "Tensor? b_ih, Tensor? b_hh) -> (Tensor, Tensor, Tensor)",
     _cell_backward,
-    _gradients,
+    _allocate_gradients,
 )
 
 
@@ -134,9 +147,12 @@ def _backward(ctx: Any, d_h: Any, d_c: Any, *_: Any) -> tuple[Tensor | None, ...
     )
     d_inputs, d_hidden = d_inputs.to(w_ih.dtype), d_hidden.to(w_hh.dtype)
     needed = ctx.needs_input_grad
+    d_old_h = None
+    if needed[1]:
+        d_old_h = d_hidden @ w_hh + d_previous if c is None else d_hidden @ w_hh
     return (
         d_inputs @ w_ih if needed[0] else None,
-        (d_hidden @ w_hh + d_previous if c is None else d_hidden @ w_hh) if needed[1] else None,
+        d_old_h,
         d_previous if needed[2] else None,
         d_inputs.T @ x.to(w_ih.dtype) if needed[3] else None,
         d_hidden.T @ h.to(w_hh.dtype) if needed[4] else None,
@@ -148,12 +164,14 @@ def _backward(ctx: Any, d_h: Any, d_c: Any, *_: Any) -> tuple[Tensor | None, ...
 def gru_step(
     x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
 ) -> Tensor:
+    """Returns the next h of a GRU cell, with weights in PyTorch's layout."""
     return _CELL(x, h, None, w_ih, w_hh, b_ih, b_hh)[0].to(h.dtype)
 
 
 def lstm_step(
     x: Tensor, h: Tensor, c: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
 ) -> tuple[Tensor, Tensor]:
+    """Returns the next h and c of an LSTM cell, with weights in PyTorch's layout."""
     new_h, new_c, _, _ = _CELL(x, h, c, w_ih, w_hh, b_ih, b_hh)
     return new_h.to(h.dtype), new_c.to(c.dtype)
 

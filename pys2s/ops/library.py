@@ -12,7 +12,10 @@ _LIBRARY = torch.library.Library("pys2s", "DEF")
 
 
 def define_kernel(schema: str, kernel: Callable[..., Any], shapes: Callable[..., Any]) -> Any:
-    """`shapes` gives empty results, for tracing."""
+    """Registers an op for the CPU and CUDA, and returns it.
+
+    `shapes` returns outputs of the right shapes without computing them, for tracing.
+    """
     name = _LIBRARY.define(schema)
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(name, kernel, device)
@@ -21,10 +24,12 @@ def define_kernel(schema: str, kernel: Callable[..., Any], shapes: Callable[...,
 
 
 def define_composite(schema: str, function: Callable[..., Any]) -> None:
+    """Registers an op that is written in terms of other ops, and so needs no backward pass."""
     _LIBRARY.impl(_LIBRARY.define(schema), function, "CompositeImplicitAutograd")
 
 
 def define_gradient(op: Any, save: Callable[..., None], backward: Callable[..., Any]) -> None:
+    """Registers an op's backward pass. `save` stores what that needs."""
     torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
 
 
@@ -34,7 +39,7 @@ def require(condition: Any, message: str) -> None:
 
 
 def floats(tensor: Any) -> Any:
-    """Contiguous float32; None stays None."""
+    """Returns the tensor as contiguous float32. None stays None."""
     if tensor is None or (tensor.dtype is torch.float32 and tensor.is_contiguous()):
         return tensor
     require(

@@ -1,7 +1,5 @@
 """`beam_topk`: log-softmax, the beams' totals and top-k, in one pass over the logits."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -19,26 +17,29 @@ def _check(logits: Tensor, totals: Tensor) -> None:
 
 def _shapes(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
     _check(logits, totals)
-    kinds = (torch.float32, torch.int64, torch.int64)
-    return tuple(logits.new_empty((logits.shape[0], k), dtype=kind) for kind in kinds)
+    dtypes = (torch.float32, torch.int64, torch.int64)
+    return tuple(logits.new_empty((logits.shape[0], k), dtype=dtype) for dtype in dtypes)
 
 
 def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tensor, ...]:
+    """Returns the totals, parent beams and tokens of each sentence's k best extensions."""
     _check(logits, totals)
-    (batch, beams, vocabulary), on_device = logits.shape, tensor_runners.runner_for(logits.device)
+    batch, beams, vocabulary = logits.shape
+    runner = tensor_runners.runner_for(logits.device)
     best = logits.new_empty((batch, k, _native.INT_LAYOUT["Extension"]), dtype=torch.int32)
     if batch:
-        rows: Any = (floats(logits).flatten(0, 1), None, None)
-        if on_device.tiled:
-            given, rows = (
-                rows[0],
-                tensor_runners.TiledLogits.make(rows[0].new_zeros, batch * beams, vocabulary),
+        rows = floats(logits).flatten(0, 1)
+        bias = tiles = None
+        if runner.tiled:
+            padded, bias, tiles = tensor_runners.TiledLogits.make(
+                rows.new_zeros, batch * beams, vocabulary
             )
-            rows.logits[:, :vocabulary] = given
+            padded[:, :vocabulary] = rows
+            rows = padded
         op = _native.top_k(
-            rows[0],
-            rows[1],
-            rows[2],
+            rows,
+            bias,
+            tiles,
             vocabulary,
             normalize,
             floats(totals).view(-1),
@@ -47,12 +48,12 @@ def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tens
             k,
             best.view(-1),
         )
-        on_device.run_wide([op], batch * beams, batch)
-    tokens, parents, found = (
+        runner.run_wide([op], batch * beams, batch)
+    tokens, parents, best_totals = (
         best[..., _native.INT_LAYOUT[f"Extension.{name}"]] for name in ("token", "beam", "total")
     )
     return (
-        found.clone(memory_format=torch.contiguous_format).view(torch.float32),
+        best_totals.clone(memory_format=torch.contiguous_format).view(torch.float32),
         parents.long(),
         tokens.long(),
     )

@@ -1,1 +1,1 @@
-"""`Seq2Seq.from_modules`: takes over a hand-written model's parts."""
+"""`Seq2Seq.from_modules`: converts a hand-written model, given its layers."""

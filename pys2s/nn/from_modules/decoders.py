@@ -1,4 +1,4 @@
-"""The ways in which a decoder's parts could be wired, each folded into our weights."""
+"""Lists the ways in which a user's layers could form a decoder."""
 
 import functools
 import itertools
@@ -15,16 +15,22 @@ Weights = dict[str, Tensor]
 
 
 class Wiring(NamedTuple):
+    """One candidate decoder: its config, and the user's weights rearranged to fit it."""
+
     config: DecoderConfig
     weights: Weights  # all but the embedding
 
 
 def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
-    """`memory_size` has an encoder's directions side by side. Summing them is left to the
-    weights. Wirings share the tensors that they have in common."""
-    two_way = parts.encoder is not None and parts.encoder.directions == 2
+    """Yields every candidate decoder that the widths of the parts allow.
+
+    `memory_size` counts both directions of an encoder. A model that sums them is expressed by
+    repeating the weights that read the context. Candidates share the tensors that they have in
+    common.
+    """
+    bidirectional = parts.encoder is not None and parts.encoder.directions == 2
     layer = parts.readout or parts.output
-    for copies in (1, 2)[: 1 + two_way]:
+    for copies in (1, 2) if bidirectional else (1,):
         widths = {"embedding": parts.embedding.size(1), "state": parts.rnn.size}
         widths |= {"context": memory_size // copies, "readout": parts.output.inputs}
         reorder = functools.cache(functools.partial(_reorder, widths=widths, copies=copies))
@@ -35,7 +41,9 @@ def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
             _attentions(parts, widths["context"], copies),
         ):
             uses_context = "context" in inputs + features
-            if not (memory_size if uses_context else parts.attention is None and copies == 1):
+            if uses_context and not memory_size:
+                continue
+            if not uses_context and (parts.attention is not None or copies > 1):
                 continue
             config = DecoderConfig(
                 len(parts.output.weight),
@@ -43,7 +51,7 @@ def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
                 parts.rnn.size,
                 parts.rnn.cell,
                 len(parts.rnn.layers),
-                memory_size=memory_size * uses_context,
+                memory_size=memory_size if uses_context else 0,
                 readout=readout,
                 readout_size=parts.output.inputs,
                 readout_context="context" in features,
@@ -59,10 +67,8 @@ def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
             weights["output.weight"], weights["output.bias"] = parts.output
             if parts.readout:
                 weights["readout.weight"], weights["readout.bias"] = parts.readout
-            first, last = (
-                "cells.0.weight_ih",
-                "readout.weight" if parts.readout else "output.weight",
-            )
+            first = "cells.0.weight_ih"
+            last = "readout.weight" if parts.readout else "output.weight"
             weights[first] = reorder(weights[first], inputs, ("embedding", "context", "readout"))
             weights[last] = reorder(weights[last], features, tuple(config.readout_inputs))
             yield Wiring(config, weights)
@@ -71,6 +77,7 @@ def wirings(parts: Parts, memory_size: int) -> Iterator[Wiring]:
 def _orders(
     needed: list[str], optional: list[str], widths: dict[str, int], total: int
 ) -> list[tuple[str, ...]]:
+    """Returns each order of all `needed` and some `optional` inputs that is `total` wide."""
     subsets = [
         each for size in range(len(optional) + 1) for each in itertools.combinations(optional, size)
     ]
@@ -85,7 +92,8 @@ def _orders(
 def _cell_inputs(
     parts: Parts, widths: dict[str, int]
 ) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
-    optional = ["context"] + ["readout"] * bool(parts.readout)
+    """Yields each possible order of the first cell's inputs, with its `DecoderConfig` fields."""
+    optional = ["context", "readout"] if parts.readout else ["context"]
     for order in _orders(["embedding"], optional, widths, parts.rnn.inputs):
         feed = "readout" if "readout" in order else "none"
         yield order, {"attend": "before" if "context" in order else "after", "feed": feed}
@@ -94,13 +102,17 @@ def _cell_inputs(
 
 
 def _readouts(parts: Parts) -> list[Any]:
+    """Returns the readout activations that fit the layers' widths."""
     if not parts.readout:
         return ["none"]
-    ratio = len(parts.readout.weight) / parts.output.inputs
-    return {1: ["tanh", "linear"], 2: ["maxout"]}.get(ratio, [])  # type: ignore[call-overload]
+    units = len(parts.readout.weight)
+    if units == parts.output.inputs:
+        return ["tanh", "linear"]
+    return ["maxout"] if units == 2 * parts.output.inputs else []
 
 
 def _attentions(parts: Parts, width: int, copies: int) -> Iterator[tuple[dict[str, Any], Weights]]:
+    """Yields the `DecoderConfig` fields and weights of each attention that fits the layers."""
     size, layers = parts.rnn.size, parts.attention
     if layers is None:
         yield {}, {}
@@ -113,40 +125,45 @@ def _attentions(parts: Parts, width: int, copies: int) -> Iterator[tuple[dict[st
             elif key.shape == (size, width):
                 yield {"score": "dot"}, {"attention.key.weight": key.repeat(1, copies) * scale}
     else:
-        *maps, energy = layers
-        for query, key in _query_and_key(maps, size, width):
-            if query.shape[1:] + key.shape[1:] == (size, width) and energy.weight.shape == (
-                1,
-                len(key),
-            ):
+        *projections, energy = layers
+        for query, key in _query_and_key(projections, size, width):
+            inputs_fit = query.size(1) == size and key.size(1) == width
+            if inputs_fit and energy.weight.shape == (1, len(key)):
                 yield (
                     {"score": "additive", "attention_size": len(key)},
                     {
                         "attention.query.weight": query.contiguous(),
-                        "attention.query.bias": torch.stack([each.bias for each in maps]).sum(0),
+                        "attention.query.bias": torch.stack(
+                            [each.bias for each in projections]
+                        ).sum(0),
                         "attention.key.weight": key.repeat(1, copies),
                         "attention.energy.weight": energy.weight,
                     },
                 )
 
 
-def _query_and_key(maps: list[Linear], size: int, width: int) -> list[tuple[Tensor, ...]]:
-    if len(maps) == 1:
-        joint = maps[0].weight
+def _query_and_key(projections: list[Linear], size: int, width: int) -> list[tuple[Tensor, ...]]:
+    """Returns the possible (query, key) weights in one joint projection or two separate ones."""
+    if len(projections) == 1:
+        joint = projections[0].weight
         return [(joint[:, :size], joint[:, size:]), (joint[:, width:], joint[:, :width])]
-    fits = len(maps) == 2 and len(maps[0].weight) == len(maps[1].weight)
-    return list(itertools.permutations(each.weight for each in maps)) if fits else []
+    fits = len(projections) == 2 and len(projections[0].weight) == len(projections[1].weight)
+    return list(itertools.permutations(each.weight for each in projections)) if fits else []
 
 
 def _reorder(
     weight: Tensor,
-    theirs: tuple[str, ...],
-    ours: tuple[str, ...],
+    user_order: tuple[str, ...],
+    our_order: tuple[str, ...],
     widths: dict[str, int],
     copies: int,
 ) -> Tensor:
-    columns = dict(zip(theirs, weight.split([widths[name] for name in theirs], 1), strict=True))
-    parts = [
-        [columns[name]] * (copies if name == "context" else 1) for name in ours if name in columns
-    ]
-    return torch.cat(list(itertools.chain(*parts)), 1)
+    """Reorders a weight's blocks of columns; the context's block is repeated `copies` times."""
+    columns = dict(
+        zip(user_order, weight.split([widths[name] for name in user_order], 1), strict=True)
+    )
+    blocks = []
+    for name in our_order:
+        if name in columns:
+            blocks += [columns[name]] * (copies if name == "context" else 1)
+    return torch.cat(blocks, 1)

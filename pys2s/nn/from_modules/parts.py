@@ -22,6 +22,8 @@ class Linear(NamedTuple):
 
 
 class Rnn(NamedTuple):
+    """The weights of a stack of GRU or LSTM layers."""
+
     cell: Cell
     layers: list[list[list[Tensor]]]  # [layer][direction][CELL_TENSORS]
 
@@ -39,7 +41,10 @@ class Rnn(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """`attention` is empty for a plain dot product, and None for no attention."""
+    """The weights of a user's model, by role.
+
+    `attention` is empty for a plain dot product, and None for no attention.
+    """
 
     embedding: Tensor
     rnn: Rnn
@@ -52,13 +57,17 @@ class Parts(NamedTuple):
 
 
 def as_table(part: Any, role: str) -> Tensor:
+    """Returns the matrix of an embedding module or array."""
     if getattr(part, "max_norm", None):
         raise ModelError(f"{role}: max_norm is not supported")
     return _tensor(getattr(part, "weight", part), role, 2)
 
 
 def as_linear(part: Any, role: str) -> Linear:
-    """From a module, a weight, or (weight, bias). A vector is a layer with one output."""
+    """Reads a linear layer from a module, a weight, or (weight, bias).
+
+    A vector is a layer with one output.
+    """
     if isinstance(part, nn.Module):
         part = (getattr(part, "weight", part), getattr(part, "bias", None))
     weight, bias = part if isinstance(part, tuple | list) and len(part) == 2 else (part, None)
@@ -72,6 +81,7 @@ def as_linear(part: Any, role: str) -> Linear:
 
 
 def as_linears(parts: Any, role: str) -> list[Linear]:
+    """Reads one linear layer or several, as a list."""
     several = isinstance(parts, list | nn.ModuleList) or (
         isinstance(parts, tuple) and any(isinstance(part, nn.Module | tuple) for part in parts)
     )
@@ -79,7 +89,7 @@ def as_linears(parts: Any, role: str) -> list[Linear]:
 
 
 def as_rnn(part: Any, role: str) -> Rnn:
-    """From a module, a cell, a tuple of CELL_TENSORS, or a list with one for each layer."""
+    """Reads an RNN from a module, a cell, a tuple of CELL_TENSORS, or a list of such layers."""
     layers = [[_cell(each, role) for each in layer] for layer in _layers(part, role)]
     rows, size = layers[0][0][1].shape
     cell: Any = {gates * size: name for name, gates in GATES.items()}.get(rows)
@@ -93,10 +103,11 @@ def as_rnn(part: Any, role: str) -> Rnn:
 
 
 def _layers(part: Any, role: str) -> list[list[Sequence[Any]]]:
+    """Returns an RNN's unchecked arrays, indexed by layer, then direction."""
     if isinstance(part, nn.RNNBase):
         if part.proj_size:
             raise ModelError(f"{role}: proj_size is not supported")
-        count = 1 + part.bidirectional
+        count = 2 if part.bidirectional else 1
         return [
             list(part.all_weights[i : i + count]) for i in range(0, len(part.all_weights), count)
         ]
@@ -112,16 +123,22 @@ def _layers(part: Any, role: str) -> list[list[Sequence[Any]]]:
 
 
 def _cell(tensors: Sequence[Any], role: str) -> list[Tensor]:
+    """Converts one cell's arrays to its four CELL_TENSORS. Missing biases become zeros."""
     if len(tensors) not in (2, 4):
         raise ModelError(f"{role}: a layer's arrays are {', '.join(CELL_TENSORS)}")
-    inputs, hidden = (as_linear((tensors[i], [*tensors, None, None][i + 2]), role) for i in (0, 1))
+    bias_ih, bias_hh = tensors[2:] if len(tensors) == 4 else (None, None)
+    inputs = as_linear((tensors[0], bias_ih), role)
+    hidden = as_linear((tensors[1], bias_hh), role)
     return [inputs.weight, hidden.weight, inputs.bias, hidden.bias]
 
 
 def _tensor(value: Any, role: str, dimensions: int) -> Tensor:
+    """Copies a tensor or array to float32 on the CPU, after checking its number of dimensions."""
     if getattr(value, "ndim", None) != dimensions:
         found = list(value.shape) if hasattr(value, "shape") else type(value).__name__
-        hint = "; pass its bare layer, and check finds the activation" * (found == "Sequential")
+        hint = ""
+        if found == "Sequential":
+            hint = "; pass its bare layer, and check finds the activation"
         raise ModelError(
             f"{role} needs a tensor or array of {dimensions} dimensions, not {found}{hint}"
         )

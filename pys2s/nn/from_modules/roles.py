@@ -1,4 +1,4 @@
-"""Takes a model's parts by role."""
+"""Validates the arguments of `Seq2Seq.from_modules`, each a layer in a named role."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +9,13 @@ from torch import nn
 from pys2s.errors import ModelError
 from pys2s.model.config import EncoderConfig
 from pys2s.nn.from_modules.parts import Parts, as_linear, as_linears, as_rnn, as_table
-from pys2s.nn.from_modules.search import Adoption, Build, Check
+from pys2s.nn.from_modules.search import Build, Check, WiringSearch
 from pys2s.precision import real_float32
 
 
 @torch.no_grad()
 @real_float32()
-def adopt(
+def convert_modules(
     build: Build,
     *,
     rnn: Any = None,
@@ -36,6 +36,7 @@ def adopt(
     check: Check | None = None,
     **unknown: Any,
 ) -> Any:
+    """Returns a `Seq2Seq` with the given layers' weights that reproduces the logits of `check`."""
     if unknown:
         raise ModelError(f"there is no role {min(unknown)}; the decoder's cells are rnn")
     if not callable(check):
@@ -45,57 +46,62 @@ def adopt(
         )
     if not all(isinstance(ids, Sequence) for ids in (source_prefix_ids, source_suffix_ids)):
         raise ModelError("source_prefix_ids and source_suffix_ids are lists of ids")
-    last, decoder = as_linear(output, "output"), as_rnn(rnn, "rnn")
+    output_layer = as_linear(output, "output")
+    decoder = as_rnn(rnn, "rnn")
     if decoder.directions > 1:
         raise ModelError("rnn is the decoder, which cannot be bidirectional")
     if isinstance(attention, str) and attention != "dot":
         raise ModelError(f"attention is 'dot' or the attention's layers, not {attention!r}")
-    table = torch.eye(len(last.weight)) if embedding is None else as_table(embedding, "embedding")
-    if len(table) < len(last.weight) or not 0 <= bos_id < len(table):
+    table = (
+        torch.eye(len(output_layer.weight))
+        if embedding is None
+        else as_table(embedding, "embedding")
+    )
+    if len(table) < len(output_layer.weight) or not 0 <= bos_id < len(table):
         raise ModelError("the embedding needs a row for bos_id and for each of the output's tokens")
-    reader, source_table, config = None, None, None
+    encoder_rnn, source_table, config = None, None, None
     if encoder is not None:
-        reader = as_rnn(encoder, "encoder")
+        encoder_rnn = as_rnn(encoder, "encoder")
         source_table = (
-            torch.eye(reader.inputs)
+            torch.eye(encoder_rnn.inputs)
             if source_embedding is None
             else as_table(source_embedding, "source_embedding")
         )
-        if source_table.size(1) != reader.inputs:
+        if source_table.size(1) != encoder_rnn.inputs:
             raise ModelError("source_embedding does not fit the encoder's input")
         config = EncoderConfig(
             len(source_table),
-            reader.inputs,
-            reader.size,
-            reader.cell,
-            len(reader.layers),
-            "joined" if reader.directions == 2 else "forward",
+            encoder_rnn.inputs,
+            encoder_rnn.size,
+            encoder_rnn.cell,
+            len(encoder_rnn.layers),
+            "joined" if encoder_rnn.directions == 2 else "forward",
             reverse_source,
             tuple(source_prefix_ids),
             tuple(source_suffix_ids),
         )
+    readout_layer = None if readout is None else as_linear(readout, "readout")
+    attention_layers = None
+    if attention is not None:
+        attention_layers = [] if isinstance(attention, str) else as_linears(attention, "attention")
     parts = Parts(
-        table,
-        decoder,
-        last,
-        None if readout is None else as_linear(readout, "readout"),
-        None
-        if attention is None
-        else []
-        if isinstance(attention, str)
-        else as_linears(attention, "attention"),
-        source_table,
-        reader,
-        [] if bridge is None else as_linears(bridge, "bridge"),
+        embedding=table,
+        rnn=decoder,
+        output=output_layer,
+        readout=readout_layer,
+        attention=attention_layers,
+        source_embedding=source_table,
+        encoder=encoder_rnn,
+        bridges=[] if bridge is None else as_linears(bridge, "bridge"),
     )
     width = config.output_size if config else memory_size or _memory_size(parts)
-    ids = {"bos_id": bos_id, "eos_id": eos_id, "pad_id": pad_id}
-    adoption = Adoption(parts, config, width, ids, build)
-    return adoption.checked(check, _device_of(rnn, output, embedding))
+    special_ids = {"bos_id": bos_id, "eos_id": eos_id, "pad_id": pad_id}
+    search = WiringSearch(parts, config, width, special_ids, build)
+    return search.run(check, _device_of(rnn, output, embedding))
 
 
 def _device_of(*parts: Any) -> torch.device:
-    """Where the user's model is, and so where the inputs of its check belong."""
+    """Returns the device of the user's model, which is where `check` expects its inputs."""
     for part in parts:
         if isinstance(part, nn.Module):
             part = list(part.parameters())
@@ -107,7 +113,7 @@ def _device_of(*parts: Any) -> torch.device:
 
 
 def _memory_size(parts: Parts) -> int:
-    """Of the caller's own encoder, as the layers that read it show."""
+    """Infers the output width of the user's own encoder from the layers that read it."""
     size = parts.rnn.size
     if parts.attention is None:
         return (

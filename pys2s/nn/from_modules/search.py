@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,22 +22,24 @@ Build = Callable[[ModelConfig, Weights], Any]
 _TOLERANCE = 3e-5
 # Candidates are compared on this many of the likeliest tokens.
 _COMPARED_TOKENS = 200
-_ELSEWHERE = "pys2s.beam_search can decode any PyTorch model"
+_ALTERNATIVE = "pys2s.beam_search can decode any PyTorch model"
 
 
 class Probe(NamedTuple):
+    """A random input, and the logits that the user's model gives for it."""
+
     source: Any  # ids, a memory, or None
     targets: Tensor  # [1, time]; the last one is never read
     logits: Tensor  # [time, vocabulary]
 
 
-class _RememberingLayers(Layers):
-    """Computes a layer once for each input. Most wirings agree up to their last few layers."""
+class _CachingLayers(Layers):
+    """Caches each layer's output by its input. Most wirings agree up to their last few layers."""
 
     def __init__(self) -> None:
         self._results: dict[tuple[Any, ...], Any] = {}
 
-    def linear(self, layer: nn.Module, x: Tensor, real: Tensor | None = None) -> Tensor:
+    def linear(self, layer: nn.Module, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return self._once(layer, [x], lambda: layer(x))
 
     def cell(self, cell: nn.Module, x: Tensor, state: State) -> State:
@@ -55,50 +56,63 @@ class _RememberingLayers(Layers):
         return self._results[key][0]
 
 
-class Adoption:
-    """`build` makes a Seq2Seq around weights; `base` has the model's special ids."""
+class WiringSearch:
+    """Tries every wiring, start state and embedding variant against the user's logits.
+
+    `build` makes a `Seq2Seq` from a config and weights.
+    """
 
     def __init__(
         self,
         parts: Parts,
         encoder: EncoderConfig | None,
         memory_size: int,
-        base: dict[str, Any],
+        special_ids: dict[str, Any],
         build: Build,
     ) -> None:
-        self._parts, self._encoder, self._base, self._build = parts, encoder, base, build
+        self._parts = parts
+        self._encoder = encoder
+        self._special_ids = special_ids
+        self._build = build
         self._memory_size = memory_size
         self._starts = list(starts(parts, memory_size))
         self._wirings = list(wirings(parts, memory_size))
         if not self._starts or not self._wirings:
             raise ModelError(
-                f"the widths of these parts fit no decoder that pys2s has; {_ELSEWHERE}"
+                f"the widths of these parts fit no decoder that pys2s has; {_ALTERNATIVE}"
             )
 
-    def checked(self, check: Check, device: torch.device) -> Any:
+    def run(self, check: Check, device: torch.device) -> Any:
+        """Returns the closest model, after verifying it on the full vocabulary and a new input."""
         probe = self._probe(check, device, 6)
         if not torch.equal(probe.logits, self._probe(check, device, 6).logits):
             raise ModelError("check gives other logits each time: turn dropout off with eval()")
-        module = self._finish(*self._closest(probe))
+        module = self._build_model(*self._closest(probe))
         for each in (probe, self._probe(check, device, 11)):
             logits = module(self._encode(module, each), each.targets)
             if not (error := float(_errors(logits, each.logits))) <= _TOLERANCE:
                 raise ModelError(
                     "no wiring of these parts gives the logits of check: the closest is off by "
                     f"{error:.1e} of their spread. Check the roles, bos_id and eval(), and compute "
-                    f"in float32; {_ELSEWHERE}"
+                    f"in float32; {_ALTERNATIVE}"
                 )
         return module
 
-    def _tables(self, table: Tensor, of_source: bool = False) -> list[Tensor]:
-        """An embedding as it is, the target's after a ReLU, both scaled, or the target's alone."""
+    def _embedding_variants(self, table: Tensor, of_source: bool = False) -> list[Tensor]:
+        """Returns an embedding table in each of four variants.
+
+        They are: unchanged, the target's after a ReLU, both scaled by the square root of the width,
+        and only the target's scaled.
+        """
         scaled = table * table.size(1) ** 0.5
         return [table, table, scaled, table] if of_source else [table, table.relu(), scaled, scaled]
 
     def _probe(self, check: Check, device: torch.device, length: int) -> Probe:
-        generator, bos = torch.Generator().manual_seed(length), self._base["bos_id"]
+        """Runs `check` on a seeded random input. Probabilities are converted to logits."""
+        generator = torch.Generator().manual_seed(length)
+        bos = self._special_ids["bos_id"]
 
-        def ordinary(size: int, count: int) -> Tensor:
+        def random_ids(size: int, count: int) -> Tensor:
             # Special tokens come first or last, and a model may mask its padding.
             return torch.randint(
                 min(4, size // 2), max(size - 4, size // 2 + 1), (1, count), generator=generator
@@ -111,10 +125,10 @@ class Adoption:
         )
         given = source
         if self._encoder:
-            source = ordinary(self._encoder.vocab_size, length + 1)
+            source = random_ids(self._encoder.vocab_size, length + 1)
             given = torch.tensor([self._encoder.prepare(source[0].tolist())])
         size = len(self._parts.output.weight)
-        targets = ordinary(size, length)
+        targets = random_ids(size, length)
         inputs = torch.cat([torch.tensor([[bos]]), targets[:, :-1]], 1)
         returned = check(None if given is None else given.to(device), inputs.to(device))
         if not hasattr(returned, "shape"):
@@ -132,57 +146,61 @@ class Adoption:
         return Probe(source, targets, logits)
 
     def _closest(self, probe: Probe) -> tuple[Wiring, Start, int]:
-        """The wiring, the start state and the embedding's form that come closest to the probe.
+        """Returns the wiring, start state and embedding variant that best match the probe.
 
-        Each wiring runs on a small vocabulary, with a row for each form and start state.
-        The first step rules out nearly all of them, and only the rest take the other steps.
+        Each wiring runs on a small vocabulary, with a row for each variant and start state. The
+        first step rules out nearly all of them, and only the rest take the other steps.
         """
-        parts, starts = self._parts, len(self._starts)
+        parts = self._parts
+        start_count = len(self._starts)
         kept = probe.logits.amax(0).topk(min(_COMPARED_TOKENS, probe.logits.size(1))).indices
         expected = probe.logits[:, kept]
-        read = torch.cat([torch.tensor([self._base["bos_id"]]), probe.targets[0, :-1]])
-        embedded = torch.stack(self._tables(parts.embedding[read]), 1)  # [time, forms, width]
-        encoded = [self._encoded(probe, form) for form in range(embedded.size(1))]
+        input_ids = torch.cat([torch.tensor([self._special_ids["bos_id"]]), probe.targets[0, :-1]])
+        embedded = torch.stack(
+            self._embedding_variants(parts.embedding[input_ids]), 1
+        )  # [time, variants, width]
+        encoded = [self._memory_and_starts(probe, variant) for variant in range(embedded.size(1))]
         memory, summary, states = (torch.cat(each) for each in zip(*encoded, strict=True))
         small = parts._replace(output=type(parts.output)(*(each[kept] for each in parts.output)))
-        remembering = _RememberingLayers()
+        caching = _CachingLayers()
 
         def errors(wiring: Wiring, steps: int, rows: Tensor, layers: Layers) -> Tensor:
             config = ModelConfig(wiring.config, eos_id=0, bos_id=None, pad_id=None)
             decoder = self._build(config, _prefixed(wiring, embedded[0])).decoder
-            values, forms = summary if wiring.config.score == "none" else memory, rows // starts
+            values = summary if wiring.config.score == "none" else memory
+            variants = rows // start_count
             # Attention takes equally many rows for each memory.
-            values = values if len(rows) == len(states) else values[forms]
-            real = torch.ones(values.shape[:2], dtype=torch.bool)
-            keys, state = (
-                decoder.attention.prepare(values, real, layers),
-                decoder.start(states[rows]),
-            )
+            values = values if len(rows) == len(states) else values[variants]
+            mask = torch.ones(values.shape[:2], dtype=torch.bool)
+            keys = decoder.attention.prepare(values, mask, layers)
+            state = decoder.start(states[rows])
             logits = []
-            for inputs in embedded[:steps, forms]:
+            for inputs in embedded[:steps, variants]:
                 features, state, _ = decoder.step(inputs, state, keys, layers)
                 logits.append(decoder.output(features))
             return _errors(torch.stack(logits, 1), expected)
 
-        every_row, trials = torch.arange(len(states)), list(wirings(small, self._memory_size))
-        firsts = [errors(wiring, 1, every_row, remembering) for wiring in trials]
-        passing = max(_TOLERANCE, min(float(first.min()) for first in firsts))
+        every_row = torch.arange(len(states))
+        trials = list(wirings(small, self._memory_size))
+        first_step_errors = [errors(wiring, 1, every_row, caching) for wiring in trials]
+        threshold = max(_TOLERANCE, min(float(first.min()) for first in first_step_errors))
         best = (torch.inf, 0, 0)
-        for number, (wiring, first) in enumerate(zip(trials, firsts, strict=True)):
-            if len(rows := every_row[first <= passing]):
+        for number, (wiring, first) in enumerate(zip(trials, first_step_errors, strict=True)):
+            if len(rows := every_row[first <= threshold]):
                 found = errors(wiring, len(embedded), rows, Layers())
                 # Rounding must not put an odd start state ahead of the usual one that it equals.
                 place = int((found <= found.min() * 1.01).int().argmax())
                 best = min(best, (float(found[place]), number, int(rows[place])))
-        form, start = divmod(best[2], starts)
-        return self._wirings[best[1]], self._starts[start], form
+        _, number, row = best
+        variant, start = divmod(row, start_count)
+        return self._wirings[number], self._starts[start], variant
 
-    def _encoded(self, probe: Probe, table: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The memory, the context of a decoder without attention, and every start state."""
+    def _memory_and_starts(self, probe: Probe, variant: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the memory, the context of a decoder without attention, and all start states."""
         memory = torch.zeros(1, 1, 1) if probe.source is None else probe.source
         summaries = {"zeros": torch.zeros(0)}
         if self._encoder:
-            module = self._finish(self._wirings[0], Start("zeros"), table)
+            module = self._build_model(self._wirings[0], Start("zeros"), variant)
             ids = torch.tensor([self._encoder.prepare(probe.source[0].tolist())])
             memory, final = module.encoder(ids, torch.tensor([ids.size(1)]))
             summaries["last"] = final.flatten()
@@ -197,13 +215,11 @@ class Adoption:
             return module.encode(probe.source.tolist() if self._encoder else [[]])
         return module.attach(probe.source, torch.ones(probe.source.shape[:2], dtype=torch.bool))
 
-    def _finish(self, wiring: Wiring, start: Start, table: int) -> Any:
+    def _build_model(self, wiring: Wiring, start: Start, variant: int) -> Any:
+        """Builds the `Seq2Seq` for one wiring, start state and embedding variant."""
         parts, encoder = self._parts, self._encoder
-        weights, decoder, base = (
-            _prefixed(wiring, self._tables(parts.embedding)[table]),
-            wiring.config,
-            self._base,
-        )
+        weights = _prefixed(wiring, self._embedding_variants(parts.embedding)[variant])
+        decoder = wiring.config
         if (extra := len(parts.embedding) - decoder.vocab_size) > 0:
             # The embedding has tokens that the output lacks, such as BOS; they are never produced.
             decoder = dataclasses.replace(decoder, vocab_size=len(parts.embedding))
@@ -215,12 +231,13 @@ class Adoption:
                 weights["decoder.output.bias"], (0, extra), value=-1e4
             )
         if parts.encoder and parts.source_embedding is not None:
-            weights["encoder.embedding.weight"] = self._tables(parts.source_embedding, True)[table]
+            weights["encoder.embedding.weight"] = self._embedding_variants(
+                parts.source_embedding, True
+            )[variant]
             for i, layer in enumerate(parts.encoder.layers):
-                for (cell, end), (k, name) in itertools.product(
-                    zip(layer, ("", "_reverse"), strict=False), enumerate(CELL_TENSORS)
-                ):
-                    weights[f"encoder.rnn.{name}_l{i}{end}"] = cell[k]
+                for cell, suffix in zip(layer, ("", "_reverse"), strict=False):
+                    for name, tensor in zip(CELL_TENSORS, cell, strict=True):
+                        weights[f"encoder.rnn.{name}_l{i}{suffix}"] = tensor
         if start.kind == "mean" and not encoder and not decoder.memory_size:
             # Only a decoder that reads the context can name the width of a caller's memory, so the
             # first cell reads it, with weights of zero.
@@ -241,10 +258,12 @@ class Adoption:
             ):
                 weights["bridge.weight"], weights["bridge.bias"] = bridge
                 activation = start.activation
-        return self._build(ModelConfig(decoder, encoder, start.kind, activation, **base), weights)  # type: ignore[arg-type]
+        config = ModelConfig(decoder, encoder, start.kind, activation, **self._special_ids)  # type: ignore[arg-type]
+        return self._build(config, weights)
 
 
 def _prefixed(wiring: Wiring, embedding: Tensor) -> Weights:
+    """Returns a wiring's weights and the embedding under their names in a `Seq2Seq`."""
     return {
         f"decoder.{name}": each
         for name, each in (wiring.weights | {"embedding.weight": embedding}).items()
@@ -252,14 +271,15 @@ def _prefixed(wiring: Wiring, embedding: Tensor) -> Weights:
 
 
 def _errors(logits: Tensor, expected: Tensor) -> Tensor:
-    """For each of a batch, the largest difference that a softmax would not remove.
+    """Returns each candidate's largest logit error, relative to the expected logits' spread.
 
-    `logits` may cover only the first of the expected steps.
+    A constant offset is ignored, as a softmax would. `logits` may cover only the first steps.
     """
-    real, best = expected.isfinite(), expected.argmax(1, keepdim=True)
-    expected = (expected - expected.gather(1, best)).where(real, 0)
-    spread, steps = expected.abs().max().clamp(min=1e-3), logits.size(1)
+    finite, best = expected.isfinite(), expected.argmax(1, keepdim=True)
+    expected = (expected - expected.gather(1, best)).where(finite, 0)
+    spread = expected.abs().max().clamp(min=1e-3)
+    steps = logits.size(1)
     logits = logits[:, :, : expected.size(1)]
     logits = logits - logits.gather(2, best[:steps].expand(len(logits), -1, -1))
-    errors = (logits.where(real[:steps], 0) - expected[:steps]).abs().amax((1, 2)) / spread
+    errors = (logits.where(finite[:steps], 0) - expected[:steps]).abs().amax((1, 2)) / spread
     return errors.nan_to_num(torch.inf)

@@ -1,1 +1,1 @@
-"""The same decoder under other encoders: captions and speech."""
+"""Training on text, and the other kinds of model: captions, speech and phrase-based."""

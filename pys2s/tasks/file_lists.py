@@ -41,8 +41,8 @@ def read_list(
 
 
 def train_on_list(
-    task: Any,
-    kind: Any,
+    task_type: Any,
+    settings_type: Any,
     data: File,
     output: File,
     valid_data: File | None = None,
@@ -50,7 +50,8 @@ def train_on_list(
     observer: Observer | None = None,
     **keywords: Any,
 ) -> None:
-    settings = from_keywords(kind, keywords)
+    """Reads a list of files and texts, splits off validation data, and trains a task on it."""
+    settings = from_keywords(settings_type, keywords)
 
     def open_task(observer: Observer) -> trainer.Task:
         read = functools.partial(
@@ -61,7 +62,7 @@ def train_on_list(
             (pairs, read(Path(valid_data))) if valid_data else corpus.hold_out(pairs, observer.say)
         )
         initial = Model.load(settings.initial_model) if settings.initial_model else None
-        return task(*splits, initial, settings, observer)
+        return task_type(*splits, initial, settings, observer)
 
     trainer.run(open_task, Path(output), settings, observer or Observer())
 
@@ -69,6 +70,7 @@ def train_on_list(
 def make_examples(
     pairs: list[Pair], features: dict[str, np.ndarray], module: Seq2Seq
 ) -> list[Example]:
+    """Pairs each file's features with its text's ids, followed by EOS."""
     assert module.target_tokenizer
     texts = module.target_tokenizer.encode([pair.target for pair in pairs])
     eos = module.config.eos_id
@@ -78,7 +80,10 @@ def make_examples(
 
 
 def references_by_file(pairs: list[Pair]) -> tuple[list[str], list[list[str]]]:
-    """The files, and as many references as any has; a blank where it has fewer."""
+    """Returns the distinct files, and their texts as lists of references for BLEU.
+
+    List i has each file's i-th text, or a blank where the file has fewer.
+    """
     texts = collections.defaultdict(list)
     for file, text, _ in pairs:
         texts[file].append(text)

@@ -49,7 +49,7 @@ def train(
 ) -> None:
     """Trains on aligned files, and saves the best model. `settings` are `TrainingSettings`."""
     chosen = from_keywords(TrainingSettings, settings)
-    files = [each and Path(each) for each in (source, target, valid_source, valid_target)]
+    files = [Path(each) if each else None for each in (source, target, valid_source, valid_target)]
     if chosen.preset == "statistical":
         train_phrases(files, Path(output), chosen, (observer or Observer()).say)
         return
@@ -58,18 +58,27 @@ def train(
 
 
 class _TextTask:
+    """The `trainer.Task` for aligned text files, or for a language model's one file."""
+
     def __init__(self, files: list[Any], settings: TrainingSettings, observer: Observer) -> None:
-        self._files, self._settings, self._say = files, settings, observer.say
+        self._files = files
+        self._settings = settings
+        self._say = observer.say
         self._initial = Model.load(settings.initial_model) if settings.initial_model else None
         if self._initial and (self._initial.config.image or self._initial.config.audio):
             raise InputError(
                 f"{settings.initial_model} reads no text: use train-captions or train-speech"
             )
-        reads = bool(self._initial.config.encoder) if self._initial else settings.preset != "lm"
-        self._pairs, self._valid = corpus.read_splits(files, reads, settings.encoding, self._say)
+        has_sources = (
+            bool(self._initial.config.encoder) if self._initial else settings.preset != "lm"
+        )
+        self._pairs, self._valid = corpus.read_splits(
+            files, has_sources, settings.encoding, self._say
+        )
 
     def initial_model(self) -> Model:
-        settings, model = self._settings, self._initial or self._new_model()
+        settings = self._settings
+        model = self._initial or self._new_model()
         source, target = model.source_tokenizer, model.target_tokenizer
         if not target or (model.config.encoder and not source):
             raise InputError(f"{settings.initial_model} has no tokenizers, so it cannot read text")
@@ -82,7 +91,8 @@ class _TextTask:
         return Model(config, model.weights, source, target, model.credit)
 
     def training_data(self, module: Seq2Seq) -> TrainingData:
-        self._module, settings = module, self._settings
+        self._module = module
+        settings = self._settings
         pairs, examples = self._short_enough(self._pairs, self._files[1])
         valid, valid_examples = self._short_enough(self._valid, self._files[3] or self._files[1])
         module.config = _with_length_factor(module.config, examples)
@@ -104,6 +114,7 @@ class _TextTask:
         return TrainingData(module, epoch, valid_examples, bleu if module.config.encoder else None)
 
     def _new_model(self) -> Model:
+        """Returns an untrained model, with a vocabulary that is learned or taken from another."""
         settings = self._settings
         other = Model.load(settings.vocabulary_from) if settings.vocabulary_from else None
         if other:
@@ -131,14 +142,15 @@ class _TextTask:
     def _encode(self, pairs: list[Pair]) -> list[Example]:
         module, threads = self._module, self._settings.threads or 1
         target: Any = module.target_tokenizer
-        reader: Tokenizer = module.source_tokenizer or target
-        sources = reader.encode([pair.source for pair in pairs], threads)
+        source_tokenizer: Tokenizer = module.source_tokenizer or target
+        sources = source_tokenizer.encode([pair.source for pair in pairs], threads)
         targets = target.encode([pair.target for pair in pairs], threads)
         return [
             Example(s, [*t, module.config.eos_id]) for s, t in zip(sources, targets, strict=True)
         ]
 
     def _short_enough(self, pairs: list[Pair], name: Path) -> tuple[list[Pair], list[Example]]:
+        """Returns the pairs within `max_length`, and their examples."""
         examples = dict(zip(pairs, self._encode(pairs), strict=True))
         lengths = [(len(source), len(target) - 1) for source, target in examples.values()]
         kept = corpus.keep_short(pairs, lengths, self._settings.max_length, name, self._say)
@@ -146,6 +158,7 @@ class _TextTask:
 
 
 def _sharing_ids(config: ModelConfig, other: ModelConfig, joint: bool) -> ModelConfig:
+    """Returns `config` with the special ids and source format of the model `other`."""
     ids = {name: getattr(other, name) for name in ("eos_id", "bos_id", "pad_id", "banned_id")}
     encoder = config.encoder
     if encoder and other.encoder:
@@ -165,6 +178,7 @@ def _with_length_factor(config: ModelConfig, examples: list[Example]) -> ModelCo
 
 
 def _vary_case(text: str, rate: float, rng: random.Random) -> str:
+    """Lower-cases the text with probability `rate`, and then sometimes strips its accents."""
     if (draw := rng.random()) >= rate:
         return text
     if draw > rate * _UNACCENTED:

@@ -13,16 +13,20 @@ class Example(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Target tokens, unless the source is so much longer that it makes most of the work."""
+        """The cost in tokens: the target's length, unless the source is far longer."""
         return max(len(self.target), len(self.source) // 8)
 
 
 def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> list[list[Example]]:
-    """Padding costs no products, so lengths need only be near. Mixing them helps the model."""
+    """Returns shuffled batches of about `tokens` tokens, each of roughly similar lengths.
+
+    Padding costs no matmuls, so lengths need only be near. Mixing them helps the model.
+    """
     ordered = sorted(
         examples, key=lambda each: (len(each.source) + len(each.target)) * rng.uniform(1, 1.7)
     )
-    # Where sources tell nothing of length, each batch of one length would sway the model to it.
+    # Equally long sources say nothing of the target's length, so a batch of one target length
+    # would bias the model towards that length.
     if len({len(example.source) for example in examples}) == 1:
         rng.shuffle(ordered)
     batches: list[list[Example]] = [[]]
@@ -38,8 +42,11 @@ def make_batches(examples: list[Example], tokens: int, rng: random.Random) -> li
 
 
 def packing(lengths: Tensor) -> tuple[Tensor, Tensor, list[int]]:
-    """The sentence and time of each token, step by step and the longest first; each step's size."""
+    """Returns each token's sentence and time in packed order, and the size of each time step.
+
+    Packed order is by time step, with the longest sentence first, as in a `PackedSequence`.
+    """
     ordered, order = lengths.sort(descending=True, stable=True)
-    real = torch.arange(int(ordered[0]))[:, None] < ordered
-    times, ranks = real.nonzero(as_tuple=True)
-    return order[ranks], times, real.sum(1).tolist()
+    mask = torch.arange(int(ordered[0]))[:, None] < ordered
+    times, ranks = mask.nonzero(as_tuple=True)
+    return order[ranks], times, mask.sum(1).tolist()

@@ -1,4 +1,4 @@
-"""`MODEL.training`: what a killed run goes on from, and the best model so far."""
+"""The folder `MODEL.training`: the state that a run resumes from, and the best model so far."""
 
 import contextlib
 import csv
@@ -19,15 +19,16 @@ from pys2s.model.storage import check_destination, reading
 
 
 class Checkpoints:
-    """Holds `initial/`, `step-N/`, `checkpoint.pt` and `log.csv`."""
+    """Manages a run's `initial/`, `step-N/`, `checkpoint.pt` and `log.csv`."""
 
     def __init__(self, output: Path) -> None:
         self._output = output.resolve()
         self.folder = self._output.with_name(f"{self._output.name}.training")
-        self._checkpoint, self._lock = self.folder / "checkpoint.pt", -1
+        self._checkpoint = self.folder / "checkpoint.pt"
+        self._lock = -1  # a file descriptor while the folder is locked
 
     def open(self, resume: bool) -> tuple[Model, dict[str, Any]] | None:
-        """An earlier run's initial model and state, if it got as far as saving them."""
+        """Locks the folder; returns an earlier run's initial model and state, if it saved any."""
         check_destination(self._output)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock = os.open(self.folder, os.O_RDONLY)
@@ -45,15 +46,19 @@ class Checkpoints:
         return Model.load(self.folder / "initial"), state
 
     def close(self) -> None:
-        """Unless there is a run to resume, only what others put there stays."""
+        """Unlocks the folder, first deleting our files unless there is a run to resume."""
         if self._lock >= 0 and not self._checkpoint.exists():
             for path in filter(_is_ours, list(self.folder.iterdir())):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
             with contextlib.suppress(OSError):
                 self.folder.rmdir()
         self._unlock()
 
     def keep(self, name: str, model: Model) -> None:
+        """Saves a model under `name`, and flushes it to disk."""
         _discard(self.folder / name)
         model.save(self.folder / name)
         # The older best is deleted next, so this one must outlast a power cut.
@@ -62,6 +67,7 @@ class Checkpoints:
                 os.fsync(stream.fileno())
 
     def save(self, state: dict[str, Any], log: list[dict[str, Any]], best: str | None) -> None:
+        """Replaces the checkpoint and the log, and deletes every step's model but `best`."""
         # Writing to a file itself, torch would report a full disk as an internal error.
         saved = io.BytesIO()
         torch.save(state, saved)
@@ -73,6 +79,7 @@ class Checkpoints:
         _write_log(self.folder / "log.csv", log)
 
     def publish(self, best: str, log: list[dict[str, Any]]) -> None:
+        """Moves the best model to the output folder, and deletes the checkpoint."""
         check_destination(self._output)
         _write_log(self.folder / best / "log.csv", log)
         (self.folder / best).rename(self._output)
@@ -85,7 +92,7 @@ class Checkpoints:
 
 
 def _discard(model: Path) -> None:
-    """A kill must not leave half a model under a model's name."""
+    """Deletes a model, renaming it first so that a kill leaves no partial one under its name."""
     hidden = model.with_name(f".{model.name}")
     shutil.rmtree(hidden, ignore_errors=True)
     if model.exists():

@@ -12,7 +12,14 @@ _ACCENTED = "àáâäãåąçćčđèéêëęğıíîïłñńóôöøőřšşś�
 _NUMBER_REPEATS = 4
 
 
+def _is_name(word: str, counts: Counter[str]) -> bool:
+    """Returns whether a word is capitalised, and more common so than in lower case."""
+    return len(word) > 1 and word.istitle() and counts[word] > counts[word.lower()]
+
+
 class CopyAugmenter:
+    """Replaces names and numbers that are on both sides of a pair, with probability `rate`."""
+
     def __init__(self, pairs: list[Pair], tokens: list[str], rate: float) -> None:
         self._rate = rate
         counts = Counter(word for pair in pairs for side in pair for word in _WORD.findall(side))
@@ -24,29 +31,28 @@ class CopyAugmenter:
         self._endings = [token for token in tokens if token.isalpha() and token.islower()] or ["a"]
         self._pairs: list[tuple[Pair, list[str]]] = []
         for source, target in pairs:
+            on_both_sides = set(_WORD.findall(source)) & set(_WORD.findall(target))
             shared = sorted(
-                word
-                for word in set(_WORD.findall(source)) & set(_WORD.findall(target))
-                if word.isdigit()
-                or (len(word) > 1 and word.istitle() and counts[word] > counts[word.lower()])
+                word for word in on_both_sides if word.isdigit() or _is_name(word, counts)
             )
             repeats = _NUMBER_REPEATS if rate and any(map(str.isdigit, shared)) else 1
             self._pairs += [((source, target), shared)] * repeats
 
     def epoch(self, rng: random.Random) -> list[Pair]:
+        """Returns one epoch's pairs, with new random replacements."""
         self._rng = rng
         return [self._swap(pair, shared) if shared else pair for pair, shared in self._pairs]
 
     def _swap(self, pair: Pair, shared: list[str]) -> Pair:
         new = {
-            word: self._number(word) if word.isdigit() else self._name()
+            word: self._random_number(word) if word.isdigit() else self._random_name()
             for word in shared
             if self._rng.random() < self._rate
         }
         source, target = (_WORD.sub(lambda m: new.get(m[0], m[0]), side) for side in pair)
         return source, target
 
-    def _number(self, old: str) -> str:
+    def _random_number(self, old: str) -> str:
         digits = (
             len(old)
             if self._rng.random() < 0.4
@@ -54,11 +60,14 @@ class CopyAugmenter:
         )
         return str(self._rng.randrange(10 ** (digits - 1), 10**digits))
 
-    def _name(self) -> str:
-        joint = self._rng.choices(("", " ", "-"), (84, 12, 4))[0]
-        return joint.join(self._word().capitalize() for _ in range(2 if joint else 1))
+    def _random_name(self) -> str:
+        separator = self._rng.choices(("", " ", "-"), (84, 12, 4))[0]
+        return separator.join(
+            self._random_word().capitalize() for _ in range(2 if separator else 1)
+        )
 
-    def _word(self) -> str:
+    def _random_word(self) -> str:
+        """Makes up a word: a real one, or one from tokens, syllables or parts of two words."""
         rng = self._rng
         first, second = rng.choices(self._words or ["name"], k=2)
         style = rng.random()

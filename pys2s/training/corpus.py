@@ -22,7 +22,10 @@ class Pair(NamedTuple):
 def read_splits(
     files: list[Any], has_sources: bool, encoding: str, say: Callable[[str], None]
 ) -> tuple[list[Pair], list[Pair]]:
-    """`files` are the source and target for training, then for validation; or None."""
+    """Returns the training and validation pairs, holding some out if no files give the latter.
+
+    `files` are the source and target for training, then for validation; None where absent.
+    """
     source, target, valid_source, valid_target = files
     if bool(source) != has_sources or bool(valid_source) != (has_sources and bool(valid_target)):
         raise InputError(
@@ -38,6 +41,7 @@ def read_splits(
 def _read(
     source: Path | None, target: Path, encoding: str, say: Callable[[str], None]
 ) -> list[Pair]:
+    """Reads aligned lines, without the pairs that have a blank side."""
     if source:
         sources, targets = read_aligned([source, target], encoding)
     else:
@@ -51,12 +55,15 @@ def _read(
 def keep(
     pairs: list[Pair], usable: list[bool], reason: str, say: Callable[[str], None]
 ) -> list[Pair]:
+    """Returns the usable pairs, and reports the line numbers of the others."""
     if not any(usable):
         raise InputError(f"no pair is left to use ({reason}: {len(pairs):,})")
     if lines := sorted(
         pair.line for pair, is_usable in zip(pairs, usable, strict=True) if not is_usable
     ):
-        named = ", ".join(map(str, lines[:_LINES_NAMED])) + ", ..." * (len(lines) > _LINES_NAMED)
+        named = ", ".join(map(str, lines[:_LINES_NAMED]))
+        if len(lines) > _LINES_NAMED:
+            named += ", ..."
         say(f"{reason}, {len(lines):,} left out (line {named})")
     return [pair for pair, is_usable in zip(pairs, usable, strict=True) if is_usable]
 
@@ -68,22 +75,21 @@ def keep_short(
     name: Path,
     say: Callable[[str], None],
 ) -> list[Pair]:
-    """`lengths` count the tokens of each side."""
+    """Drops empty and overlong pairs. `lengths` count the tokens of each side."""
     usable = [
-        bool(pair.source) <= source <= limit and 0 < target <= limit
+        (source > 0 or not pair.source) and source <= limit and 0 < target <= limit
         for pair, (source, target) in zip(pairs, lengths, strict=True)
     ]
     return keep(pairs, usable, f"{name}: with more than {limit} tokens, or none", say)
 
 
 def hold_out(pairs: list[Pair], say: Callable[[str], None]) -> tuple[list[Pair], list[Pair]]:
-    """Training and validation pairs. The repeats of a source stay together."""
+    """Splits pairs into training and validation. The repeats of a source stay together."""
     keys = list(dict.fromkeys(pair.source or pair.target for pair in pairs))
     if len(keys) < 2:
         raise InputError("there is too little data to hold some out for validation")
     held = set(random.Random(0).sample(keys, min(max(1, len(keys) // 20), _MOST_HELD_OUT)))
-    sides: tuple[list[Pair], list[Pair]] = ([], [])
-    for pair in pairs:
-        sides[(pair.source or pair.target) in held].append(pair)
-    say(f"{len(sides[1]):,} pairs are held out for validation")
-    return sides
+    training = [pair for pair in pairs if (pair.source or pair.target) not in held]
+    validation = [pair for pair in pairs if (pair.source or pair.target) in held]
+    say(f"{len(validation):,} pairs are held out for validation")
+    return training, validation

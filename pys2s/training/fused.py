@@ -16,43 +16,46 @@ _DROPOUT_LEVELS = 1 << 16
 
 
 class FusedLayers(Layers):
-    """`begin` comes before each batch."""
+    """Runs the layers forward and backward on native kernels. Call `begin` before each batch."""
 
     def __init__(self, arithmetic: Arithmetic, device: torch.device) -> None:
-        self.arithmetic, self._on = arithmetic, steps.Launcher(device, arithmetic.pool)
-        self._products: dict[Tensor, WeightMatmul] = collections.defaultdict(
+        self.arithmetic = arithmetic
+        self._launcher = steps.Launcher(device, arithmetic.pool)
+        self._matmuls: dict[Tensor, WeightMatmul] = collections.defaultdict(
             lambda: WeightMatmul(arithmetic)
         )
         self.begin(0)
 
     def begin(self, seed: int) -> None:
-        self._uses: dict[Tensor, tuple[steps.Uses, Tensor]] = {}
-        self._attending: tuple[steps.Attending, Tensor] | None = None
+        """Forgets the previous batch, and seeds the CPU's dropout."""
+        self._uses: dict[Tensor, tuple[steps.WeightUses, Tensor]] = {}
+        self._memory: tuple[steps.AttentionMemory, Tensor] | None = None
         self._random = np.random.SFC64(seed)
 
-    def product(self, weight: Tensor, bias: Tensor | None) -> WeightMatmul:
-        self._products[weight].use(weight, bias)
-        return self._products[weight]
+    def matmul(self, weight: Tensor, bias: Tensor | None) -> WeightMatmul:
+        """Returns the weight's matmul, loaded with its current values."""
+        self._matmuls[weight].use(weight, bias)
+        return self._matmuls[weight]
 
-    def linear(self, layer: Any, x: Tensor, real: Tensor | None = None) -> Tensor:
+    def linear(self, layer: Any, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if type(layer) is not nn.Linear:
             return layer(x)
-        uses = self._used(layer.weight, layer.bias)
-        if real is None:
+        uses = self._uses_of(layer.weight, layer.bias)
+        if mask is None:
             return steps.Linear.apply(*uses, x)
-        places = real.flatten().nonzero()[:, 0]
-        product = steps.Linear.apply(*uses, x.flatten(0, -2).index_select(0, places))
-        return _spread(product, places, real.shape)
+        places = mask.flatten().nonzero()[:, 0]
+        packed = steps.Linear.apply(*uses, x.flatten(0, -2).index_select(0, places))
+        return _unpack(packed, places, mask.shape)
 
     def dropout(self, layer: nn.Dropout, x: Tensor) -> Tensor:
-        return self._drop(x, layer.p * layer.training)
+        return self._dropout(x, layer.p if layer.training else 0.0)
 
     def cell(self, cell: Any, x: Tensor, state: State) -> State:
         if not isinstance(cell, nn.RNNCellBase):
             return super().cell(cell, x, state)
-        inputs = steps.Linear.apply(*self._used(cell.weight_ih, cell.bias_ih), x)
-        hidden = self._used(cell.weight_hh, cell.bias_hh)
-        return list(steps.Cell.apply(self._on, *hidden, inputs, *state))
+        inputs = steps.Linear.apply(*self._uses_of(cell.weight_ih, cell.bias_ih), x)
+        hidden_uses = self._uses_of(cell.weight_hh, cell.bias_hh)
+        return list(steps.Cell.apply(self._launcher, *hidden_uses, inputs, *state))
 
     def recur(self, rnn: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
         if not isinstance(rnn, nn.RNNBase):
@@ -66,11 +69,12 @@ class FusedLayers(Layers):
         places = {end: (sentences * x.size(1) + at).to(x.device) for end, at in places.items()}
         finals = []
         for layer in range(rnn.num_layers):
-            outputs, x = [], self._drop(x, rnn.dropout * rnn.training * bool(layer))
+            x = self._dropout(x, rnn.dropout if rnn.training and layer > 0 else 0.0)
+            outputs = []
             for end, at in places.items():
                 packed = x.flatten(0, 1).index_select(0, at)
-                states = self._direction(rnn, f"_l{layer}{end}", packed, sizes)
-                outputs.append(_spread(states[0], at, x.shape[:2]))
+                states = self._run_direction(rnn, f"_l{layer}{end}", packed, sizes)
+                outputs.append(_unpack(states[0], at, x.shape[:2]))
                 finals.append([part.index_select(0, last) for part in states])
             x = torch.cat(outputs, 2)
         return x, list(map(torch.stack, zip(*finals, strict=True)))
@@ -78,47 +82,49 @@ class FusedLayers(Layers):
     def attend(self, query: Tensor | None, memory: Memory, energy: Any, rows: int) -> State:
         if query is None:
             return super().attend(query, memory, energy, rows)
-        if not self._attending:
+        if not self._memory:
             # The first step has every sentence, and later ones have the first few.
             weight = None if energy is None else energy.weight
-            attending = steps.Attending(memory, weight)
+            prepared = steps.AttentionMemory(memory, weight)
             token = steps.DeferredGradient.apply(
-                attending.finish, memory.keys, memory.values, weight
+                prepared.finish, memory.keys, memory.values, weight
             )
-            self._attending = (attending, token)
-        return list(steps.Attend.apply(self._on, *self._attending, query))
+            self._memory = (prepared, token)
+        return list(steps.Attend.apply(self._launcher, *self._memory, query))
 
-    def _direction(self, rnn: Any, suffix: str, packed: Tensor, sizes: list[int]) -> State:
-        """Every step's h (and c), packed as the input is."""
-        own, hidden = (
-            self._used(getattr(rnn, f"weight_{side}{suffix}"), getattr(rnn, f"bias_{side}{suffix}"))
+    def _run_direction(self, rnn: Any, suffix: str, packed: Tensor, sizes: list[int]) -> State:
+        """Runs one direction of one layer, and returns every step's h (and c), packed."""
+        input_uses, hidden_uses = (
+            self._uses_of(
+                getattr(rnn, f"weight_{side}{suffix}"), getattr(rnn, f"bias_{side}{suffix}")
+            )
             for side in ("ih", "hh")
         )
-        state, states = (
-            [packed.new_zeros(sizes[0], rnn.hidden_size)] * (1 + (rnn.mode == "LSTM")),
-            [],
-        )
-        for inputs in steps.Linear.apply(*own, packed).split(sizes):
-            state = steps.Cell.apply(self._on, *hidden, inputs, *state)
+        zeros = packed.new_zeros(sizes[0], rnn.hidden_size)
+        state = [zeros, zeros] if rnn.mode == "LSTM" else [zeros]
+        states = []
+        for inputs in steps.Linear.apply(*input_uses, packed).split(sizes):
+            state = steps.Cell.apply(self._launcher, *hidden_uses, inputs, *state)
             states.append(state)
         return list(map(torch.cat, zip(*states, strict=True)))
 
-    def _used(self, weight: Tensor, bias: Tensor | None) -> tuple[steps.Uses, Tensor]:
+    def _uses_of(self, weight: Tensor, bias: Tensor | None) -> tuple[steps.WeightUses, Tensor]:
+        """Returns the weight's `WeightUses` and `DeferredGradient` token, made once a batch."""
         if weight not in self._uses:
-            uses = steps.Uses(self.product(weight, bias))
+            uses = steps.WeightUses(self.matmul(weight, bias))
             self._uses[weight] = uses, steps.DeferredGradient.apply(uses.finish, weight, bias)
         return self._uses[weight]
 
-    def _drop(self, x: Tensor, rate: float) -> Tensor:
+    def _dropout(self, x: Tensor, rate: float) -> Tensor:
         if not rate or not x.is_cpu:
             return nn.functional.dropout(x, rate)
-        # Raw bits are drawn ten times sooner than torch's Bernoulli numbers.
-        levels = self._random.random_raw(-(-x.numel() // 4)).view(np.uint16)[: x.numel()]
-        mask = (levels >= round(rate * _DROPOUT_LEVELS)) * np.float32(1 / (1 - rate))
-        return x * torch.from_numpy(mask).view(x.shape)
+        # Raw bits are drawn ten times faster than torch's Bernoulli numbers.
+        levels = self._random.random_raw((x.numel() + 3) // 4).view(np.uint16)[: x.numel()]
+        scale = (levels >= round(rate * _DROPOUT_LEVELS)) * np.float32(1 / (1 - rate))
+        return x * torch.from_numpy(scale).view(x.shape)
 
 
-def _spread(packed: Tensor, places: Tensor, shape: Any) -> Tensor:
-    """Puts rows at their places in a padded batch."""
+def _unpack(packed: Tensor, places: Tensor, shape: Any) -> Tensor:
+    """Scatters packed rows into a zero-padded batch; `places` are their flat indices."""
     padded = packed.new_zeros(shape.numel(), packed.size(1)).index_copy_(0, places, packed)
     return padded.unflatten(0, shape)

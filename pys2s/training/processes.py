@@ -15,13 +15,15 @@ Result = TypeVar("Result")
 
 
 class Processes(NamedTuple):
+    """This process's place among those that train together."""
+
     rank: int
     size: int
-    neighbours: int  # on this machine, with this one
+    local_size: int  # the processes on this machine, including this one
     device: torch.device
 
-    def first(self, work: Callable[[], Result]) -> Result:
-        """Only the first does the work. All get its result, or its error."""
+    def on_rank_zero(self, work: Callable[[], Result]) -> Result:
+        """Runs `work` on rank 0 only; every process gets its result or its error."""
         if self.size == 1:
             return work()
         message: list[Any] = [None, None]
@@ -34,7 +36,8 @@ class Processes(NamedTuple):
             raise message[1]
         return message[0]
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        """Sums a tensor over all processes, in place, and returns it."""
         if self.size > 1:
             distributed.all_reduce(tensor)
         return tensor
@@ -42,9 +45,11 @@ class Processes(NamedTuple):
 
 @contextmanager
 def join_processes(kind: str) -> Iterator[Processes]:
+    """Joins torchrun's process group, if any, and picks this process's device."""
     if kind == "cuda" and not torch.cuda.is_available():
         raise DeviceError("torch finds no GPU: install a CUDA build of torch, or train on the CPU")
-    size, device = int(os.environ.get("WORLD_SIZE", "1")), torch.device(kind)
+    size = int(os.environ.get("WORLD_SIZE", "1"))
+    device = torch.device(kind)
     if kind == "cuda":
         device = torch.device(kind, int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
         if device.index >= torch.cuda.device_count():

@@ -12,7 +12,11 @@ _COOL_DOWN = 0.15
 
 @dataclasses.dataclass
 class Progress:
-    """All that a resumed run needs besides its tensors. `share` runs from 0 to `end`."""
+    """A run's position and history: all that resuming needs besides tensors.
+
+    `share` is the fraction of the planned run that is done. Training stops when it reaches `end`,
+    which early stopping lowers.
+    """
 
     step: int = 0
     epoch: int = 0
@@ -44,11 +48,14 @@ class Progress:
         return self.done or (is_time and self.seconds >= self.rests_until)
 
     def advance(self, batches: int, epochs: float, limit_seconds: float) -> float:
-        """Moves past one batch, and returns the share of the peak rate to learn it at."""
-        self.step, self.batch, before = self.step + 1, self.batch + 1, self.share
+        """Moves past one batch, and returns its learning rate as a fraction of the peak."""
+        before = self.share
+        self.step += 1
+        self.batch += 1
         allowed = max(limit_seconds - self.setup_seconds, limit_seconds / 2)
         by_time = (self.seconds - self.setup_seconds) / allowed
-        self.share = min(max((self.epoch + self.batch / batches) / epochs, by_time), self.end)
+        by_epochs = (self.epoch + self.batch / batches) / epochs
+        self.share = min(max(by_epochs, by_time), self.end)
         if self.batch == batches:
             self.epoch, self.batch = self.epoch + 1, 0
         middle = (before + self.share) / 2
@@ -58,15 +65,21 @@ class Progress:
         return _usual_rate(middle)
 
     def judge(self, measure: float, loss: float, patience: int) -> bool:
-        """Whether this is the best model so far."""
+        """Records a validation, and returns whether its model is the best so far.
+
+        After `patience` validations without a gain, the cool-down begins.
+        """
         is_best = (measure, -loss) > self.best
         self.stale = 0 if is_best or loss < self.lowest_loss else self.stale + 1
-        self.best, self.lowest_loss = max(self.best, (measure, -loss)), min(self.lowest_loss, loss)
+        self.best = max(self.best, (measure, -loss))
+        self.lowest_loss = min(self.lowest_loss, loss)
         self.validations = int(self.share * _VALIDATIONS)
         if self.stale >= patience > 0 and not self.cooling_from and not self.done:
-            self.cooling_from, self.end = self.share, min(1, self.share * (1 + _COOL_DOWN))
+            self.cooling_from = self.share
+            self.end = min(1, self.share * (1 + _COOL_DOWN))
         return is_best
 
 
 def _usual_rate(share: float) -> float:
+    """Returns the learning rate as a fraction of the peak: linear warm-up, then linear decay."""
     return min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))

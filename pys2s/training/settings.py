@@ -1,4 +1,4 @@
-"""What a training run can be told, and how it answers."""
+"""The settings of a training run, and the callbacks that report its progress."""
 
 import sys
 from collections.abc import Callable
@@ -34,8 +34,14 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 
 
-_ARCHITECTURE = {"embedding_size", "hidden_size", "layers", "score", "reverse_source", "ctc_weight"}
-_ARCHITECTURE |= {
+# An initial model fixes these.
+_ARCHITECTURE = {
+    "embedding_size",
+    "hidden_size",
+    "layers",
+    "score",
+    "reverse_source",
+    "ctc_weight",
     "preset",
     "tokenizer",
     "vocab_size",
@@ -47,14 +53,16 @@ _ARCHITECTURE |= {
 
 
 class Observer(NamedTuple):
+    """Callbacks for a run's messages and progress."""
+
     say: Callable[[str], None] = lambda line: print(line, file=sys.stderr, flush=True)
-    # Hears the share of the run that is done, and a few words.
+    # Called with the fraction of the run that is done, and a short status.
     update: Callable[[float, str], None] = lambda share, words: None
 
 
 @dataclass(frozen=True)
-class Learning:
-    """The settings of every task."""
+class CommonSettings:
+    """The settings that every training task has."""
 
     embedding_size: int = option(256, "Width of the embeddings.")
     hidden_size: int = option(256, "Width of the recurrent states.")
@@ -88,12 +96,13 @@ class Learning:
             raise InputError(f"{min(fixed)} cannot be set: it comes from the initial model")
 
     def changed(self) -> set[str]:
+        """Returns the names of the settings that differ from their defaults."""
         return {each.name for each in fields(self) if getattr(self, each.name) != each.default}
 
 
 @dataclass(frozen=True)
-class TrainingSettings(Learning):
-    """For text."""
+class TrainingSettings(CommonSettings):
+    """The settings for training on text."""
 
     preset: Literal[Preset, "statistical"] = option("conditional", "The architecture.")
     score: Score | None = option(None, "The attention score, in place of the preset's.")
@@ -118,7 +127,9 @@ class TrainingSettings(Learning):
 
 
 @dataclass(frozen=True)
-class CaptionSettings(Learning):
+class CaptionSettings(CommonSettings):
+    """The settings for training on photos and captions."""
+
     network: str = option(
         "facebook/dinov2-small", "An image network of transformers, or its folder."
     )
@@ -129,7 +140,9 @@ class CaptionSettings(Learning):
 
 
 @dataclass(frozen=True)
-class SpeechSettings(Learning):
+class SpeechSettings(CommonSettings):
+    """The settings for training on speech."""
+
     embedding_size: int = option(128, "Width of the embeddings.")
     hidden_size: int = option(128, "Width of the recurrent states.")
     batch_tokens: int = option(800, "A batch's size, in steps of 80 ms.")

@@ -19,6 +19,8 @@ from pys2s.training.matmul import WeightMatmul
 
 
 class Launcher:
+    """Runs native ops on one device, with the training threads."""
+
     def __init__(self, device: torch.device, pool: _native.ThreadPool | None) -> None:
         self._runner, self._pool = tensor_runners.runner_for(device), pool
         self.count = functools.cache(self._runner.count)
@@ -28,7 +30,11 @@ class Launcher:
 
 
 class DeferredGradient(Function):
-    """A token for tensors, whose gradients `finish` gives after all its users' backward passes."""
+    """Computes the gradients of tensors once, after the backward passes of all their users.
+
+    `forward` returns an empty token. Each user takes it as an input, so autograd reaches this
+    function last, and it calls `finish` for the gradients.
+    """
 
     @staticmethod
     def forward(ctx: Any, finish: Callable[[], Sequence[Any]], *tensors: Any) -> Tensor:
@@ -41,66 +47,81 @@ class DeferredGradient(Function):
         return None, *(gradient if needed else None for gradient, needed in pairs)
 
 
-class Uses:
-    """Keeps the inputs and errors of a weight's uses, for one product over all of them."""
+class WeightUses:
+    """Collects a weight's inputs and output gradients, to get its gradient in one matmul."""
 
-    def __init__(self, product: WeightMatmul) -> None:
-        self.product = product
-        self._kept: list[tuple[Tensor, Tensor]] = []
+    def __init__(self, matmul: WeightMatmul) -> None:
+        self.matmul = matmul
+        self._records: list[tuple[Tensor, Tensor]] = []
 
-    def backward(self, x: Tensor, errors: Tensor, needed: bool, onto: Any = None) -> Any:
-        self._kept.append((x, errors))
-        return self.product.backward(errors, onto) if needed else None
+    def backward(self, x: Tensor, d_output: Tensor, needed: bool, add_to: Any = None) -> Any:
+        """Records one use, and returns the gradient of its input if that is `needed`."""
+        self._records.append((x, d_output))
+        return self.matmul.backward(d_output, add_to) if needed else None
 
     def finish(self) -> tuple[Tensor, Tensor]:
-        kept, self._kept = self._kept, []
-        x, errors = map(torch.cat, zip(*kept, strict=True)) if kept[1:] else kept[0]
-        return self.product.gradients(x, errors)
+        """Returns the gradients of the weight and the bias over all recorded uses."""
+        records, self._records = self._records, []
+        x, d_output = map(torch.cat, zip(*records, strict=True)) if records[1:] else records[0]
+        return self.matmul.gradients(x, d_output)
 
 
 class Linear(Function):
-    @staticmethod
-    def forward(ctx: Any, uses: Uses, token: Tensor, x: Tensor) -> Tensor:
-        ctx.uses, ctx.x = uses, x.contiguous()
-        return uses.product.forward(ctx.x)
+    """A linear layer whose weight gradient is deferred."""
 
     @staticmethod
-    def backward(ctx: Any, errors: Tensor) -> tuple[Any, ...]:
-        return None, None, ctx.uses.backward(ctx.x, errors.contiguous(), ctx.needs_input_grad[2])
+    def forward(ctx: Any, uses: WeightUses, token: Tensor, x: Tensor) -> Tensor:
+        ctx.uses, ctx.x = uses, x.contiguous()
+        return uses.matmul.forward(ctx.x)
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Any, ...]:
+        return None, None, ctx.uses.backward(ctx.x, d_output.contiguous(), ctx.needs_input_grad[2])
 
 
 class Cell(Function):
-    """Takes the product of the input, and the h (and c) of at least as many rows."""
+    """One GRU or LSTM step, given the input's projection and the previous h (and c).
+
+    The state may have more rows than the input; those sentences have ended.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, on: Launcher, uses: Uses, token: Tensor, inputs: Tensor, *state: Tensor
+        ctx: Any,
+        launcher: Launcher,
+        uses: WeightUses,
+        token: Tensor,
+        inputs: Tensor,
+        *state: Tensor,
     ) -> tuple[Tensor, ...]:
-        rows, ctx.old_rows = len(inputs), len(state[0])
+        rows = len(inputs)
+        ctx.old_rows = len(state[0])
         h, *c = (part[:rows].contiguous() for part in state)
         new = [torch.empty_like(h) for _ in state]
-        products = (inputs, uses.product.forward(h))
-        # The op keeps what it is bound to, which must not be an output that keeps the op in turn.
+        products = (inputs, uses.matmul.forward(h))
+        # Detaching avoids a reference cycle: an output holds the op, which holds its tensors.
         outs = (new[0].detach(), new[-1].detach())
-        ctx.op = bind_cell(on.count(rows), outs, products, h, c[0] if c else None, (None, None))
-        ctx.on, ctx.uses, ctx.h, ctx.units = on, uses, h, inputs.size(1)
-        on.run(ctx.op, rows)
+        ctx.op = bind_cell(
+            launcher.count(rows), outs, products, h, c[0] if c else None, (None, None)
+        )
+        ctx.launcher, ctx.uses, ctx.h, ctx.units = launcher, uses, h, inputs.size(1)
+        launcher.run(ctx.op, rows)
         return tuple(new)
 
     @staticmethod
     def backward(ctx: Any, d_h: Tensor, d_c: Tensor | None = None) -> tuple[Any, ...]:
-        (rows, size), is_gru = d_h.shape, d_c is None
+        rows, size = d_h.shape
         d_inputs, d_hidden = d_h.new_empty(2, rows, ctx.units)
-        d_state = d_h.new_zeros(2 - is_gru, ctx.old_rows, size)
+        d_state = d_h.new_zeros(1 if d_c is None else 2, ctx.old_rows, size)
         d_c = None if d_c is None else d_c.contiguous()
         op = _native.cell_backward(ctx.op, [d_h.contiguous()], d_c, d_inputs, d_hidden, d_state[-1])
-        ctx.on.run(op, rows)
+        ctx.launcher.run(op, rows)
         ctx.uses.backward(ctx.h, d_hidden, ctx.needs_input_grad[4], d_state[0, :rows])
         return None, None, None, d_inputs, *d_state
 
 
-class Attending:
-    """A memory as the kernels read it, and the sums of its gradients."""
+class AttentionMemory:
+    """A `Memory` in the kernels' layout, with accumulators for its gradients."""
 
     def __init__(self, memory: Memory, energy: Tensor | None) -> None:
         self.sentences, self.time, _ = memory.keys.shape
@@ -113,21 +134,23 @@ class Attending:
         self.d_energy = self.keys.new_zeros(self.sentences, self.keys.size(1))
 
     def finish(self) -> tuple[Tensor, ...]:
+        """Returns the gradients of the keys, the values and the energy."""
         shape = (self.sentences, self.time, -1)
         return self.d_keys.view(shape), self.d_values.view(shape), self.d_energy.sum(0, True)
 
 
 class Attend(Function):
-    """Takes a query for each of the first sentences. The weights get no gradient."""
+    """One attention step for the first `len(query)` sentences. The weights get no gradient."""
 
     @staticmethod
     def forward(
-        ctx: Any, on: Launcher, memory: Attending, token: Tensor, query: Tensor
+        ctx: Any, launcher: Launcher, memory: AttentionMemory, token: Tensor, query: Tensor
     ) -> tuple[Tensor, Tensor]:
-        rows, query = len(query), query.contiguous()
+        rows = len(query)
+        query = query.contiguous()
         context = query.new_empty(rows, memory.values.size(1))
         weights = query.new_empty(rows, memory.time)
-        ctx.on, ctx.memory = on, memory
+        ctx.launcher, ctx.memory = launcher, memory
         ctx.op = _native.attend_grid(
             (rows, 1, memory.time),
             "dot" if memory.energy is None else "additive",
@@ -139,7 +162,7 @@ class Attend(Function):
             memory.bias,
             weights.view(-1),
         )
-        on.run(ctx.op, rows)
+        launcher.run(ctx.op, rows)
         ctx.mark_non_differentiable(weights)
         return context, weights
 
@@ -149,5 +172,5 @@ class Attend(Function):
         d_query = d_context.new_empty(rows, memory.keys.size(1))
         sums = (memory.d_keys, memory.d_values, memory.d_energy)
         op = _native.attend_backward(ctx.op, d_context.contiguous(), zeros.view(-1), d_query, *sums)
-        ctx.on.run(op, rows)
+        ctx.launcher.run(op, rows)
         return None, None, None, d_query

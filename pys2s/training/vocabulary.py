@@ -12,7 +12,7 @@ SPECIAL_TOKENS = ["<unk>", "<pad>", "<s>", "</s>"]
 
 
 def learn_tokenizer(lines: list[str], kind: TokenizerKind, size: int) -> Tokenizer:
-    """`size` is an upper bound: a small corpus gets a smaller vocabulary."""
+    """Learns a tokenizer of at most `size` tokens; a small corpus gets fewer."""
     if kind == "sentencepiece":
         return Tokenizer(kind, sentencepiece_model=_learn_pieces(lines, size), normalized=True)
     counts = Counter(
@@ -23,6 +23,7 @@ def learn_tokenizer(lines: list[str], kind: TokenizerKind, size: int) -> Tokeniz
 
 
 def _learn_pieces(lines: list[str], size: int) -> bytes:
+    """Trains a SentencePiece model, and returns its bytes."""
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

@@ -28,7 +28,7 @@ BATCH = 16
 
 
 def read_image(photo: Any) -> Any:
-    """From a file or a PIL image: upright, in RGB, and on white where it is transparent."""
+    """Reads a file or a PIL image as upright RGB, with white where it is transparent."""
     if not isinstance(photo, Image.Image):
         try:
             with Image.open(photo) as opened:
@@ -52,7 +52,7 @@ def read_image(photo: Any) -> Any:
 
 
 class ImageNetwork:
-    """Gives a vector for the whole picture, then one for each region, row by row."""
+    """A frozen network that gives a vector for a whole photo, then its regions' row by row."""
 
     def __init__(self, config: ImageConfig, device: str = "cpu") -> None:
         self._config, self._device = config, device
@@ -64,34 +64,33 @@ class ImageNetwork:
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot load the image network {config.network}: {error}") from error
         self._network = getattr(network, "vision_model", network).to(device, torch.float32).eval()
-        self._mean, self._spread = (
+        self._mean, self._std = (
             torch.tensor(scaling.get(name, 0.5)).reshape(-1, 1, 1)
             for name in ("image_mean", "image_std")
         )
-        stretches = (
+        can_interpolate = (
             "interpolate_pos_encoding" in inspect.signature(self._network.forward).parameters
         )
-        self._arguments = {"interpolate_pos_encoding": True} if stretches else {}
+        self._arguments = {"interpolate_pos_encoding": True} if can_interpolate else {}
 
     @torch.no_grad()
     @real_float32()
     def features(self, photos: Sequence[Any]) -> np.ndarray:
-        """[photos, 1 + grid², width]. Nothing is cropped, so the regions cover the whole photo."""
+        """Returns features [photos, 1 + grid², width]. Photos are resized, never cropped."""
         size, grid = self._config.size, self._config.grid
         images = [
             read_image(photo).resize((size, size), Image.Resampling.BICUBIC) for photo in photos
         ]
-        pixels = (
-            torch.tensor(np.stack(images)).permute(0, 3, 1, 2) / 255 - self._mean
-        ) / self._spread
-        found = self._network(pixels.to(self._device), **self._arguments).last_hidden_state
-        if found.ndim == 3:
+        pixels = torch.tensor(np.stack(images)).permute(0, 3, 1, 2) / 255
+        pixels = (pixels - self._mean) / self._std
+        hidden = self._network(pixels.to(self._device), **self._arguments).last_hidden_state
+        if hidden.ndim == 3:
             # A transformer's patches come after any tokens for the whole.
-            side = math.isqrt(found.size(1))
-            patches = found[:, -side * side :].mT.unflatten(2, (side, side))
-            whole = found[:, 0] if found.size(1) > side * side else found.mean(1)
+            side = math.isqrt(hidden.size(1))
+            patches = hidden[:, -side * side :].mT.unflatten(2, (side, side))
+            whole = hidden[:, 0] if hidden.size(1) > side * side else hidden.mean(1)
         else:
-            patches, whole = found, found.mean((2, 3))
+            patches, whole = hidden, hidden.mean((2, 3))
         regions = [functional.adaptive_avg_pool2d(patches, grid).flatten(2).mT] if grid else []
         features = torch.cat([whole[:, None], *regions], 1)
         return functional.layer_norm(features, features.shape[-1:]).half().cpu().numpy()
@@ -99,23 +98,25 @@ class ImageNetwork:
     def cached_features(
         self, files: Sequence[Path], cache: Path | None, update: Callable[[float, str], None]
     ) -> list[np.ndarray]:
-        """They are found again by the bytes of the network and of the picture."""
+        """Returns each file's features, computing those that are not yet cached on disk.
+
+        The cache is keyed by hashes of the network's weights and of the file.
+        """
         key = hashlib.sha256(repr((self._config.size, self._config.grid, self._mean)).encode())
         for tensor in self._network.state_dict().values():
             key.update(tensor.cpu().numpy().tobytes())
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         folder = (cache or home / "pys2s") / f"features-{key.hexdigest()[:16]}"
         folder.mkdir(parents=True, exist_ok=True)
-        places = [
+        cache_files = [
             folder / f"{hashlib.sha256(file.read_bytes()).hexdigest()[:32]}.npy" for file in files
         ]
-        missing = [pair for pair in zip(files, places, strict=True) if not pair[1].exists()]
+        missing = [pair for pair in zip(files, cache_files, strict=True) if not pair[1].exists()]
         for first in range(0, len(missing), BATCH):
             update(first / len(missing), "reading pictures")
             batch = missing[first : first + BATCH]
-            for (_, place), features in zip(
-                batch, self.features([f for f, _ in batch]), strict=True
-            ):
-                with replacing(place, folder / f"{uuid.uuid4().hex}.npy") as stream:
+            computed = self.features([file for file, _ in batch])
+            for (_, cache_file), features in zip(batch, computed, strict=True):
+                with replacing(cache_file, folder / f"{uuid.uuid4().hex}.npy") as stream:
                     np.save(stream, features)
-        return [np.load(place) for place in places]
+        return [np.load(cache_file) for cache_file in cache_files]

@@ -24,11 +24,16 @@ from pys2s.training.vocabulary import learn_tokenizer
 
 
 def train_captions(*, data: File, output: File, **others: Any) -> None:
-    """Also takes `valid_data`, `folder`, and the fields of `CaptionSettings`."""
+    """Trains a captioning model on a list of photos and captions, and saves it as `output`.
+
+    Also takes `valid_data`, `folder`, and the fields of `CaptionSettings`.
+    """
     train_on_list(_CaptionTask, CaptionSettings, data, output, **others)
 
 
 class _CaptionTask:
+    """The `trainer.Task` for captions. It computes every photo's features once."""
+
     def __init__(
         self,
         pairs: list[Pair],
@@ -37,7 +42,9 @@ class _CaptionTask:
         settings: CaptionSettings,
         observer: Observer,
     ) -> None:
-        self._pairs, self._valid, self._initial, self._settings = pairs, valid, initial, settings
+        self._pairs, self._valid = pairs, valid
+        self._initial = initial
+        self._settings = settings
         local = Path(settings.network)
         network = str(local.resolve()) if local.is_dir() else settings.network
         image = (
@@ -52,12 +59,14 @@ class _CaptionTask:
             found = ImageNetwork(image, settings.device).cached_features(
                 list(map(Path, files)), settings.cache, observer.update
             )
-        self._image, self._features = image, dict(zip(files, found, strict=True))
+        self._image = image
+        self._features = dict(zip(files, found, strict=True))
 
     def initial_model(self) -> Model:
         if self._initial:
             return self._initial
-        settings, width = self._settings, next(iter(self._features.values())).shape[1]
+        settings = self._settings
+        width = next(iter(self._features.values())).shape[1]
         tokenizer = learn_tokenizer(
             [pair.target for pair in self._pairs], "sentencepiece", settings.vocab_size
         )

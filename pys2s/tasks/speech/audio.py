@@ -21,10 +21,11 @@ _WINDOW_SECONDS = 0.025
 _STEP_HZ = 31.25
 _LOWEST_HZ = 50
 # In natural logs of power. A band is floored this far below the clip's loudest.
-_RANGE = 14
+_DYNAMIC_RANGE = 14
 # Speech rises at least this far above the quietest moment; steady noise does not, nor does one
 # tightly cut word.
-_LEAST_SWING, _LONGEST_STEADY_FRAMES = 1.2, 60
+_LEAST_SWING = 1.2
+_LONGEST_STEADY_FRAMES = 60
 _QUIETEST_PEAK = 1e-4
 
 
@@ -34,7 +35,7 @@ class Clip(NamedTuple):
 
 
 def read_clip(clip: Any) -> Clip:
-    """From a WAV, FLAC or Ogg file, or from (samples, rate)."""
+    """Reads a WAV, FLAC or Ogg file, or (samples, rate), as a mono float32 clip."""
     name = clip if isinstance(clip, str | os.PathLike) else "a clip"
     if name is clip:
         try:
@@ -57,28 +58,33 @@ def read_clip(clip: Any) -> Clip:
 
 
 def log_mels(clip: Clip, config: AudioConfig) -> np.ndarray:
-    """[frames, mels], less each band's mean. Silence has no frames."""
-    (samples, rate), width = clip, round(clip.rate * _WINDOW_SECONDS)
+    """Returns log-mel features [frames, mels], with each band's mean subtracted.
+
+    Silence and steady noise give no frames.
+    """
+    samples, rate = clip
+    width = round(rate * _WINDOW_SECONDS)
     if len(samples) < width or np.ptp(samples) < _QUIETEST_PEAK:
         return np.zeros((0, config.mels), np.float32)
     starts = np.arange(0, len(samples) - width + 1, rate * FRAME_SECONDS).astype(int)
     windows = np.lib.stride_tricks.sliding_window_view(samples - samples.mean(), width)
-    size, taper = round(rate / _STEP_HZ), np.hanning(width).astype(np.float32)
-    bands = _bands(config.top_hz, config.mels)[: size // 2 + 1]
+    size = round(rate / _STEP_HZ)
+    hann = np.hanning(width).astype(np.float32)
+    bands = _mel_filterbank(config.top_hz, config.mels)[: size // 2 + 1]
     powers = np.concatenate(
         [
-            abs(np.fft.rfft(windows[some] * taper, size)[:, : len(bands)]) ** 2 @ bands
+            abs(np.fft.rfft(windows[some] * hann, size)[:, : len(bands)]) ** 2 @ bands
             for some in np.array_split(starts, len(starts) // 1000 + 1)
         ]
     )
-    logs = np.log(powers + powers.max() * np.exp(-_RANGE) + 1e-20).astype(np.float32)
+    logs = np.log(powers + powers.max() * np.exp(-_DYNAMIC_RANGE) + 1e-20).astype(np.float32)
     loudness = np.convolve(logs.mean(1), np.ones(3) / 3, "valid")
     is_noise = len(logs) > _LONGEST_STEADY_FRAMES and np.ptp(loudness) < _LEAST_SWING
     return logs[:0] if is_noise else (logs - logs.mean(0)) / 3
 
 
-def disturb(frames: np.ndarray, rng: random.Random) -> np.ndarray:
-    """Another take: faster or slower, in a higher or lower voice, and with parts blanked out."""
+def augment(frames: np.ndarray, rng: random.Random) -> np.ndarray:
+    """Returns the frames randomly stretched in time and frequency, with SpecAugment's masks."""
     length, mels = frames.shape
     times = np.linspace(0, length - 1, max(1, round(length * rng.uniform(0.85, 1.15))))
     bands = np.minimum(np.arange(mels) * rng.uniform(0.92, 1.08), mels - 1)
@@ -93,13 +99,15 @@ def disturb(frames: np.ndarray, rng: random.Random) -> np.ndarray:
 
 
 def _interpolate(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    low, share = places.astype(int), (places % 1).astype(np.float32)[:, None]
+    """Interpolates linearly between rows, at fractional row indices."""
+    low = places.astype(int)
+    share = (places % 1).astype(np.float32)[:, None]
     return rows[low] * (1 - share) + rows[np.minimum(low + 1, len(rows) - 1)] * share
 
 
 @functools.cache
-def _bands(top_hz: int, mels: int) -> np.ndarray:
-    """[frequencies, mels]: triangles, evenly spaced in mels, that lift the higher frequencies."""
+def _mel_filterbank(top_hz: int, mels: int) -> np.ndarray:
+    """Returns the mel filterbank [frequencies, mels], with higher frequencies emphasised."""
     hertz = np.arange(0, top_hz + _STEP_HZ, _STEP_HZ)
     low, high = np.log1p(np.array([_LOWEST_HZ, top_hz]) / 700)
     places = (np.log1p(hertz / 700) - low) / (high - low) * (mels + 1) - 1

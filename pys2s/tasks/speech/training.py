@@ -27,11 +27,16 @@ with needs_extra("speech"):
 
 
 def train_speech(*, data: File, output: File, **others: Any) -> None:
-    """Also takes `valid_data`, `folder`, and the fields of `SpeechSettings`."""
+    """Trains a speech recogniser on a list of clips and texts, and saves it as `output`.
+
+    Also takes `valid_data`, `folder`, and the fields of `SpeechSettings`.
+    """
     train_on_list(_SpeechTask, SpeechSettings, data, output, **others)
 
 
 class _SpeechTask:
+    """The `trainer.Task` for speech. It augments the clips anew in each epoch."""
+
     def __init__(
         self,
         pairs: list[Pair],
@@ -52,26 +57,21 @@ class _SpeechTask:
             )
         if not config:
             raise InputError(f"{settings.initial_model} does not transcribe speech")
-        self._audio, self._say = config, observer.say
+        self._audio = config
+        self._say = observer.say
         self._features = {file: audio.log_mels(audio.read_clip(file), config) for file in files}
-        self._pairs, self._valid = (
-            corpus.keep(
-                each,
-                [len(self._features[p.source]) > 0 for p in each],
-                "silent clips",
-                observer.say,
-            )
-            for each in (pairs, valid)
-        )
+        self._pairs = self._without_silence(pairs)
+        self._valid = self._without_silence(valid)
 
     def initial_model(self) -> Model:
         if self._initial:
             return self._initial
-        settings, texts = self._settings, [pair.target for pair in self._pairs]
-        few = len(set(" ".join(texts).split())) + len(SPECIAL_TOKENS) <= settings.vocab_size
-        kind = settings.tokenizer or ("whitespace" if few else "characters")
+        settings = self._settings
+        texts = [pair.target for pair in self._pairs]
+        words_fit = len(set(" ".join(texts).split())) + len(SPECIAL_TOKENS) <= settings.vocab_size
+        kind = settings.tokenizer or ("whitespace" if words_fit else "characters")
         tokenizer = learn_tokenizer(texts, kind, settings.vocab_size)
-        # A model of CTC alone keeps the least decoder there is, which holds its vocabulary.
+        # A model of CTC alone keeps the smallest possible decoder, which holds its vocabulary.
         sizes = (
             (1, 1) if settings.ctc_weight == 1 else (settings.embedding_size, settings.hidden_size)
         )
@@ -83,12 +83,16 @@ class _SpeechTask:
         examples, valid = (self._learnable(each, module) for each in (self._pairs, self._valid))
 
         def epoch(rng: random.Random) -> list[Example]:
-            return [Example(audio.disturb(frames, rng), ids) for frames, ids in examples]
+            return [Example(audio.augment(frames, rng), ids) for frames, ids in examples]
 
         return TrainingData(module, epoch, valid, ("word_accuracy", self._accuracy))
 
+    def _without_silence(self, pairs: list[Pair]) -> list[Pair]:
+        audible = [len(self._features[pair.source]) > 0 for pair in pairs]
+        return corpus.keep(pairs, audible, "silent clips", self._say)
+
     def _learnable(self, pairs: list[Pair], module: Seq2Seq) -> list[Example]:
-        """CTC needs a step for each token."""
+        """Returns the examples, without clips too short for CTC's one step per token."""
         examples = make_examples(pairs, self._features, module)
         stride = self._audio.stride if self._audio.ctc_weight else 0
         usable = [stride * (len(ids) - 2) < len(frames) for frames, ids in examples]

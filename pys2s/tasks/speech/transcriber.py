@@ -25,7 +25,10 @@ _CLIPS_AT_A_TIME = 256
 
 
 class Transcriber:
-    """Takes the arguments of `Translator`. A clip is a file, or a tuple of samples and rate."""
+    """Transcribes clips, which are files or tuples of samples and rate.
+
+    Takes the arguments of `Translator`.
+    """
 
     def __init__(self, model: Any, device: str = "cpu", *arguments: Any, **keywords: Any) -> None:
         self.translator = Translator(model, device, *arguments, **keywords)
@@ -38,11 +41,11 @@ class Transcriber:
         self._module = Seq2Seq.from_model(model).to(device.split(",")[0])
         # What one of a hypothesis's `timestamps` counts.
         self.step_seconds = self._audio.stride * FRAME_SECONDS
-        space = " " * (self._tokenizer.kind == "whitespace")
+        space = " " if self._tokenizer.kind == "whitespace" else ""
         self._labels = [space + token for token in self._tokenizer.tokens]
 
     def transcribe(self, clips: Any, head: Head | None = None, **options: Any) -> Any:
-        """A `Translation` for a clip, or a list of them for a list.
+        """Returns a `Translation` for a clip, or a list of them for a list.
 
         By default, `head` is all that the model has. With attention alone, `options` are
         `DecodingOptions`; otherwise they are those of `ctc_beam_search`.
@@ -62,39 +65,54 @@ class Transcriber:
     def decode(
         self, features: Sequence[np.ndarray], head: Head | None = None, **options: Any
     ) -> list[Translation]:
-        """From what `log_mels` gave."""
-        weight = self._audio.ctc_weight
-        own = "ctc" if weight == 1 else "both" if weight else "attention"
-        if head not in (None, own, *("ctc", "attention") * (own == "both")):
-            raise InputError(f"head cannot be {head!r}: this model has {own}")
+        """Returns transcripts for features that `log_mels` computed."""
+        head = self._choose_head(head)
         results = [Translation.of([Hypothesis.empty(timestamps=[])]) for _ in features]
         for batch in _batches(features):
             encoded = self._module.encode([features[i] for i in batch])
             assert encoded[0]
-            if (head or own) == "attention":
-                found = self._attend(encoded[0], options)
+            if head == "attention":
+                found = self._decode_attention(encoded[0], options)
             else:
-                found = self._search(encoded[0], encoded, (head or own) == "both", options)
+                found = self._decode_ctc(encoded[0], encoded, head == "both", options)
             for i, result in zip(batch, found, strict=True):
                 results[i] = result
         return results
 
-    def _attend(self, memory: Memory, options: dict[str, Any]) -> list[Translation]:
+    def _choose_head(self, requested: Head | None) -> Head:
+        """Returns the head to decode with, and refuses one that the model lacks."""
+        allowed: tuple[Head, ...]
+        if self._audio.ctc_weight == 1:
+            allowed = ("ctc",)
+        elif self._audio.ctc_weight == 0:
+            allowed = ("attention",)
+        else:
+            allowed = ("both", "ctc", "attention")
+        default = allowed[0]
+        if requested is None:
+            return default
+        if requested not in allowed:
+            raise InputError(f"head cannot be {requested!r}: this model has {default}")
+        return requested
+
+    def _decode_attention(self, memory: Memory, options: dict[str, Any]) -> list[Translation]:
         if memory.values.size(1) > MAX_SOURCE_LENGTH:
             raise InputError(
                 f"attention takes at most {MAX_SOURCE_LENGTH * self.step_seconds:.0f} s"
             )
         return self.translator.decode(memory.values, None, ~memory.padding[:, 0], **options)
 
-    def _search(
+    def _decode_ctc(
         self, memory: Memory, encoded: Encoded, rescored: bool, options: dict[str, Any]
     ) -> list[Translation]:
-        real, beam = ~memory.padding[:, 0], options.get("beam_size", 8)
+        """Decodes with CTC; if `rescored`, the attention decoder then reranks the whole beam."""
+        mask = ~memory.padding[:, 0]
+        beam = options.get("beam_size", 8)
         wanted = options.get("num_hypotheses", 1)
-        log_probs = self._module.listener.log_probs(memory.values, real)
+        log_probs = self._module.listener.log_probs(memory.values, mask)
         found = ctc_beam_search(
             log_probs,
-            real.sum(1),
+            mask.sum(1),
             self._module.config.pad_id or 0,
             labels=self._labels,
             threads=self.translator.threads,
@@ -114,7 +132,10 @@ class Transcriber:
 
     def _rescore(self, encoded: Encoded, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
         """Mixes the decoder's log-probability into each score, as in training."""
-        (memory, state), module, width = encoded, self._module, max(map(len, found))
+        memory, state = encoded
+        module = self._module
+        width = max(map(len, found))
+        # A clip with fewer hypotheses repeats its last, so that all have equally many rows.
         rows = [
             [*best[min(i, len(best) - 1)].ids, module.config.eos_id]
             for best in found
@@ -124,14 +145,14 @@ class Transcriber:
         logits = module((memory, [part.repeat_interleave(width, 0) for part in state]), targets)
         sums = logits.log_softmax(2).gather(2, targets[:, :, None])[:, :, 0].cumsum(1)
         scores = sums.gather(1, lengths[:, None] - 1).view(-1, width).tolist()
-        for best, own in zip(found, scores, strict=True):
-            for hypothesis, score in zip(best, own, strict=False):
+        for best, decoder_scores in zip(found, scores, strict=True):
+            for hypothesis, score in zip(best, decoder_scores, strict=False):
                 hypothesis.score += (1 - self._audio.ctc_weight) * (score - hypothesis.log_prob)
         return [sorted(best, key=lambda hypothesis: -hypothesis.score) for best in found]
 
 
 def _batches(features: Sequence[np.ndarray]) -> Iterator[list[int]]:
-    """Of similar length, without the silent ones."""
+    """Yields batches of indices of similarly long clips, leaving out silent ones."""
     order = sorted(
         (i for i, each in enumerate(features) if len(each)), key=lambda i: -len(features[i])
     )

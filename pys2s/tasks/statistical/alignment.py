@@ -15,7 +15,7 @@ _NEIGHBOURS = [(-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1,
 
 
 class _Side(NamedTuple):
-    """A cell is one source token with one target token of the same pair."""
+    """The tokens of one language. A cell pairs a source and a target token of one sentence."""
 
     tokens: np.ndarray  # all sentences, end to end
     positions: np.ndarray  # of each token in its sentence
@@ -23,7 +23,7 @@ class _Side(NamedTuple):
 
 
 def align(sources: Sentences, targets: Sentences) -> Iterator[Links]:
-    """Each pair's links, as (source position, target position)."""
+    """Yields each sentence pair's links, as (source position, target position)."""
     lengths = [np.array(list(map(len, side))) for side in (sources, targets)]
     cells = lengths[0] * lengths[1]
     pair = np.repeat(np.arange(len(cells), dtype=np.int32), cells)
@@ -38,45 +38,53 @@ def align(sources: Sentences, targets: Sentences) -> Iterator[Links]:
     offsets = [(place + 0.5) / length[pair] for place, length in zip(places, lengths, strict=True)]
     prior = np.exp(-_TENSION * abs(offsets[0] - offsets[1]))
     keys = source.tokens[source.of_cell] << 32 | target.tokens[target.of_cell]
-    kinds, kind = np.unique(keys, return_inverse=True)
-    forward = _best_links(source, target, kinds >> 32, kind, prior).tolist()
-    backward = _best_links(target, source, kinds & 0xFFFFFFFF, kind, prior).tolist()
+    word_pairs, word_pair = np.unique(keys, return_inverse=True)
+    forward = _best_links(source, target, word_pairs >> 32, word_pair, prior).tolist()
+    backward = _best_links(target, source, word_pairs & 0xFFFFFFFF, word_pair, prior).tolist()
     for s, m, t, n in zip(starts[0], lengths[0], starts[1], lengths[1], strict=True):
-        yield _grow(
+        yield _symmetrize(
             {(i, j) for j, i in enumerate(forward[t : t + n]) if i >= 0},
             {(i, j) for i, j in enumerate(backward[s : s + m]) if j >= 0},
         )
 
 
 def _positions(lengths: np.ndarray) -> np.ndarray:
+    """Returns each element's index within its own sequence, for sequences laid end to end."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def _best_links(
-    given: _Side, made: _Side, given_of_kind: np.ndarray, kind: np.ndarray, prior: np.ndarray
+    given: _Side, generated: _Side, given_word: np.ndarray, word_pair: np.ndarray, prior: np.ndarray
 ) -> np.ndarray:
-    """For each `made` token, the position of the `given` token that explains it; or -1."""
-    prior = (1 - _UNALIGNED) * prior / np.bincount(made.of_cell, prior)[made.of_cell]
-    table, from_nothing = np.ones(len(given_of_kind)), np.ones(made.tokens.max() + 1)
+    """Runs EM, and returns each `generated` token's best position in `given`, or -1 for none.
+
+    `word_pair` numbers each cell's pair of words, and `given_word` has each such pair's given word.
+    """
+    prior = (1 - _UNALIGNED) * prior / np.bincount(generated.of_cell, prior)[generated.of_cell]
+    table = np.ones(len(given_word))
+    from_null = np.ones(generated.tokens.max() + 1)
     for _ in range(_ROUNDS):
-        weights, unaligned = table[kind] * prior, _UNALIGNED * from_nothing[made.tokens]
-        totals = np.bincount(made.of_cell, weights) + unaligned
-        counts = np.bincount(kind, weights / totals[made.of_cell])
+        weights = table[word_pair] * prior
+        unaligned = _UNALIGNED * from_null[generated.tokens]
+        totals = np.bincount(generated.of_cell, weights) + unaligned
+        counts = np.bincount(word_pair, weights / totals[generated.of_cell])
         # Discounting small counts keeps a rare word from explaining its whole sentence.
-        table = (counts**2 / (counts + 0.5) + 1e-12) / (np.bincount(given_of_kind, counts) + 1e-9)[
-            given_of_kind
-        ]
-        from_nothing = np.bincount(made.tokens, unaligned / totals) + 1e-12
-        from_nothing /= from_nothing.sum()
-    weights, best = table[kind] * prior, _UNALIGNED * from_nothing[made.tokens]
-    np.maximum.at(best, made.of_cell, weights)
-    winners, links = weights == best[made.of_cell], np.full(len(made.tokens), -1)
-    links[made.of_cell[winners]] = given.positions[given.of_cell[winners]]
+        discounted = counts**2 / (counts + 0.5) + 1e-12
+        given_totals = np.bincount(given_word, counts) + 1e-9
+        table = discounted / given_totals[given_word]
+        from_null = np.bincount(generated.tokens, unaligned / totals) + 1e-12
+        from_null /= from_null.sum()
+    weights = table[word_pair] * prior
+    best = _UNALIGNED * from_null[generated.tokens]
+    np.maximum.at(best, generated.of_cell, weights)
+    winners = weights == best[generated.of_cell]
+    links = np.full(len(generated.tokens), -1)
+    links[generated.of_cell[winners]] = given.positions[given.of_cell[winners]]
     return links
 
 
-def _grow(forward: Links, backward: Links) -> Links:
-    """From the links that both agree on, towards the others: "grow-diag-final-and"."""
+def _symmetrize(forward: Links, backward: Links) -> Links:
+    """Symmetrises two alignments with the "grow-diag-final-and" heuristic."""
     links, others = forward & backward, forward ^ backward
     sources, targets = {i for i, _ in links}, {j for _, j in links}
 

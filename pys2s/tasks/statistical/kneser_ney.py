@@ -8,7 +8,7 @@ Gram = tuple[str, ...]
 
 
 def estimate_arpa(sentences: Iterable[Sequence[str]], order: int) -> Iterator[str]:
-    """The lines of an interpolated Kneser-Ney model, with one discount for each order."""
+    """Yields the ARPA lines of an interpolated Kneser-Ney model, with one discount an order."""
     counts = _kneser_ney_counts(sentences, order)
     counts[0].setdefault(("<unk>",), 0)
     levels: list[dict[Gram, float]] = [{(): 1 / len(counts[0])}]
@@ -17,11 +17,14 @@ def estimate_arpa(sentences: Iterable[Sequence[str]], order: int) -> Iterator[st
         rare = collections.Counter(count for count in level.values() if count <= 2)
         discount = (rare[1] + 1) / (rare[1] + 2 * rare[2] + 2)
         totals: collections.Counter[Gram] = collections.Counter()
-        kinds: collections.Counter[Gram] = collections.Counter()
+        distinct_followers: collections.Counter[Gram] = collections.Counter()
         for gram, count in level.items():
             totals[gram[:-1]] += count
-            kinds[gram[:-1]] += count > 0
-        back_offs |= {context: discount * kinds[context] / n for context, n in totals.items()}
+            if count > 0:
+                distinct_followers[gram[:-1]] += 1
+        back_offs |= {
+            context: discount * distinct_followers[context] / n for context, n in totals.items()
+        }
         levels.append(
             {
                 gram: max(count - discount, 0) / totals[gram[:-1]]
@@ -41,7 +44,11 @@ def estimate_arpa(sentences: Iterable[Sequence[str]], order: int) -> Iterator[st
 
 
 def _kneser_ney_counts(sentences: Iterable[Sequence[str]], order: int) -> list[dict[Gram, int]]:
-    """A shorter gram counts the words seen before it, unless it opens a sentence."""
+    """Returns the n-gram counts of each order, from unigrams up.
+
+    Below the highest order, an n-gram counts the distinct words seen before it, unless it opens a
+    sentence.
+    """
     counts: list[dict[Gram, int]] = [collections.defaultdict(int) for _ in range(order)]
     for sentence in sentences:
         words = ("<s>", *sentence, "</s>")

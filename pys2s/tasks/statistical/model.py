@@ -21,7 +21,10 @@ _LANGUAGE_MODEL = "lm.arpa.gz"
 
 
 class Weights(NamedTuple):
-    """With `backward` and `lm` alone, the score would be the plain noisy channel."""
+    """The log-linear weights of a translation's features.
+
+    With `backward` and `lm` alone, the score would be the plain noisy channel.
+    """
 
     forward: float = 0.2
     backward: float = 0.2
@@ -35,6 +38,8 @@ class Weights(NamedTuple):
 
 @dataclass(eq=False)
 class PhraseModel:
+    """A phrase table, an n-gram language model and their weights, with the native search."""
+
     tokenizer: Tokenizer
     table: PhraseTable
     arpa: list[str]
@@ -67,6 +72,7 @@ class PhraseModel:
             (draft / _LANGUAGE_MODEL).write_bytes(gzip.compress(text, 1, mtime=0))
 
     def digest(self) -> str:
+        """Returns a hash of everything that affects the translations."""
         parts = (self.tokenizer.fingerprint(), repr((self.weights, self.arpa)).encode())
         return hashlib.sha256(
             b"".join([*parts, *(each.tobytes() for each in self.table)])
@@ -74,5 +80,5 @@ class PhraseModel:
 
 
 def words_of(tokenizer: Tokenizer) -> list[str]:
-    """The tokens as an ARPA file can hold them."""
+    """Returns the tokens with their spaces replaced, so that an ARPA file can hold them."""
     return [token.replace(" ", "▁") for token in tokenizer.tokens]

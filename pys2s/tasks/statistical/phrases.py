@@ -1,4 +1,4 @@
-"""The phrase table: pairs of spans that no link leaves, with their probabilities both ways."""
+"""Extracts the phrase table from word alignments."""
 
 import collections
 import itertools
@@ -16,12 +16,15 @@ LONGEST = 6
 _MOST_TRANSLATIONS = 20
 # Taken off every count, since a pair seen once is often an accident of the alignment.
 _DISCOUNT = 0.7
-_NOTHING = -1
+_NULL_WORD = -1
 
 
 class PhraseTable(NamedTuple):
-    """Ids are filled up with -1. The features are the logs of p(target | source), of
-    p(source | target), and of the same two as products over the linked words."""
+    """Phrase pairs, one a row, with their ids padded with -1.
+
+    The features are the logs of p(target | source), of p(source | target), and of the two lexical
+    weights, which are products over the linked words.
+    """
 
     sources: np.ndarray
     targets: np.ndarray
@@ -29,6 +32,7 @@ class PhraseTable(NamedTuple):
 
 
 def extract(sources: Sentences, targets: Sentences, alignments: list[Links]) -> PhraseTable:
+    """Counts the phrase pairs of a corpus, and keeps each source's most frequent translations."""
     flipped = [{(j, i) for i, j in links} for links in alignments]
     word_sums = _word_sums(sources, targets, alignments), _word_sums(targets, sources, flipped)
     # For each source phrase and target phrase: the count, and the two word-by-word scores.
@@ -47,15 +51,21 @@ def extract(sources: Sentences, targets: Sentences, alignments: list[Links]) -> 
     for source, options in seen.items():
         total = sum(count for count, _, _ in options.values())
         best = sorted(options.items(), key=lambda option: option[1], reverse=True)
-        for target, (count, *by_words) in best[:_MOST_TRANSLATIONS]:
+        for target, (count, *lexical) in best[:_MOST_TRANSLATIONS]:
             shares = ((count - _DISCOUNT) / whole for whole in (total, target_counts[target]))
-            rows.append((_filled(source), _filled(target), (*map(math.log, shares), *by_words)))
-    kinds = (np.int32, np.int32, np.float32)
-    return PhraseTable(*(np.array([row[i] for row in rows], kind) for i, kind in enumerate(kinds)))
+            rows.append((_padded(source), _padded(target), (*map(math.log, shares), *lexical)))
+    return PhraseTable(
+        sources=np.array([row[0] for row in rows], np.int32),
+        targets=np.array([row[1] for row in rows], np.int32),
+        features=np.array([row[2] for row in rows], np.float32),
+    )
 
 
 def spans(links: Links, length: int, target_length: int) -> Iterator[tuple[int, int, int, int]]:
-    """Source start and end, then target start and end. Unlinked neighbours may join in."""
+    """Yields the pairs of spans that no link leaves: source start and end, then the target's.
+
+    A target span may also take in unaligned neighbours.
+    """
     of_source: list[list[int]] = [[] for _ in range(length)]
     of_target: list[list[int]] = [[] for _ in range(target_length)]
     for i, j in links:
@@ -81,15 +91,17 @@ def spans(links: Links, length: int, target_length: int) -> Iterator[tuple[int, 
                     yield start, end, first, last
 
 
-def _word_sums(givens: Sentences, mades: Sentences, alignments: list[Links]) -> list[list[float]]:
-    """Running sums of log p(made word | the words that it is linked to)."""
+def _word_sums(
+    given_side: Sentences, generated_side: Sentences, alignments: list[Links]
+) -> list[list[float]]:
+    """Returns each sentence's prefix sums of log p(generated word | its linked words)."""
     sentences = []
-    for given, made, links in zip(givens, mades, alignments, strict=True):
-        linked: list[list[tuple[int, int]]] = [[] for _ in made]
+    for given, generated, links in zip(given_side, generated_side, alignments, strict=True):
+        linked: list[list[tuple[int, int]]] = [[] for _ in generated]
         for i, j in sorted(links):
-            linked[j].append((given[i], made[j]))
+            linked[j].append((given[i], generated[j]))
         sentences.append(
-            [pairs or [(_NOTHING, word)] for pairs, word in zip(linked, made, strict=True)]
+            [pairs or [(_NULL_WORD, word)] for pairs, word in zip(linked, generated, strict=True)]
         )
     counts = collections.Counter(pair for each in sentences for pairs in each for pair in pairs)
     totals: collections.Counter[int] = collections.Counter()
@@ -102,5 +114,5 @@ def _word_sums(givens: Sentences, mades: Sentences, alignments: list[Links]) -> 
     return [[0.0, *itertools.accumulate(map(math.log, each))] for each in means]
 
 
-def _filled(phrase: Phrase) -> Phrase:
+def _padded(phrase: Phrase) -> Phrase:
     return phrase + (-1,) * (LONGEST - len(phrase))

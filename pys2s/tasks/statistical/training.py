@@ -29,6 +29,7 @@ _TUNING_STEPS = (0.15, 0.07)
 def train_phrases(
     files: list[Any], output: Path, settings: TrainingSettings, say: Callable[[str], None]
 ) -> None:
+    """Trains a phrase-based model on `files`, as `read_splits` takes them, and saves it."""
     if others := settings.changed() - _SETTINGS:
         raise InputError(f"the statistical preset does not take {min(others)}")
     check_destination(output)
@@ -61,10 +62,8 @@ def _tune(
     model: PhraseModel, valid: list[corpus.Pair], threads: int | None, say: Callable[[str], None]
 ) -> None:
     """Moves one weight at a time, for as long as validation BLEU rises."""
-    translator, references = (
-        PhraseTranslator(model, threads),
-        [[normalize(p.target) for p in valid]],
-    )
+    translator = PhraseTranslator(model, threads)
+    references = [[normalize(pair.target) for pair in valid]]
 
     def bleu(weights: Weights) -> float:
         model.weights = weights
@@ -75,9 +74,11 @@ def _tune(
     highest = bleu(best)
     for size in _TUNING_STEPS:
         for name, step in itertools.product(Weights._fields, (size, -size)):
-            while (
-                score := bleu(tried := best._replace(**{name: getattr(best, name) + step}))
-            ) > highest:
+            while True:
+                tried = best._replace(**{name: getattr(best, name) + step})
+                score = bleu(tried)
+                if score <= highest:
+                    break
                 best, highest = tried, score
         say(f"tuning the weights: validation BLEU {highest:.2f}")
     model.weights = best

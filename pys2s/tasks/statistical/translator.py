@@ -19,7 +19,10 @@ _LINES_PER_THREAD = 128
 
 
 class PhraseTranslator:
-    """Its only option is `beam_size`; each stack keeps eight times as many hypotheses."""
+    """Translates with a phrase-based model.
+
+    Its only option is `beam_size`; each stack keeps eight times as many hypotheses.
+    """
 
     def __init__(
         self, model: str | os.PathLike[str] | PhraseModel, threads: int | None = None
@@ -28,18 +31,21 @@ class PhraseTranslator:
         self.models = model if isinstance(model, PhraseModel) else PhraseModel.load(model)
 
     def translate(self, text: str | Iterable[str], **options: Any) -> Any:
-        """A `Translation` for a line, or a list of them for several."""
+        """Returns a `Translation` for a line, or a list of them for several."""
         if isinstance(text, str):
             return self.translate([text], **options)[0]
         return translate_all(self.open_text(parse_options(**options)), text)
 
     def open_text(self, options: DecodingOptions) -> "_Call":
+        """Checks the options, and returns the object that translates windows of lines."""
         if others := options.changed().keys() - {"beam_size"}:
             raise InputError(f"a statistical model does not take {min(others)}")
         return _Call(self.models, _STACK_PER_BEAM * options.beam_size, self.threads)
 
 
 class _Call:
+    """Translates windows of lines with fixed options, for `pipeline.stream`."""
+
     def __init__(self, model: PhraseModel, stack: int, threads: int) -> None:
         self._model, self._stack, self._threads = model, stack, threads
         self.window = _LINES_PER_THREAD * threads
@@ -48,14 +54,13 @@ class _Call:
         """Takes any number: no option has an entry for each line."""
 
     def submit(self, lines: Sequence[Any], first_line: int, wait: bool) -> Pending:
+        """Translates the lines at once, and returns a function that gives the results."""
         model, tokenizer = self._model, self._model.tokenizer
         problems = list(map(inputs.line_problem, lines))
         texts = ["" if problem else line for line, problem in zip(lines, problems, strict=True)]
         sources, too_long = inputs.encode_lines(texts, tokenizer, self._threads)
-        found, results = (
-            model.search.translate(sources, model.weights, self._stack, self._threads),
-            [],
-        )
+        found = model.search.translate(sources, model.weights, self._stack, self._threads)
+        results = []
         for i, (ids, score) in enumerate(found):
             problem = problems[i] or too_long.get(i)
             tokens = [tokenizer.tokens[id] for id in ids]

@@ -27,8 +27,8 @@ MAX_RETRIES = 3
 _BATCH_LINES = {"cpu": 1024, "cuda": 16384}
 
 
-class _Recipe(NamedTuple):
-    """How a worker makes its translator. The models travel through Ray, so it needs no files."""
+class _WorkerSpec(NamedTuple):
+    """What a worker needs to make its translator. The models travel through Ray, not as files."""
 
     models: Any
     device: str
@@ -36,27 +36,29 @@ class _Recipe(NamedTuple):
     threads: int
 
     @classmethod
-    def share(cls, models: Ensemble, device: str, compute_type: str, threads: int) -> "_Recipe":
+    def share(cls, models: Ensemble, device: str, compute_type: str, threads: int) -> "_WorkerSpec":
+        """Puts the models in Ray's object store, and checks that a worker fits the cluster."""
         if device not in _BATCH_LINES:
             raise InputError(
                 f"on Ray, device is cpu or cuda, not {device!r}: Ray hands out the GPUs"
             )
-        recipe = cls(ray.put(models), device, compute_type, threads)
-        if not recipe.capacity():
-            raise DeviceError(f"the Ray cluster has no room for a worker with {recipe.resources()}")
-        return recipe
+        spec = cls(ray.put(models), device, compute_type, threads)
+        if not spec.capacity():
+            raise DeviceError(f"the Ray cluster has no room for a worker with {spec.resources()}")
+        return spec
 
     def resources(self) -> dict[str, Any]:
         return {"num_cpus": self.threads, "num_gpus": int(self.device == "cuda")}
 
     def capacity(self) -> int:
-        """How many workers the cluster has room for."""
+        """Returns how many workers the cluster has room for."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         cpus = [node.get("CPU", 0) // self.threads for node in nodes]
         gpus = [node.get("GPU", 0) for node in nodes] if self.device == "cuda" else cpus
         return int(sum(map(min, cpus, gpus)))
 
     def open(self) -> Translator:
+        """Returns this process's translator, which is made on first use."""
         if self not in _opened:
             models = ray.get(self.models)
             _opened.clear()
@@ -64,7 +66,7 @@ class _Recipe(NamedTuple):
         return _opened[self]
 
 
-_opened: dict[_Recipe, Translator] = {}
+_opened: dict[_WorkerSpec, Translator] = {}
 
 
 def translate_dataset(
@@ -81,40 +83,42 @@ def translate_dataset(
     on_error: str = "stop",
     **options: Any,
 ) -> Any:
-    """The dataset with a column of translations, in the same order. A null stays null.
+    """Returns the dataset with a column of translations, in the same order.
 
-    With `on_error="skip"`, a row that cannot be translated gets a null too.
+    A null stays null. With `on_error="skip"`, a row that cannot be translated gets a null too.
     """
     settings = parse_options(**options)
     if settings.seed is not None or goes_by_line(settings):
         raise InputError(
             "a dataset's rows have no numbers, which a seed or a list by sentence needs"
         )
-    recipe = _Recipe.share(Ensemble.open(model, lm), device, compute_type, threads)
+    spec = _WorkerSpec.share(Ensemble.open(model, lm), device, compute_type, threads)
     translated = dataset.map_batches(
         _BatchTranslator,
-        fn_constructor_args=(recipe, column, output_column, on_error, vars(settings)),
+        fn_constructor_args=(spec, column, output_column, on_error, vars(settings)),
         batch_format="pyarrow",
         batch_size=_BATCH_LINES[device],
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers or recipe.capacity()),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers or spec.capacity()),
         max_restarts=MAX_RETRIES,
         max_task_retries=MAX_RETRIES,
-        **recipe.resources(),
+        **spec.resources(),
     )
     translated.context.execution_options.preserve_order = True
     return translated
 
 
 class _BatchTranslator:
+    """The Ray actor that appends translations to each Arrow table."""
+
     def __init__(
         self,
-        recipe: _Recipe,
+        spec: _WorkerSpec,
         column: str,
         output_column: str,
         on_error: Any,
         options: dict[str, Any],
     ) -> None:
-        self._recipe, self._column, self._output_column = recipe, column, output_column
+        self._spec, self._column, self._output_column = spec, column, output_column
         self._options = options | {"on_error": on_error}
 
     def __call__(self, table: Any) -> Any:
@@ -124,7 +128,7 @@ class _BatchTranslator:
                 f"{self._output_column!r}"
             )
         lines = table[self._column].to_pylist()
-        results = self._recipe.open().translate_iterable(
+        results = self._spec.open().translate_iterable(
             ["" if line is None else line for line in lines], **self._options
         )
         texts = [
@@ -138,41 +142,49 @@ class _BatchTranslator:
 def cluster_worker(
     address: str, models: Ensemble, device: str, compute_type: str, threads: int
 ) -> Iterator[Worker]:
-    """For a file job, whose reading, order and journal stay on this machine."""
+    """Connects to Ray, and yields a `Worker` that translates a file job's lines there.
+
+    Reading, ordering and the journal stay in the calling process.
+    """
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
     except (ConnectionError, ValueError) as error:
         raise DeviceError(f"cannot reach Ray at {address}: {error}") from error
     try:
-        recipe = _Recipe.share(models, device, compute_type, threads)
-        yield Worker(lambda *job: _windows(recipe, *job), models.digest, compute_type)
+        spec = _WorkerSpec.share(models, device, compute_type, threads)
+        yield Worker(lambda *job: _translate_on_cluster(spec, *job), models.digest, compute_type)
     finally:
         ray.shutdown()
 
 
-def _windows(
-    recipe: _Recipe, lines: Iterable[Any], first_line: int, options: DecodingOptions, form: Format
+def _translate_on_cluster(
+    spec: _WorkerSpec, lines: Iterable[Any], first_line: int, options: DecodingOptions, form: Format
 ) -> Iterator[Window]:
+    """Sends batches of lines to Ray tasks, and yields their results in order."""
     # Without max_calls=0, Ray ends a GPU worker after each task, and its model with it.
-    task = ray.remote(max_retries=MAX_RETRIES, max_calls=0, **recipe.resources())(_translate_lines)
+    task = ray.remote(max_retries=MAX_RETRIES, max_calls=0, **spec.resources())(_translate_lines)
     running: collections.deque[Any] = collections.deque()
-    source, shared, most, ended = iter(lines), ray.put(options), 3 * recipe.capacity(), False
-    size = max(1, _BATCH_LINES[recipe.device] // options.samples)
+    source = iter(lines)
+    shared = ray.put(options)
+    most_running = 3 * spec.capacity()
+    ended = False
+    size = max(1, _BATCH_LINES[spec.device] // options.samples)
     while not ended:
         window: list[Any] = []
         ended, paused = fill_window(window, source, size)
         if window:
-            running.append(task.remote(recipe, window, first_line, shared, form))
+            running.append(task.remote(spec, window, first_line, shared, form))
             first_line += len(window)
-        while len(running) > (0 if ended or paused else most):
+        while len(running) > (0 if ended or paused else most_running):
             yield from _result(running.popleft())
 
 
-def _translate_lines(recipe: _Recipe, *job: Any) -> list[Window]:
-    return list(render_windows(recipe.open().open_text, *job))
+def _translate_lines(spec: _WorkerSpec, *job: Any) -> list[Window]:
+    return list(render_windows(spec.open().open_text, *job))
 
 
 def _result(task: Any) -> list[Window]:
+    """Waits for a task, and turns Ray's errors into ours."""
     try:
         return ray.get(task)
     except ray.exceptions.RayError as error:

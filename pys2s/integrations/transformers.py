@@ -72,7 +72,10 @@ _ROW_WISE = {
 
 
 def generate(model: Any, *inputs: Any, **arguments: Any) -> Any:
-    """Takes and returns what `model.generate` does. A setting that it cannot honour is refused."""
+    """Runs `model.generate` on our search, with the same arguments and results.
+
+    A setting that it cannot honour is refused.
+    """
     given = inspect.signature(model.generate).bind(*inputs, **arguments).arguments | arguments
     for name in _REFUSED_ARGUMENTS:
         if given.get(name) not in (None, False, []):
@@ -84,7 +87,7 @@ def generate(model: Any, *inputs: Any, **arguments: Any) -> Any:
 
 
 def _settings(values: dict[str, Any]) -> dict[str, Any]:
-    """Those among the values that may rule our search out."""
+    """Returns those of the values that may rule our search out."""
     names = (*_REFUSED_SETTINGS, "num_beam_groups", "cache_implementation")
     return {name: values[name] for name in names if name in values}
 
@@ -112,6 +115,7 @@ def _decode(
     generation_config: Any,
     **model_kwargs: Any,
 ) -> Any:
+    """Runs the decoding loop; transformers calls it as `custom_generate`."""
     config, beams = generation_config, generation_config.num_beams
     # A model's own `generate`, such as Whisper's, may have changed the config on the way here.
     _refuse_settings(vars(config) | {"cache_implementation": None})
@@ -125,7 +129,7 @@ def _decode(
     # The inputs come with each sentence repeated for its beams.
     sentences = torch.arange(0, len(input_ids), beams, device=input_ids.device)
     prompts = input_ids[sentences]
-    run = _Run(
+    state = _GenerationState(
         model, config, logits_processor, prompts, _take(model_kwargs, sentences, len(input_ids))
     )
     options: dict[str, Any] = {"beam_size": beams}
@@ -136,13 +140,13 @@ def _decode(
         options["length_penalty"] = config.length_penalty
         options["stopping"] = {True: "early", "never": "never"}.get(config.early_stopping, "usual")
     found = beam_search(
-        _Run.step,
-        run,
+        _GenerationState.step,
+        state,
         eos_id=config._eos_token_tensor,
         prompt=[[0]] * len(prompts),  # a stand-in, since the first step reads the whole prompts
         device=prompts.device,
         max_decoding_length=config.max_length - prompts.size(1),
-        reorder=_Run.reorder,
+        reorder=_GenerationState.reorder,
         normalize=beams == 1 or not logits_processor,
         drop_finished=all(_is_row_wise(each, len(input_ids), beams) for each in logits_processor),
         **options,
@@ -151,52 +155,64 @@ def _decode(
 
 
 def _is_row_wise(processor: Any, rows: int, beams: int) -> bool:
-    """A listed processor may still keep a value for each row, such as the length of its padding."""
+    """Returns whether a logits processor still works when finished sentences are dropped.
+
+    A listed processor may still keep a value for each row, such as the length of its padding.
+    """
     tensors = [each for each in vars(processor).values() if isinstance(each, Tensor) and each.ndim]
     keeps_rows = any(len(each) > 1 and len(each) in (rows, rows // beams) for each in tensors)
     return type(processor).__name__ in _ROW_WISE and not keeps_rows
 
 
-class _Run:
-    """The model's state."""
+class _GenerationState:
+    """A transformers model's ids, cache and other inputs, as the state of `beam_search`."""
 
     def __init__(
         self, model: Any, config: Any, processor: Any, prompts: Tensor, kwargs: dict[str, Any]
     ) -> None:
-        self._model, self._config, self._processor = model, config, processor
-        self._ids, self._kwargs, self._started = prompts, kwargs, False
+        self._model = model
+        self._config = config
+        self._processor = processor
+        self._ids = prompts
+        self._kwargs = kwargs
+        self._started = False
         self._sentences = torch.arange(len(prompts), device="cpu")
         self._constants: Constants | None = None
 
     @staticmethod
-    def step(tokens: Tensor, run: "_Run") -> tuple[Tensor, "_Run"]:
-        model = run._model
-        if run._started:
-            run._ids = torch.cat([run._ids, tokens[:, None]], 1)
-            new = 1 if run._kwargs["use_cache"] else None
+    def step(tokens: Tensor, state: "_GenerationState") -> tuple[Tensor, "_GenerationState"]:
+        """Runs the model for one token, or first for the prompts, and applies the processors."""
+        model = state._model
+        if state._started:
+            state._ids = torch.cat([state._ids, tokens[:, None]], 1)
+            new = 1 if state._kwargs["use_cache"] else None
             inputs = model.prepare_inputs_for_generation(
-                run._ids, next_sequence_length=new, **run._kwargs
+                state._ids, next_sequence_length=new, **state._kwargs
             )
             outputs = model(**inputs, return_dict=True)
         else:
-            outputs, run._started = model._prefill(run._ids, run._config, run._kwargs), True
-        run._kwargs = model._update_model_kwargs_for_generation(
-            outputs, run._kwargs, is_encoder_decoder=model.config.is_encoder_decoder
+            outputs = model._prefill(state._ids, state._config, state._kwargs)
+            state._started = True
+        state._kwargs = model._update_model_kwargs_for_generation(
+            outputs, state._kwargs, is_encoder_decoder=model.config.is_encoder_decoder
         )
         scores = outputs.logits[:, -1].float()
-        if run._processor:
+        if state._processor:
             # The ids stay where the caller put them, which need not be where the model is.
-            scores = scores.to(run._ids.device)
+            scores = scores.to(state._ids.device)
             # transformers' processors get log-probabilities in a beam, and else logits.
-            scores = run._processor(
-                run._ids, scores.log_softmax(-1) if run._config.num_beams > 1 else scores
+            scores = state._processor(
+                state._ids, scores.log_softmax(-1) if state._config.num_beams > 1 else scores
             )
-        return scores, run
+        return scores, state
 
     def reorder(self, parents: Tensor) -> None:
-        kwargs, rows, cache = self._kwargs, len(self._ids), _cache_among(self._kwargs)
-        crossed = isinstance(cache, transformers.EncoderDecoderCache) and self._started
-        layers = cache.cross_attention_cache.layers if crossed else []
+        """Reorders the ids, the cache and the other inputs to follow the beam."""
+        kwargs = self._kwargs
+        rows = len(self._ids)
+        cache = _find_cache(kwargs)
+        has_cross_attention = isinstance(cache, transformers.EncoderDecoderCache) and self._started
+        layers = cache.cross_attention_cache.layers if has_cross_attention else []
         layers = [layer for layer in layers if layer.get_seq_length()]
         self._ids = self._ids[parents.to(self._ids.device)]
         self._sentences = self._sentences[parents.cpu()]
@@ -218,11 +234,11 @@ class _Run:
         for layer, pair in zip(layers, pairs, strict=True):
             layer.keys, layer.values = pair
         if cache is not None and self._started:
-            (cache.self_attention_cache if crossed else cache).reorder_cache(parents)
+            (cache.self_attention_cache if has_cross_attention else cache).reorder_cache(parents)
 
 
-def _cache_among(kwargs: dict[str, Any]) -> Any:
-    """The model's cache, whose name depends on the model and on the version of transformers."""
+def _find_cache(kwargs: dict[str, Any]) -> Any:
+    """Returns the model's cache, or None. Its name depends on the model and library version."""
     for name in generation.utils.ALL_CACHE_NAMES:
         if (cache := kwargs.get(name)) is not None:
             if not isinstance(cache, transformers.Cache):
@@ -232,7 +248,7 @@ def _cache_among(kwargs: dict[str, Any]) -> Any:
 
 
 def _take(tree: Any, index: Tensor, rows: int) -> Any:
-    """Caches are left to `reorder`."""
+    """Selects rows of the tensors in a tree. Caches are left to `reorder`."""
 
     def take(tensor: Tensor, dim: int) -> Tensor:
         if len(tensor) != rows:
@@ -250,12 +266,19 @@ def _take(tree: Any, index: Tensor, rows: int) -> Any:
 
 
 def _output(model: Any, config: Any, prompts: Tensor, found: list[list[Hypothesis]]) -> Any:
-    pad, eos, searched = config._pad_token_tensor, config._eos_token_tensor, config.num_beams > 1
-    wanted = config.num_return_sequences if searched else 1
+    """Returns the hypotheses in the form that `model.generate` would."""
+    pad, eos = config._pad_token_tensor, config._eos_token_tensor
+    is_beam_search = config.num_beams > 1
+    wanted = config.num_return_sequences if is_beam_search else 1
     nothing = Hypothesis.empty(-torch.inf)
     hypotheses = [each for best in found for each in (best + [nothing] * wanted)[:wanted]]
-    # transformers' beam search fills up with EOS where the padding id is 0.
-    filler = -1 if eos is None else int(eos[0] if pad is None or (searched and not pad) else pad)
+    if eos is None:
+        filler = -1
+    elif pad is None or (is_beam_search and not pad):
+        # transformers' beam search also pads with EOS where the padding id is 0.
+        filler = int(eos[0])
+    else:
+        filler = int(pad)
     length = max(len(each.ids) for each in hypotheses)
     ids = prompts.new_tensor(
         [each.ids + [filler] * (length - len(each.ids)) for each in hypotheses]
@@ -264,8 +287,9 @@ def _output(model: Any, config: Any, prompts: Tensor, found: list[list[Hypothesi
     if not config.return_dict_in_generate:
         return sequences
     kind = "EncoderDecoder" if model.config.is_encoder_decoder else "DecoderOnly"
-    output = getattr(generation, f"Generate{'Beam' * searched}{kind}Output")(sequences=sequences)
-    if searched:
+    prefix = "GenerateBeam" if is_beam_search else "Generate"
+    output = getattr(generation, f"{prefix}{kind}Output")(sequences=sequences)
+    if is_beam_search:
         scores = torch.tensor([each.score for each in hypotheses], device=prompts.device)
         return dataclasses.replace(output, sequences_scores=scores)
     return output

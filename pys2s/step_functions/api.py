@@ -40,10 +40,11 @@ def beam_search(
     stopping: Literal["usual", "early", "never"] = "usual",
     **options: Any,
 ) -> list[list[Hypothesis]]:
-    """Each sentence's best hypotheses. `options` are the fields of `DecodingOptions`.
+    """Runs beam search over a step function, and returns each sentence's best hypotheses.
 
     `step(tokens, state)`, or `step(tokens, state, constants)`, takes one token for each row and
     returns `(logits, state)` or `(logits, state, attention)`. A list of logits is an ensemble.
+    `options` are the fields of `DecodingOptions`.
     """
     if (bos_id is None) == (prompt is None):
         raise InputError("pass either bos_id or a prompt")
@@ -58,17 +59,19 @@ def beam_search(
     prompts, sources = _id_lists(prompt, "prompt"), _id_lists(source_ids, "source_ids")
     lists = {"max_decoding_length": limits, "prompt": prompts, "source_ids": sources}
     hints = {name: len(each) for name, each in lists.items() if isinstance(each, list | tuple)}
-    hints |= {} if batch_size is None else {"batch_size": batch_size}
+    if batch_size is not None:
+        hints["batch_size"] = batch_size
     if lm and options.get("lm_weight") != 0:
         models.append(CallerModel(*lm))
     count, device = find_batch(models, hints, device, prompt)
     if not count:
         return []
     limits = list(limits) if "max_decoding_length" in hints else [limits] * count
+    # Parsing validates each limit.
     for limit in sorted(set(limits), key=str):
         parse_options(max_decoding_length=limit or 0)
     settings = parse_options(**options, max_decoding_length=max(limits))
-    _check(settings, lm, sources)
+    _check_options(settings, lm, sources)
     eos = plain(() if eos_id is None else eos_id)
     eos = tuple(dict.fromkeys(eos if isinstance(eos, Collection) else [eos]))
     arguments = SearchArguments(
@@ -91,7 +94,10 @@ def beam_search(
 def sample(
     step: StepFunction, state: Any = None, *ids: Any, **arguments: Any
 ) -> list[list[Hypothesis]]:
-    """As `beam_search`, but draws `num_hypotheses` outputs for each sentence, the best first."""
+    """Samples `num_hypotheses` outputs for each sentence, and returns them best first.
+
+    Takes the arguments of `beam_search`.
+    """
     if arguments.get("sampling_temperature") is None:
         arguments["sampling_temperature"] = 1.0
     if arguments.get("beam_size") not in (None, 1):
@@ -100,7 +106,8 @@ def sample(
     return beam_search(step, state, *ids, **arguments)
 
 
-def _check(options: DecodingOptions, lm: Any, sources: Any) -> None:
+def _check_options(options: DecodingOptions, lm: Any, sources: Any) -> None:
+    """Refuses options that need a `Translator`, or an argument that is missing."""
     for name in _TEXT_OPTIONS:
         if getattr(options, name) is not None:
             raise InputError(f"{name} is an option of Translator alone")
@@ -113,6 +120,7 @@ def _check(options: DecodingOptions, lm: Any, sources: Any) -> None:
 
 
 def _id_lists(value: Any, name: str) -> list[list[int]] | None:
+    """Converts a tensor or nested sequence to a list of ids for each sentence."""
     if value is None:
         return None
     lists: Any = [plain(ids) for ids in plain(value)] if np.iterable(plain(value)) else [None]

@@ -13,6 +13,8 @@ StepFunction = Callable[..., Any]
 
 
 class CallerModel:
+    """Calls a step function, and keeps its state and constants in line with the beam's rows."""
+
     def __init__(
         self,
         step: StepFunction,
@@ -22,14 +24,19 @@ class CallerModel:
         constants: Any = None,
         constants_dim: Any = 0,
     ) -> None:
-        self._step, self._state, self._dims, self._reorder = step, state, batch_dim, reorder
-        self._given = (constants, constants_dim)
+        self._step = step
+        self._state = state
+        self._dims = batch_dim
+        self._reorder = reorder
+        self._constants_and_dims = (constants, constants_dim)
         self._constants: Constants | None = None
         self._arguments = () if constants is None else (constants,)
-        self.axes = ([] if reorder else batch_axes(state, batch_dim)) + batch_axes(*self._given)
+        # A state with its own `reorder` may be any object, so it is not inspected.
+        state_axes = [] if reorder else batch_axes(state, batch_dim)
+        self.axes = state_axes + batch_axes(constants, constants_dim)
 
     def __call__(self, tokens: Tensor) -> tuple[Any, Any]:
-        """The logits, and the attention if there is any."""
+        """Runs one step, and returns the logits and the attention, which may be None."""
         result = self._step(tokens, self._state, *self._arguments)
         if not isinstance(result, tuple | list) or not 2 <= len(result) <= 3:
             raise InputError("a step must return (logits, state) or (logits, state, attention)")
@@ -37,6 +44,7 @@ class CallerModel:
         return result[0], result[2] if len(result) == 3 else None
 
     def follow_parents(self, parents: Tensor, old_rows: int) -> None:
+        """Reorders the state, so that each row continues from its parent row."""
         if self._reorder:
             reordered = self._reorder(self._state, parents.clone())
             self._state = self._state if reordered is None else reordered
@@ -44,17 +52,20 @@ class CallerModel:
             self._state = gather(self._state, self._dims, parents, old_rows)
 
     def follow_sentences(self, sentences: Callable[[], Tensor], count: int) -> None:
+        """Gives each row its sentence's constants. `sentences()` is called only if needed."""
         if self._arguments:
-            self._constants = self._constants or Constants(*self._given, count)
+            if self._constants is None:
+                self._constants = Constants(*self._constants_and_dims, count)
             self._arguments = (self._constants.follow(sentences()),)
 
 
 def find_batch(
     models: list[CallerModel], hints: dict[str, int], device: Any, prompt: Any
 ) -> tuple[int, torch.device]:
-    """The number of sentences, on which the tensors and `hints` must agree, and their device.
+    """Returns the number of sentences and the device.
 
-    Unless `device` is given, it is that of the first tensor that is not on the CPU.
+    The tensors' batch axes and `hints` must agree on the number. Unless `device` is given, it is
+    that of the first tensor that is not on the CPU.
     """
     axes = [axis for model in models for axis in model.axes]
     sizes = hints | {f"axis {dim} of {list(t.shape)}": t.shape[dim] for t, dim in axes}

@@ -23,6 +23,8 @@ MAX_EOS = 32
 
 @dataclasses.dataclass(frozen=True)
 class SearchArguments:
+    """The arguments of `beam_search`, as plain Python values."""
+
     options: DecodingOptions
     limits: list[int]
     prompts: list[list[int]] | None
@@ -37,20 +39,26 @@ class SearchArguments:
 
 
 class Search:
+    """One call of `beam_search`: alternates the caller's steps with the native search's."""
+
     def __init__(
         self, arguments: SearchArguments, models: list[CallerModel], device: torch.device
     ) -> None:
-        self._arguments, self._options, self._models = arguments, arguments.options, models
-        self._device, self._count = device, len(arguments.limits)
+        self._arguments = arguments
+        self._options = arguments.options
+        self._models = models
+        self._device = device
+        self._count = len(arguments.limits)
         # The caller's sentence for each native one: a sample is a sentence of its own.
         copies = self._options.samples
         self._origins = torch.arange(self._count, device="cpu").repeat_interleave(copies)
         self._attention: list[tuple[Tensor, Tensor]] = []
 
     def run(self) -> list[list[Hypothesis]]:
+        """Decodes until every sentence is done, and returns each one's hypotheses."""
         arguments, models, options = self._arguments, self._models, self._options
         outputs = self._first_outputs()
-        search_options, stepper = self._open(*outputs[0])
+        search_options, stepper = self._create_stepper(*outputs[0])
         if arguments.prompts:
             # This step only moves the first token, which the model has read, into the history.
             self._advance(stepper, outputs)
@@ -59,17 +67,17 @@ class Search:
             self._advance(stepper, outputs)
             if not stepper.live:
                 break
-            relaid = (rows, width) != (stepper.rows, stepper.width)
+            layout_changed = (rows, width) != (stepper.rows, stepper.width)
             for model in models:
-                if relaid or width > 1:
+                if layout_changed or width > 1:
                     model.follow_parents(stepper.parents, rows)
-                if relaid:
+                if layout_changed:
                     model.follow_sentences(lambda: self._origins[stepper.sentences()], self._count)
             # A copy, because the step may keep its tokens, and the next step overwrites ours.
             tokens = stepper.tokens.to(self._device, copy=True)
             outputs = [model(tokens) for model in models]
         found = [build_hypotheses(each, arguments.eos) for each in stepper.results()]
-        for index, constraint in enumerate(self._guides):
+        for index, constraint in enumerate(self._phrase_constraints):
             if problem := search_options.unmet_phrases(constraint, found[index]):
                 raise SentenceError(index, problem)
         if options.needs_attention:
@@ -77,6 +85,7 @@ class Search:
         return search_options.gather_copies(found) if search_options.copies > 1 else found
 
     def _first_outputs(self) -> list[tuple[Any, Any]]:
+        """Runs each model's first step, on BOS or on the first id of each prompt."""
         arguments, options = self._arguments, self._options
         width = 1 if arguments.drop_finished or options.sampling else options.beam_size
         sentences = self._origins.repeat_interleave(width) if width > 1 else self._origins
@@ -84,18 +93,21 @@ class Search:
             for model in self._models:
                 model.follow_parents(sentences.to(self._device), self._count)
                 model.follow_sentences(lambda: sentences, self._count)
-        firsts = [ids[0] for ids in arguments.prompts or ()] or [arguments.bos or 0] * self._count
-        tokens = torch.tensor(firsts, device="cpu")[sentences].to(self._device)
+        if arguments.prompts:
+            first_ids = [ids[0] for ids in arguments.prompts]
+        else:
+            first_ids = [arguments.bos or 0] * self._count
+        tokens = torch.tensor(first_ids, device="cpu")[sentences].to(self._device)
         return [model(tokens) for model in self._models]
 
-    def _open(self, logits: Any, attention: Any) -> tuple[SearchOptions, Stepper]:
+    def _create_stepper(self, logits: Any, attention: Any) -> tuple[SearchOptions, Stepper]:
+        """Sets up the native search. The first step's logits show the vocabulary's size."""
         arguments, options = self._arguments, self._options
         logits = logits[0] if isinstance(logits, list | tuple) and logits else logits
         if not isinstance(logits, Tensor) or not logits.ndim or not logits.numel():
             raise InputError("a step must return its logits as a tensor [rows, vocabulary]")
-        if (options.needs_attention or options.coverage_penalty) and not isinstance(
-            attention, Tensor
-        ):
+        uses_attention = options.needs_attention or options.coverage_penalty
+        if uses_attention and not isinstance(attention, Tensor):
             raise InputError("these options need a step that returns (logits, state, attention)")
         size = logits.shape[-1]
         if len(arguments.eos) > MAX_EOS or not all(is_id(id, size) for id in arguments.eos):
@@ -106,20 +118,20 @@ class Search:
         banned = [id for id in {arguments.pad, arguments.bos} - {*arguments.eos} if is_id(id, size)]
         vocabulary = Vocabulary(size, arguments.eos, tuple(banned), arguments.unk)  # type: ignore[arg-type]
         search_options = SearchOptions(options, vocabulary, 0, arguments.stopping)
-        search = self._task(
-            search_options, attention.shape[-1] if options.coverage_penalty else 1, size
-        )
-        self._guides = search.constraints if search.rules.phrases else []
+        source_length = attention.shape[-1] if options.coverage_penalty else 1
+        search = self._search_input(search_options, source_length, size)
+        self._phrase_constraints = search.constraints if search.rules.phrases else []
         if search_options.copies > 1:
             search, _ = search_options.draw_copies(search)
-        on_device = tensor_runners.runner_for(logits.device)
+        runner = tensor_runners.runner_for(logits.device)
         return search_options, Stepper(
-            on_device, search, size, arguments.bos or 0, arguments.drop_finished
+            runner, search, size, arguments.bos or 0, arguments.drop_finished
         )
 
-    def _task(
+    def _search_input(
         self, search_options: SearchOptions, source_length: int, vocabulary: int
     ) -> SearchInput:
+        """Returns the native search's input, with each prompt as a forced prefix."""
         arguments, count = self._arguments, self._count
         search_options.check_count(count)
         constraints: list[Constraints] = []
@@ -147,7 +159,9 @@ class Search:
         return search
 
     def _advance(self, stepper: Stepper, outputs: list[tuple[Any, Any]]) -> None:
-        (logits, attention), options = outputs[0], self._options
+        """Checks the models' outputs, blends them if there are several, and extends the beams."""
+        logits, attention = outputs[0]
+        options = self._options
         if options.needs_attention or options.coverage_penalty:
             if (
                 not isinstance(attention, Tensor)
@@ -165,11 +179,12 @@ class Search:
         members = list(
             map(stepper.logits, logits if isinstance(logits, list | tuple) else [logits])
         )
-        lm = stepper.logits(outputs[1][0]) if outputs[1:] else None
-        scores, own = stepper.blend(members, lm, options.fusion_weight)
-        stepper.advance(scores, False, own, attention)
+        lm = stepper.logits(outputs[1][0]) if len(outputs) > 1 else None
+        scores, model_scores = stepper.blend(members, lm, options.fusion_weight)
+        stepper.advance(scores, False, model_scores, attention)
 
     def _read_attention(self, stepper: Stepper, found: list[list[Hypothesis]]) -> None:
+        """Traces each hypothesis's attention, for the options that return or use it."""
         arguments, options = self._arguments, self._options
         steps = []
         for weights, sentences in self._attention:
@@ -179,7 +194,8 @@ class Search:
             for rank, hypothesis in enumerate(hypotheses):
                 path = zip(steps, stepper.beams(s, rank), strict=False)
                 rows = [weights[first_rows[s] + beam] for (weights, first_rows), beam in path]
-                attention, ids = np.stack(rows[-len(hypothesis.ids) :]), hypothesis.ids
+                ids = hypothesis.ids
+                attention = np.stack(rows[-len(ids) :])
                 if options.return_attention:
                     hypothesis.attention = attention
                 if options.return_alignment:

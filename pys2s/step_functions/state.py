@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pys2s.errors import InputError
 
-_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
+_LEAF_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
 
 def map_tensors(function: Callable[[Tensor, int], Any], tree: Any, dims: Any) -> Any:
@@ -18,7 +18,7 @@ def map_tensors(function: Callable[[Tensor, int], Any], tree: Any, dims: Any) ->
 
     `dims` is one axis for everything below, None to leave that alone, or has the tree's own shape.
     """
-    if dims is None or isinstance(tree, _PLAIN):
+    if dims is None or isinstance(tree, _LEAF_TYPES):
         return tree
     if isinstance(tree, Tensor):
         if not isinstance(dims, int) or (tree.ndim and not -tree.ndim <= dims < tree.ndim):
@@ -35,13 +35,12 @@ def map_tensors(function: Callable[[Tensor, int], Any], tree: Any, dims: Any) ->
     if isinstance(tree, tuple | list):
         parts = [visit(i, part) for i, part in enumerate(tree)]
         return getattr(type(tree), "_make", type(tree))(parts)
-    mapped = (
-        copy.copy(tree) if isinstance(tree, Mapping) or dataclasses.is_dataclass(tree) else None
-    )
     if isinstance(tree, Mapping):
+        mapped: Any = copy.copy(tree)
         for key, part in tree.items():
-            mapped[key] = visit(key, part)  # type: ignore[index]
-    elif mapped is not None:
+            mapped[key] = visit(key, part)
+    elif dataclasses.is_dataclass(tree):
+        mapped = copy.copy(tree)
         for field in dataclasses.fields(tree):
             object.__setattr__(mapped, field.name, visit(field.name, getattr(tree, field.name)))
     else:
@@ -50,6 +49,7 @@ def map_tensors(function: Callable[[Tensor, int], Any], tree: Any, dims: Any) ->
 
 
 def batch_axes(tree: Any, dims: Any) -> list[tuple[Tensor, int]]:
+    """Returns each tensor of a tree that has a batch axis, with that axis."""
     found: list[tuple[Tensor, int]] = []
     map_tensors(lambda tensor, dim: found.append((tensor, dim)), tree, dims)
     return found
@@ -76,11 +76,14 @@ class Constants:
     """
 
     def __init__(self, tree: Any, dims: Any, count: int) -> None:
-        self.rows, self._tree, self._dims = tree, tree, dims
-        self._sentences, self._owned = torch.arange(count, device="cpu"), False
+        self.rows = tree
+        self._tree = tree
+        self._dims = dims
+        self._sentences = torch.arange(count, device="cpu")
+        self._owned = False  # whether `rows` is our own copy, which may be overwritten
 
     def follow(self, sentences: Tensor) -> Any:
-        """`sentences` has the sentence of each row, on the CPU."""
+        """Returns the constants for the rows, given each row's sentence on the CPU."""
         old, self._sentences = self._sentences, sentences
         if torch.equal(old, sentences):
             return self.rows
@@ -89,7 +92,8 @@ class Constants:
             self.rows = map_tensors(lambda t, dim: _take(t, dim, sentences), self._tree, self._dims)
             return self.rows
         changed = (old[: len(sentences)] != sentences).nonzero()[:, 0]
-        originals, wanted = iter(batch_axes(self._tree, self._dims)), sentences[changed]
+        originals = iter(batch_axes(self._tree, self._dims))
+        wanted = sentences[changed]
 
         def refill(tensor: Tensor, dim: int) -> Tensor:
             fresh = _take(*next(originals), wanted)

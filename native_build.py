@@ -30,7 +30,7 @@ OLDEST_GPU = 75
 
 @dataclass(frozen=True)
 class Unit:
-    """One object file."""
+    """One object file: its name, its source and the compiler command."""
 
     name: str
     source: Path
@@ -42,6 +42,7 @@ def host_compiler() -> list[str]:
 
 
 def cxx_unit(source: Path, *flags: str, name: str = "") -> Unit:
+    """Returns the unit for a C++ file, with the common flags and then these."""
     # Without contraction, a result does not depend on what the optimiser chose to fuse.
     common = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall"]
     extra = shlex.split(os.environ.get("CXXFLAGS", ""))
@@ -50,16 +51,19 @@ def cxx_unit(source: Path, *flags: str, name: str = "") -> Unit:
 
 
 def binding_unit(name: str) -> Unit:
+    """Returns the unit for a file in csrc/bindings, which needs Python's headers."""
     headers = [pybind11.get_include(), sysconfig.get_path("include")]
     return cxx_unit(SOURCES / "bindings" / f"{name}.cpp", *(f"-isystem{path}" for path in headers))
 
 
 def isa_unit(source: Path, isa: str, machine: str) -> Unit:
+    """Returns the unit that compiles `source` for one instruction set."""
     flags = INSTRUCTION_SETS.get(machine, {}).get(isa, [])
     return cxx_unit(source, "-O3", *flags, f"-DPYS2S_ISA={isa}", f"-DPYS2S_{isa.upper()}", name=isa)
 
 
 def native_units(machine: str = platform.machine()) -> list[Unit]:
+    """Returns the units of the CPU extension, `_native`."""
     names = sorted(path.stem for path in SOURCES.glob("bindings/*.cpp"))
     units = [binding_unit(name) for name in names if name != "cuda_module"]
     units += [cxx_unit(source) for source in sorted(SOURCES.glob("cpu/*.cpp"))]
@@ -70,7 +74,10 @@ def native_units(machine: str = platform.machine()) -> list[Unit]:
 
 
 def find_nvcc() -> str | None:
-    """An nvcc that works with the host compiler, unless PYS2S_CUDA=0."""
+    """Returns an nvcc that works with the host compiler, or None.
+
+    PYS2S_CUDA=0 skips the search, and PYS2S_CUDA=1 makes a failure an error.
+    """
     wanted = os.environ.get("PYS2S_CUDA")
     if wanted == "0":
         return None
@@ -98,15 +105,24 @@ def _nvcc_command(nvcc: str) -> list[str]:
 
 
 def gpu_architectures(nvcc: str) -> list[int]:
-    """PYS2S_CUDA_ARCHS, or the oldest of each major version, whose code the others also run."""
+    """Returns the compute capabilities to compile for.
+
+    They are PYS2S_CUDA_ARCHS, or else the oldest supported one of each major version, whose code
+    also runs on that version's later GPUs.
+    """
     if chosen := os.environ.get("PYS2S_CUDA_ARCHS"):
         return sorted(int(number) for number in chosen.split(","))
     listed = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
-    numbers = sorted((int(name[3:]) for name in listed if name[3:].isdigit()), reverse=True)
-    return sorted({number // 10: number for number in numbers if number >= OLDEST_GPU}.values())
+    numbers = sorted(int(name[3:]) for name in listed if name[3:].isdigit())
+    oldest_by_major: dict[int, int] = {}
+    for number in numbers:
+        if number >= OLDEST_GPU:
+            oldest_by_major.setdefault(number // 10, number)
+    return list(oldest_by_major.values())
 
 
 def cuda_units(nvcc: str) -> list[Unit]:
+    """Returns the units of the CUDA extension, `_cuda`."""
     architectures = gpu_architectures(nvcc)
     codes = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in architectures]
     codes.append(f"-gencode=arch=compute_{architectures[-1]},code=compute_{architectures[-1]}")

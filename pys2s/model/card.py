@@ -8,9 +8,11 @@ _SECTION = re.compile(rf"^{_HEADING}\s*$(.*?)(?=^#{{1,2}} |\Z)", re.MULTILINE | 
 
 
 def read_credit(folder: Path) -> str | None:
-    """The section of the folder's README.md that credits the training data, if there is one."""
+    """Returns the section of the folder's README.md that credits the training data, if any."""
     card = folder / "README.md"
-    section = card.is_file() and _SECTION.search(card.read_text("utf-8", "replace"))
+    if not card.is_file():
+        return None
+    section = _SECTION.search(card.read_text("utf-8", "replace"))
     return section[1].strip() if section else None
 
 

@@ -1,4 +1,4 @@
-"""The switches that describe a model."""
+"""The configuration that describes a model's architecture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ def _require_positive(config: object, *names: str) -> None:
 
 @dataclass(frozen=True)
 class EncoderConfig:
+    """The architecture of a recurrent text encoder."""
+
     vocab_size: int
     embedding_size: int
     hidden_size: int
@@ -59,12 +61,19 @@ class EncoderConfig:
         return self.layers * STATES[self.cell] * self.output_size
 
     def prepare(self, ids: Sequence[int]) -> tuple[int, ...]:
-        """A sentence as the encoder reads it."""
+        """Returns a sentence as the encoder reads it: perhaps reversed, with prefix and suffix."""
         return self.prefix_ids + tuple(ids[::-1] if self.reverse else ids) + self.suffix_ids
 
 
 @dataclass(frozen=True)
 class DecoderConfig:
+    """The architecture of a recurrent decoder.
+
+    `attend` places attention before the cells, between two cells in the first layer, or after the
+    cells. `feed` is what the next step reads beside the embedding (input feeding). The readout is a
+    layer between the cells and the output layer.
+    """
+
     vocab_size: int
     embedding_size: int
     hidden_size: int
@@ -98,9 +107,10 @@ class DecoderConfig:
         if self.readout != "none":
             _require_positive(self, "readout_size")
         _require(self.feed != "readout" or self.readout != "none", "there is no readout to feed")
-        marian = (self.attend, self.score, self.feed) == ("between", "additive", "none")
+        is_conditional = (self.attend, self.score, self.feed) == ("between", "additive", "none")
         _require(
-            not self.layer_norm or (marian and self.project_keys and self.readout != "none"),
+            not self.layer_norm
+            or (is_conditional and self.project_keys and self.readout != "none"),
             "layer_norm needs the conditional decoder: additive attention between two cells, with "
             "projected keys, a readout and no feed",
         )
@@ -185,6 +195,12 @@ class AudioConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """A whole model: its decoder, encoder, start state, tied weights and special ids.
+
+    The start state is zeros, the encoder's last states or the mean of its outputs. `bridge` is the
+    activation of the linear layer that maps those to the decoder's state, if there is one.
+    """
+
     decoder: DecoderConfig
     encoder: EncoderConfig | None = None
     start: Literal["zeros", "last", "mean"] = "zeros"
@@ -212,8 +228,8 @@ class ModelConfig:
         _require(0 < self.length_factor <= 100, "length_factor must be above 0 and at most 100")
         if encoder and decoder.memory_size:
             _require(encoder.output_size == decoder.memory_size, "memory_size must fit the encoder")
-        readers = sum(map(bool, (encoder, self.image, self.audio)))
-        _require(readers <= 1, "a model reads only one of text, images and audio")
+        encoders = sum(map(bool, (encoder, self.image, self.audio)))
+        _require(encoders <= 1, "a model reads only one of text, images and audio")
         if self.audio:
             _require(
                 self.audio.output_size == decoder.memory_size, "memory_size must fit the audio"
@@ -253,4 +269,5 @@ class ModelConfig:
         return [token for token in tokens if token is not None and token != self.eos_id]
 
     def length_limit(self, source_length: int) -> int:
+        """Returns the default limit on output tokens for a source of this length."""
         return 10 + int(self.length_factor * source_length)

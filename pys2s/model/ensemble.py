@@ -11,7 +11,7 @@ from pys2s.model.folder import BUNDLED_MODEL, Model
 
 @dataclass(frozen=True)
 class Ensemble:
-    """The mean of the `members`' probabilities, fused with those of a language model."""
+    """Models whose probabilities are averaged, and optionally fused with a language model's."""
 
     members: tuple[Model, ...]
     lm: Model | None = None
@@ -35,7 +35,10 @@ class Ensemble:
 
     @classmethod
     def open(cls, model: Any, lm: Any = None) -> "Ensemble":
-        """Takes folders, `Seq2Seq`s or `Model`s. None is the bundled model, or no `lm`."""
+        """Loads an ensemble from a folder, `Seq2Seq` or `Model`, or a list of them.
+
+        A `model` of None is the bundled one.
+        """
         members = model if isinstance(model, list | tuple) else [model]
         return cls(tuple(map(_open, members)), None if lm is None else _open(lm))
 
@@ -44,6 +47,7 @@ class Ensemble:
         return self.members[0]
 
     def digest(self) -> str:
+        """Returns a hash of the models' configs, weights and tokenizers."""
         digest = hashlib.sha256()
         for model in filter(None, (*self.members, self.lm)):
             digest.update(repr(model.config).encode())
@@ -67,14 +71,17 @@ def _open(model: Any) -> Model:
 
 
 def _source_side(model: Model) -> Any:
+    """Returns what must be equal for two models to read the same source ids."""
     encoder, tokenizer = model.config.encoder, model.source_tokenizer
-    return encoder and (
-        encoder.vocab_size,
-        encoder.prepare((-1, -2)),
-        tokenizer and tokenizer.tokens,
-    )
+    if not encoder:
+        return None
+    tokens = tokenizer.tokens if tokenizer else None
+    # Two dummy ids show the prefix, the suffix and the reading order.
+    return encoder.vocab_size, encoder.prepare((-1, -2)), tokens
 
 
 def _target_side(model: Model) -> Any:
+    """Returns what must be equal for two models to share their target ids."""
     config, tokenizer = model.config, model.target_tokenizer
-    return config.decoder.vocab_size, config.bos_id, config.eos_id, tokenizer and tokenizer.tokens
+    tokens = tokenizer.tokens if tokenizer else None
+    return config.decoder.vocab_size, config.bos_id, config.eos_id, tokens

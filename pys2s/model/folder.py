@@ -22,6 +22,8 @@ BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A model's config, NumPy weights and tokenizers. It does not need PyTorch."""
+
     config: ModelConfig
     weights: dict[str, np.ndarray]
     source_tokenizer: Tokenizer | None = None
@@ -57,14 +59,15 @@ class Model:
         return next((id for id in special if source.tokens[id] == name), None)
 
     def tensor(self, name: str) -> np.ndarray:
-        """A tensor by its PyTorch name, tied or not."""
+        """Returns a tensor by its PyTorch name, even if it is tied to another."""
         return self.weights[stored_name(self.config, name)]
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Model":
+        """Reads and validates a model folder."""
         folder = Path(folder)
         if not (folder / "config.json").is_file():
-            hint = "; another toolkit's model needs pys2s convert first" * folder.exists()
+            hint = "; another toolkit's model needs pys2s convert first" if folder.exists() else ""
             raise ModelError(f"{folder} is not a model folder: it has no config.json{hint}")
         if is_statistical(folder):
             raise ModelError(
@@ -78,12 +81,14 @@ class Model:
         with reading(folder / "model.safetensors") as path:
             weights = safetensors.numpy.load_file(path)
         with reading(folder):
-            source = entries[0] and Tokenizer.load(folder, entries[0])
-            shared = entries[0] == entries[1]
-            target = source if shared else entries[1] and Tokenizer.load(folder, entries[1])
+            source = Tokenizer.load(folder, entries[0]) if entries[0] else None
+            target = source
+            if entries[1] != entries[0]:
+                target = Tokenizer.load(folder, entries[1]) if entries[1] else None
             return cls(config, weights, source, target, read_credit(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a new model folder, which appears only once it is complete."""
         with new_folder(folder) as draft:
             self._write(draft)
 
@@ -93,8 +98,8 @@ class Model:
         write_document(
             folder,
             **asdict(self.config),
-            source_tokenizer=source and source.save(folder, names[0]),
-            target_tokenizer=target and target.save(folder, names[1]),
+            source_tokenizer=source.save(folder, names[0]) if source else None,
+            target_tokenizer=target.save(folder, names[1]) if target else None,
         )
         if self.credit:
             write_credit(folder, self.credit)
@@ -116,10 +121,11 @@ def _parse_config(document: dict[str, Any]) -> ModelConfig:
 
 
 def _check_weights(config: ModelConfig, weights: dict[str, np.ndarray]) -> None:
+    """Refuses weights that are missing, extra, not finite, or of the wrong shape or dtype."""
     shapes = weight_shapes(config)
-    if odd := sorted(shapes.keys() ^ weights.keys()):
-        problem = "is missing" if odd[0] in shapes else "is not part of this architecture"
-        raise ModelError(f"tensor {odd[0]} {problem}")
+    if mismatched := sorted(shapes.keys() ^ weights.keys()):
+        problem = "is missing" if mismatched[0] in shapes else "is not part of this architecture"
+        raise ModelError(f"tensor {mismatched[0]} {problem}")
     for name, array in weights.items():
         if array.shape != shapes[name]:
             raise ModelError(

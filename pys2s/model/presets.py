@@ -1,4 +1,4 @@
-"""The classic architectures, as settings of the switches."""
+"""The classic architectures, as ready-made configs."""
 
 import dataclasses
 from typing import Any, Literal
@@ -38,7 +38,7 @@ def preset_config(
     layers: int | None = None,
     reverse: bool | None = None,
 ) -> ModelConfig:
-    """A preset over one joint vocabulary, with its embeddings tied where their sizes allow."""
+    """Returns a preset's config for one joint vocabulary, with embeddings tied if they fit."""
     if name not in _DECODERS:
         raise ModelError(f"there is no preset {name!r}; the presets are {', '.join(_DECODERS)}")
     sizes = (vocab_size, embedding_size, hidden_size)
@@ -48,26 +48,25 @@ def preset_config(
         encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **chosen)
     # These decoders are as deep as their encoders, or have none.
     depth = layers if name in ("sutskever", "lm") else None
-    switches = _DECODERS[name] | given(score=score, layers=depth)
+    fields = _DECODERS[name] | given(score=score, layers=depth)
     decoder = DecoderConfig(
         *sizes,
-        memory_size=encoder.output_size if encoder and "readout_context" in switches else 0,
-        attention_size=hidden_size if switches.get("score") == "additive" else 0,
-        readout_size=embedding_size if "readout" in switches else 0,
-        **switches,
+        memory_size=encoder.output_size if encoder and "readout_context" in fields else 0,
+        attention_size=hidden_size if fields.get("score") == "additive" else 0,
+        readout_size=embedding_size if "readout" in fields else 0,
+        **fields,
     )
-    return ModelConfig(
-        decoder,
-        encoder,
-        tied="none" if decoder.feature_size != embedding_size else "all" if encoder else "output",
-        **_STARTS.get(name, {"start": "last", "bridge": "tanh"}),
-    )
+    tied: Literal["none", "output", "all"] = "none"
+    if decoder.feature_size == embedding_size:
+        tied = "all" if encoder else "output"
+    start = _STARTS.get(name, {"start": "last", "bridge": "tanh"})
+    return ModelConfig(decoder, encoder, tied=tied, **start)
 
 
 def memory_config(
     vocab_size: int, embedding_size: int, hidden_size: int, memory_size: int, attends: bool
 ) -> ModelConfig:
-    """The conditional decoder, for an encoder that is not of text."""
+    """Returns the config of a conditional decoder over image or audio features."""
     config = preset_config("conditional", vocab_size, embedding_size, hidden_size)
     score: Score = "additive" if attends else "none"
     decoder = dataclasses.replace(config.decoder, memory_size=memory_size, score=score)

@@ -6,9 +6,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def tied_names(config: ModelConfig) -> list[str]:
-    """Tensors that are the target embedding again, and so are not stored."""
-    names = ["decoder.output.weight", "encoder.embedding.weight"]
-    return names[: ("none", "output", "all").index(config.tied)]
+    """Returns the names of the tensors that share the target embedding, and are not stored."""
+    if config.tied == "all":
+        return ["decoder.output.weight", "encoder.embedding.weight"]
+    return ["decoder.output.weight"] if config.tied == "output" else []
 
 
 def stored_name(config: ModelConfig, name: str) -> str:
@@ -16,6 +17,7 @@ def stored_name(config: ModelConfig, name: str) -> str:
 
 
 def weight_shapes(config: ModelConfig) -> Shapes:
+    """Returns the name and shape of every stored tensor."""
     shapes = _decoder_shapes(config)
     if encoder := config.encoder:
         shapes["encoder.embedding.weight"] = (encoder.vocab_size, encoder.embedding_size)
@@ -35,20 +37,22 @@ def weight_shapes(config: ModelConfig) -> Shapes:
 
 
 def gain_name(weight_name: str) -> str:
-    """Where layer normalisation keeps the gain of a weight's product."""
+    """Returns the name of the layer normalisation gain that goes with a weight."""
     return weight_name.replace("weight", "gain")
 
 
 def _gain_shapes(config: ModelConfig, shapes: Shapes) -> Shapes:
-    """A linear layer has a row of gains for each part of its input."""
+    """Returns the shapes of the layer normalisation gains.
+
+    A linear layer has a row of gains for each part of its input.
+    """
     prefixes = ["encoder.rnn."] if config.encoder and config.encoder.layer_norm else []
     gains: Shapes = {}
     if config.decoder.layer_norm:
         prefixes += ["decoder.cells.", "decoder.context_cell."]
         parts = dict.fromkeys(("bridge", "decoder.attention.key", "decoder.attention.query"), 1)
-        for layer, count in (
-            parts | {"decoder.readout": len(config.decoder.readout_inputs)}
-        ).items():
+        parts["decoder.readout"] = len(config.decoder.readout_inputs)
+        for layer, count in parts.items():
             if f"{layer}.weight" in shapes:
                 gains[f"{layer}.gain"] = (count, shapes[f"{layer}.weight"][0])
     for name, shape in shapes.items():

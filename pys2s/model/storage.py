@@ -14,7 +14,7 @@ import safetensors.numpy
 from pys2s.errors import ModelError
 from pys2s.files import naming
 
-# Version 1 lacks some switches, and their defaults are what it meant.
+# Version 1 lacks some config fields, and their defaults are what it meant.
 FORMAT_VERSION = 2
 PHRASES = "phrases.safetensors"
 
@@ -25,7 +25,7 @@ def is_statistical(folder: Path) -> bool:
 
 @contextmanager
 def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a draft to write in. The folder appears only once it is whole."""
+    """Yields a temporary folder to write in, and renames it to `folder` on success."""
     folder = Path(folder).resolve()
     check_destination(folder)
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
@@ -68,6 +68,7 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[Path]:
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """Reads a config.json, and refuses a format version that it does not know."""
     document = json.loads(path.read_bytes())
     if document["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
@@ -78,5 +79,6 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def write_document(folder: Path, **entries: Any) -> None:
+    """Writes the folder's config.json, with the current format version."""
     text = json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=2)
     (folder / "config.json").write_text(text + "\n")

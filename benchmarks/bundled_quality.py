@@ -40,7 +40,8 @@ NUMBER_SENTENCES = [
 ]
 
 
-def carried(translator: Translator, sentences: list[str], words: list[str]) -> str:
+def copy_rate(translator: Translator, sentences: list[str], words: list[str]) -> str:
+    """Puts each word in each sentence, and reports how often the translation keeps it."""
     probes = [(sentence.format(word), word) for sentence in sentences for word in words]
     results = translator.translate([line for line, _ in probes])
     kept = sum(
@@ -78,7 +79,7 @@ def main() -> None:
         ("numbers", NUMBER_SENTENCES, numbers),
     ]:
         unseen = [word for word in words if word not in seen]
-        print(f"unseen {kind} carried: {carried(translator, sentences, unseen)}")
+        print(f"unseen {kind} carried: {copy_rate(translator, sentences, unseen)}")
 
 
 if __name__ == "__main__":

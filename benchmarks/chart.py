@@ -8,7 +8,7 @@ _OURS, _THEIRS = "#1769aa", "#a7aeb8"
 
 
 def draw(path: Path, title: str, panels: dict[str, dict[str, float]]) -> None:
-    """Each panel has the rates of the decoders that ran one model."""
+    """Saves a bar chart with one panel for each model, and a bar for each decoder's rate."""
     heights = [len(rates) + 0.4 for rates in panels.values()]
     figure = Figure((7.5, 0.8 + 0.3 * sum(heights)), layout="constrained")
     grid = figure.subplots(len(panels), sharex=True, height_ratios=heights, squeeze=False)[:, 0]

@@ -12,7 +12,7 @@ MKL_FIX_SOURCE = "".join(f"int mkl_serv_intel_cpu{end}() {{ return 1; }}" for en
 
 
 def preloadable(name: str, source: str) -> Path:
-    """A shared library of C functions that stand in for others."""
+    """Compiles C source to a shared library for LD_PRELOAD, and returns its path."""
     path = Path(f"build/{name}.so").resolve()
     path.parent.mkdir(exist_ok=True)
     command = [
@@ -29,7 +29,7 @@ def preloadable(name: str, source: str) -> Path:
 
 
 def best_seconds(runs: Sequence[Callable[[], object]], rounds: int = 3) -> list[float]:
-    """They take turns, so that a slow spell of the machine hits them all."""
+    """Returns each run's best time. They take turns, so that a slow spell affects them all."""
     best = [float("inf")] * len(runs)
     for _ in range(rounds):
         for i, run in enumerate(runs):
@@ -40,6 +40,7 @@ def best_seconds(runs: Sequence[Callable[[], object]], rounds: int = 3) -> list[
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """Formats rows as a Markdown table; the first is the header."""
     header, *body = rows
     return (
         "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body]) + "\n"

@@ -21,6 +21,7 @@ from pys2s.text.lines import read_lines
 
 
 def pytorch_decoders(module: Seq2Seq, options: DecodingOptions) -> dict[str, TorchDecoder]:
+    """Returns the eager, int8 and compiled PyTorch baselines, by name."""
     compiled: Any = TorchDecoder(module, options)
     compiled.predict = torch.compile(compiled.predict, dynamic=True)
     return {

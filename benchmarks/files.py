@@ -13,7 +13,7 @@ from pys2s.text.lines import read_lines
 
 
 def command(source: Path, *flags: object) -> tuple[float, float]:
-    """Seconds from start to exit, and the peak memory in MB."""
+    """Runs `pys2s translate`, and returns the seconds until its exit and its peak memory in MB."""
     arguments = ["translate", "-q", "-i", source, "-o", source.with_suffix(".out"), *flags]
     # Linux counts a parent's memory in its child's peak, so a small process starts the command.
     starter = (
@@ -28,7 +28,10 @@ def command(source: Path, *flags: object) -> tuple[float, float]:
 
 
 def long_files(lines: list[str], folder: Path) -> None:
-    """A number makes each line distinct. Little decoding leaves the most to reading and writing."""
+    """Prints the time and memory for one line, for many lines, and for one huge line.
+
+    A number makes each line distinct. Decoding is kept short, so reading and writing count most.
+    """
     lines = sorted(lines, key=len)[:1000]
     flags = ("--threads", 2, "--beam-size", 1, "--max-decoding-length", 3, "--compute-type", "int8")
     (folder / "long").write_text(lines[0])

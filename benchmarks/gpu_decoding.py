@@ -25,6 +25,7 @@ COMPARED_WITH_CPU = {"bundled": 4000, "large": 512}
 
 
 def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> None:
+    """Times one model at one precision. Waits at the barrier `ready`, then for the lock `turn`."""
     # float32 means float32 on both sides.
     torch.backends.cudnn.allow_tf32 = False
     # Each line is one sentence, and the machine may lack the sentence splitter.
@@ -40,7 +41,8 @@ def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> 
         options["max_decoding_length"] = LARGE_STEPS
     model = module.to_model()
     module = module.to("cuda", getattr(torch, precision)).requires_grad_(False)
-    settings, threads = DecodingOptions(**options), available_cpus()
+    settings = DecodingOptions(**options)
+    threads = available_cpus()
     graphed = GraphedDecoder(module, settings, threads)
     contenders = {
         "eager PyTorch": timing.Contender(TorchDecoder(module, settings, threads).translate, sizes),

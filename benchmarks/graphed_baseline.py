@@ -17,7 +17,7 @@ _LENGTH_UNIT = 16
 
 
 class TraceableGru(nn.GRUCell):
-    """PyTorch's fused cell cannot be traced on CUDA. The compiler fuses these lines instead."""
+    """A GRU cell in plain operations, since PyTorch's fused one cannot be traced on CUDA."""
 
     def forward(self, input: Tensor, hx: Any = None) -> Tensor:
         xr, xz, xn = nn.functional.linear(input, self.weight_ih, self.bias_ih).chunk(3, 1)
@@ -26,7 +26,7 @@ class TraceableGru(nn.GRUCell):
 
 
 class GraphedDecoder(TorchDecoder):
-    """Shapes are fixed within a batch, so finished sentences keep their rows."""
+    """Beam search that replays a CUDA graph. Shapes are fixed, so finished sentences stay."""
 
     def __init__(self, module: Seq2Seq, options: DecodingOptions, threads: int) -> None:
         super().__init__(copy.deepcopy(module), options, threads)
@@ -53,6 +53,7 @@ class GraphedDecoder(TorchDecoder):
     def _start(
         self, sources: list[list[int]], limits: list[int]
     ) -> tuple[list[Tensor], list[Tensor]]:
+        """Returns the tensors that stay constant, and the first values of those that change."""
         count, beam, device = len(sources), self.options.beam_size, self.device
         memory, state = self.module.encode(sources)
         assert memory is not None
@@ -80,6 +81,7 @@ class GraphedDecoder(TorchDecoder):
         ]
 
     def _advance(self, constants: list[Tensor], variables: list[Tensor]) -> list[Tensor]:
+        """Runs one search step, and returns the new variables."""
         best, _, step, scores, totals, history, embedded, *state = variables
         log_probs, state = self.predict(embedded, state, Memory(*constants[:3]))
         found = self.extend(
@@ -106,6 +108,7 @@ class GraphedDecoder(TorchDecoder):
         ]
 
     def _capture(self, constants: list[Tensor], variables: list[Tensor]) -> Any:
+        """Captures a graph of a few steps, and returns it with the tensors that it is bound to."""
         constants, variables = (
             [part.clone() for part in parts] for parts in (constants, variables)
         )

@@ -16,6 +16,7 @@ LARGE_STEPS = 24
 
 
 def random_model(config: ModelConfig, tokenizer: Tokenizer | None = None) -> Seq2Seq:
+    """Returns a model with seeded random weights that never chooses EOS."""
     torch.manual_seed(0)
     size = config.decoder.vocab_size
     words = [*SPECIAL_TOKENS, *(f"w{i}" for i in range(len(SPECIAL_TOKENS), size))]
@@ -32,12 +33,12 @@ def random_model(config: ModelConfig, tokenizer: Tokenizer | None = None) -> Seq
 
 
 def large_model(hidden_size: int, vocabulary: int = LARGE_VOCABULARY) -> Seq2Seq:
-    """The bundled model's architecture."""
+    """Returns a random model with the bundled model's architecture."""
     return random_model(preset_config("luong", vocabulary, hidden_size, hidden_size, "additive"))
 
 
 def with_cells(config: ModelConfig, **changes: Any) -> ModelConfig:
-    """Changes the encoder and the decoder alike."""
+    """Returns the config with the same changes made to its encoder and its decoder."""
     assert config.encoder
     return dataclasses.replace(
         config,

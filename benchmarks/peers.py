@@ -31,7 +31,10 @@ Decoder = tuple[str, tuple[int, ...], Callable[[int], str]]
 
 
 def fast_tanh_source() -> str:
-    """Marian spends half its time in glibc's tanhf. This is Lambert's continued fraction."""
+    """Returns C source for a fast `tanhf`, from Lambert's continued fraction.
+
+    Marian spends half its time in glibc's.
+    """
     top, bottom = np.poly1d([0.0]), np.poly1d([1.0])
     for odd in range(25, 1, -2):
         top, bottom = np.poly1d([1, 0]) * bottom, odd * bottom + top
@@ -85,7 +88,7 @@ def joeynmt() -> Iterator[Decoder]:
 
 
 def ours() -> Iterator[Decoder]:
-    """These run the imported model."""
+    """Yields eager PyTorch and pys2s, which both run the imported model."""
     script = f"PYTHONPATH={Path.cwd()} {sys.executable} -m benchmarks.script in --model imported"
     yield "eager PyTorch", (32, 64), lambda size: f"{script} --batch-size {size} > out"
     for kind in ("float32", "default", "int8"):
@@ -95,6 +98,7 @@ def ours() -> Iterator[Decoder]:
 
 
 def seconds(command: str, lines: list[str]) -> float:
+    """Writes the lines to the file `in`, and returns how long the shell command takes."""
     Path("in").write_text("".join(f"{line}\n" for line in lines))
     began = time.perf_counter()
     subprocess.run(command, shell=True, check=True, env=ENVIRONMENT, capture_output=True)
@@ -104,10 +108,12 @@ def seconds(command: str, lines: list[str]) -> float:
 def rates(
     toolkit: Callable[[], Iterator[Decoder]], shared: Path, pairs: list[list[str]]
 ) -> dict[str, float]:
-    """Also prints the toolkit's table."""
-    decoders, (lines, references) = [*toolkit(), *ours()], pairs
+    """Prints the table for one toolkit's model, and returns each decoder's sentences a second."""
+    decoders = [*toolkit(), *ours()]
+    lines, references = pairs
     found: dict[str, float] = {}
-    rows, home = [["decoder", "sentences/s", "speed-up", "BLEU"]], Path.cwd()
+    rows = [["decoder", "sentences/s", "speed-up", "BLEU"]]
+    home = Path.cwd()
     with tempfile.TemporaryDirectory() as folder:
         fixture = shared / "fixtures" / toolkit.__name__
         os.chdir(shutil.copytree(fixture, f"{folder}/run", copy_function=shutil.copyfile))
@@ -122,7 +128,7 @@ def rates(
             found[name] = rate = len(lines) / (best - loading)
             bleu = sacrebleu.corpus_bleu(Path("out").read_text().splitlines(), [references]).score
             cells = [f"{rate:,.0f}", f"{rate / next(iter(found.values())):.1f}×", f"{bleu:.2f}"]
-            rows.append([name + f", batches of {size}" * bool(size), *cells])
+            rows.append([f"{name}, batches of {size}" if size else name, *cells])
         os.chdir(home)
     print(markdown(rows), flush=True)
     return found

@@ -23,8 +23,10 @@ class OnePath(TorchDecoder):
     def search(self, sources: list[list[int]], limits: list[int]) -> Tensor:
         module, count = self.module, len(sources)
         memory, state = module.encode(sources)
-        results, limit = torch.full((count, max(limits)), -1), torch.tensor(limits)
-        embedded, alive = module.first_input(count), torch.arange(count)
+        results = torch.full((count, max(limits)), -1)
+        limit = torch.tensor(limits)
+        embedded = module.first_input(count)
+        alive = torch.arange(count)
         for step in range(max(limits)):
             features, state, _ = module.decoder.step(embedded, state, memory)
             logits = module.decoder.output(features)
@@ -35,11 +37,13 @@ class OnePath(TorchDecoder):
                 if not going.any():
                     break
                 alive, tokens, limit, *state = (t[going] for t in (alive, tokens, limit, *state))
-                memory = memory and Memory(*(part[going] for part in memory))
+                if memory is not None:
+                    memory = Memory(*(part[going] for part in memory))
             embedded = module.decoder.embedding(tokens)
         return results
 
     def _choose(self, logits: Tensor) -> Tensor:
+        """Returns each row's best token, or a sampled one."""
         options, tokens = self.options, None
         if not options.sampling:
             return logits.max(1).indices
@@ -47,7 +51,7 @@ class OnePath(TorchDecoder):
             logits, tokens = logits.topk(options.sampling_topk)
         elif options.sampling_topp:
             logits, tokens = logits.sort(descending=True)
-        # This is several times sooner than torch.multinomial.
+        # This is several times faster than torch.multinomial.
         sums = (logits / (options.sampling_temperature or 1)).softmax(1).cumsum(1)
         draws = torch.rand(len(sums), 1) * sums[:, -1:] * (options.sampling_topp or 1)
         places = torch.searchsorted(sums, draws)
@@ -55,19 +59,20 @@ class OnePath(TorchDecoder):
 
 
 class Blending(TorchDecoder):
-    """The model beside a second one: its own twin in an ensemble, or a language model."""
+    """Beam search with a second model: a copy in an ensemble, or a language model."""
 
     def __init__(self, module: Seq2Seq, other: Seq2Seq, lm_weight: float | None) -> None:
         super().__init__(module, DecodingOptions())
         self._other, self._lm_weight = other, lm_weight
 
     def encode(self, sources: list[list[int]]) -> tuple[Any, State]:
-        (memory, state), (_, others) = self.module.encode(sources), self._other.encode(sources)
+        memory, state = self.module.encode(sources)
+        _, others = self._other.encode(sources)
         self._own_parts = len(state)
         return memory, state + others
 
     def predict(self, embedded: Tensor, state: State, memory: Memory) -> tuple[Tensor, State]:
-        """The second model shares the first one's embeddings and memory, which spares it work."""
+        """Blends both models' log-probabilities. The second reuses the embeddings and memory."""
         log_probs, own = super().predict(embedded, state[: self._own_parts], memory)
         features, others, _ = self._other.decoder.step(embedded, state[self._own_parts :], memory)
         second = self._other.decoder.output(features).log_softmax(1)
@@ -80,26 +85,30 @@ class Blending(TorchDecoder):
 def score(
     module: Seq2Seq, sources: Sequence[str], targets: Sequence[str], size: int
 ) -> list[float]:
-    """Teacher forcing on packed batches, with the output layer applied once to each."""
+    """Returns each target's log-probability, by teacher forcing on packed batches of `size`."""
     assert module.source_tokenizer and module.target_tokenizer
-    read = module.source_tokenizer.encode(sources)
-    wanted = [[*ids, module.config.eos_id] for ids in module.target_tokenizer.encode(targets)]
-    order, sums = sorted(range(len(read)), key=lambda i: -len(wanted[i])), torch.zeros(len(read))
+    source_ids = module.source_tokenizer.encode(sources)
+    target_ids = [[*ids, module.config.eos_id] for ids in module.target_tokenizer.encode(targets)]
+    order = sorted(range(len(source_ids)), key=lambda i: -len(target_ids[i]))
+    sums = torch.zeros(len(source_ids))
     for batch in torch.tensor(order).split(size):
-        padded, lengths = pad([wanted[i] for i in batch.tolist()])
+        padded, lengths = pad([target_ids[i] for i in batch.tolist()])
         sentences, times, sizes = packing(lengths)
-        tokens, encoded = padded[sentences, times], module.encode([read[i] for i in batch.tolist()])
+        tokens = padded[sentences, times]
+        encoded = module.encode([source_ids[i] for i in batch.tolist()])
         logits = module.decoder.output(module.features(encoded, tokens, sizes))
         sums.index_add_(0, batch[sentences], logits.log_softmax(1).gather(1, tokens[:, None])[:, 0])
     return sums.tolist()
 
 
 def decoder(module: Seq2Seq, options: DecodingOptions) -> TorchDecoder:
+    """Returns the fastest PyTorch decoder for these options."""
     one_path = options.sampling or options.beam_size == 1
     return (OnePath if one_path else TorchDecoder)(module, options)
 
 
 def quantized(module: Seq2Seq) -> Seq2Seq:
+    """Returns a copy of the module with PyTorch's dynamic int8 quantization."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return torch.ao.quantization.quantize_dynamic(copy.deepcopy(module), dtype=torch.qint8)

@@ -25,11 +25,14 @@ TIMED_PHOTOS, LIMIT = 256, OPTIONS["max_decoding_length"]
 
 
 def bare(lines: list[str]) -> list[str]:
+    """Returns the lines in lower case, without punctuation."""
     return [" ".join(re.findall(r"[\w'-]+", line.lower())) for line in lines]
 
 
 def captions(model: Model, pairs: list[Pair]) -> None:
-    (files, references), captioner = references_by_file(pairs), pys2s.Captioner(model, threads=1)
+    """Prints a captioning model's BLEU, and its speed beside PyTorch's."""
+    files, references = references_by_file(pairs)
+    captioner = pys2s.Captioner(model, threads=1)
     network, tokenizer = captioner.network, model.target_tokenizer
     assert tokenizer
     features = np.stack(network.cached_features(list(map(Path, files)), None, lambda *_: None))
@@ -71,7 +74,9 @@ def captions(model: Model, pairs: list[Pair]) -> None:
 
 
 def speech(model: Model, pairs: list[Pair]) -> None:
-    transcriber, (files, texts, _) = pys2s.Transcriber(model, threads=1), zip(*pairs, strict=True)
+    """Prints the word error rate and speed of each of a speech model's heads."""
+    transcriber = pys2s.Transcriber(model, threads=1)
+    files, texts, _ = zip(*pairs, strict=True)
     length = sum(len(samples) / rate for samples, rate in map(read_clip, files))
     assert model.config.audio
     heads: Any = ["both", "ctc", "attention"] if 0 < model.config.audio.ctc_weight < 1 else [None]
@@ -94,11 +99,12 @@ def main() -> None:
     parser.add_argument("--folder", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    model, pairs = (
-        Model.load(arguments.model),
-        read_list(arguments.list, arguments.folder, "utf-8", print),
-    )
-    (captions if model.config.image else speech)(model, pairs)
+    model = Model.load(arguments.model)
+    pairs = read_list(arguments.list, arguments.folder, "utf-8", print)
+    if model.config.image:
+        captions(model, pairs)
+    else:
+        speech(model, pairs)
 
 
 if __name__ == "__main__":

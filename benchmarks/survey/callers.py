@@ -22,6 +22,7 @@ CALLERS = 32
 
 
 def races(inputs: Inputs) -> Iterator[Race]:
+    """Yields races for the command line, streaming, threads, asyncio and two cores."""
     with tempfile.TemporaryDirectory() as folder:
         yield from _commands(inputs, Path(folder))
     module, lines = inputs.bundled, inputs.lines("everyday", 512)
@@ -74,6 +75,7 @@ def _commands(inputs: Inputs, folder: Path) -> Iterator[Race]:
 
 
 def _output(*command: object) -> list[bytes]:
+    """Runs a Python module as a command, and returns its lines of output."""
     arguments = [sys.executable, "-m", *map(str, command)]
     return subprocess.run(arguments, check=True, capture_output=True).stdout.splitlines()
 

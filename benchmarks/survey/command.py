@@ -47,11 +47,13 @@ _AVX2 = {
 
 
 def survey(shared: Path, groups: list[str], pattern: str) -> None:
+    """Runs the groups' cases that match `pattern`, and prints their table."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     # Else PyTorch would wait for the pages of its large tensors at every step.
     _native.keep_freed_memory()
-    inputs, rows = Inputs(shared), []
+    inputs = Inputs(shared)
+    rows = []
     for group in filter(GROUPS.__contains__, groups):
         for race in GROUPS[group](inputs):
             if ours := {case: run for case, run in race.ours.items() if re.search(pattern, case)}:
@@ -64,7 +66,8 @@ def survey(shared: Path, groups: list[str], pattern: str) -> None:
 
 
 def main() -> None:
-    everything, sets = [*GROUPS, "growth"], _native.instruction_sets()
+    everything = [*GROUPS, "growth"]
+    sets = _native.instruction_sets()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="the folder with data/ and fixtures/")
     parser.add_argument("--groups", nargs="+", choices=everything, default=everything)

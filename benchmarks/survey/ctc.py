@@ -52,11 +52,12 @@ def races(inputs: Inputs) -> Iterator[Race]:
             "`ctc_beam_search`",
             native_peers(clips, labels, cut) | {"pyctcdecode": python},
             {case: run},
-            rounds=4 * bool(cut),
+            rounds=4 if cut else 0,
         )
 
 
 def emissions(folder: Path, processor: Any) -> list[np.ndarray]:
+    """Returns wav2vec2's log-probabilities for each test clip, cached on disk."""
     if not CACHE.exists():
         model, clips = Wav2Vec2ForCTC.from_pretrained(NAME).requires_grad_(False), []
         with tarfile.open(folder / "an4.tar.gz") as archive:
@@ -71,7 +72,10 @@ def emissions(folder: Path, processor: Any) -> list[np.ndarray]:
 
 
 def native_peers(clips: list[np.ndarray], labels: list[str], cut: float) -> dict[str, Run]:
-    """`cut` is the least probability of a label that is tried. Flashlight prunes its own way."""
+    """Returns runs of fast-ctc-decode and flashlight-text.
+
+    `cut` is the least probability of a label that is tried. Flashlight prunes its own way.
+    """
     fast = importlib.import_module("fast_ctc_decode").beam_search
     letters, probabilities = [label[0] for label in labels], list(map(np.exp, clips))
     text: Any = importlib.import_module("flashlight.lib.text.decoder")
@@ -102,5 +106,5 @@ def _spaced(text: str) -> str:
 
 
 def listed_clips(folder: Path, split: str) -> list[list[str]]:
-    """The file name and the words of each clip in a split of AN4."""
+    """Returns the file name and the words of each clip in a split of AN4."""
     return [line.split("\t") for line in read_lines(folder / f"an4.{split}.tsv.gz")]

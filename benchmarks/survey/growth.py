@@ -22,6 +22,7 @@ _CASES: list[tuple[str, tuple[str, ...], dict[str, Any]]] = [
 
 
 def table() -> list[list[str]]:
+    """Returns a row for each case, with its time at the usual and the tenfold size."""
     rows = [["ten times the", "usual, ms", "tenfold, ms", "growth"]]
     for case, sides, options in _CASES:
         larger = _USUAL | {side: 10 * _USUAL[side] for side in sides}

@@ -19,7 +19,7 @@ _TEXTS = {
 
 
 class Inputs:
-    """`folder` has `data` and `fixtures`."""
+    """Loads texts and models from a folder that has `data` and `fixtures`."""
 
     def __init__(self, folder: Path) -> None:
         self.data, self._fixtures = folder / "data", folder / "fixtures"
@@ -33,11 +33,12 @@ class Inputs:
         return Seq2Seq.from_model(convert(self._fixtures / toolkit, TextFiles()))
 
     def lines(self, name: str, count: int, language: str = "fr") -> list[str]:
-        """Distinct ones, since `translate` decodes a repeated line only once."""
+        """Returns evenly spaced lines, all distinct: `translate` decodes a repeat only once."""
         lines = list(dict.fromkeys(read_lines(self._path(name, language))))
         return lines[:: len(lines) // count][:count]
 
     def pairs(self, name: str, count: int) -> list[list[str]]:
+        """Returns evenly spaced French lines, and their English translations."""
         sides = read_aligned([self._path(name, language) for language in ("fr", "en")])
         return [side[:: len(side) // count][:count] for side in sides]
 

@@ -30,6 +30,8 @@ def plain_topk(logits: Tensor, totals: Tensor, k: int) -> tuple[Tensor, ...]:
 
 
 def cases() -> Iterator[tuple[str, Any, Any, list[Any]]]:
+    """Yields each case's name, PyTorch's function, ours, and their arguments."""
+
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, requires_grad=True)
 
@@ -78,11 +80,12 @@ def repeat(function: Callable[..., Any], arguments: list[Any], backward: bool) -
 
 def races(inputs: Inputs) -> Iterator[Race]:
     for case, theirs, ours, arguments in cases():
-        for backward in (False, True)[: 1 + arguments[0].requires_grad]:
+        for backward in (False, True) if arguments[0].requires_grad else (False,):
+            name = f"{case}, with backward" if backward else case
             calls = functools.partial(repeat, arguments=arguments, backward=backward)
             yield Race(
                 "`ops`",
                 {"PyTorch": functools.partial(calls, theirs)},
-                {case + ", with backward" * backward: functools.partial(calls, ours)},
+                {name: functools.partial(calls, ours)},
                 rounds=4,
             )

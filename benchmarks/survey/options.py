@@ -12,8 +12,8 @@ from benchmarks.survey.translator import batched, decoding, texts
 from pys2s import DecodingOptions, Translator
 from pys2s.nn import preset_config
 
-# PyTorch is spared these, and runs a plain search.
-_SPARED: list[dict[str, Any]] = [
+# PyTorch runs a plain search, without these options.
+_OURS_ONLY: list[dict[str, Any]] = [
     {"num_hypotheses": 5},
     {"min_decoding_length": 4},
     {"coverage_penalty": 0.2},
@@ -29,7 +29,7 @@ _SPARED: list[dict[str, Any]] = [
     {"return_alignment": True},
     {"split_sentences": True, "carry_unknown_text": True},
 ]
-_MATCHED: list[dict[str, Any]] = [{"patience": 2}, {"length_penalty": 0}]
+_ON_BOTH_SIDES: list[dict[str, Any]] = [{"patience": 2}, {"length_penalty": 0}]
 _SAMPLED: list[dict[str, Any]] = [
     {"sampling_temperature": 0.8},
     {"sampling_topk": 10},
@@ -43,9 +43,9 @@ def races(inputs: Inputs) -> Iterator[Race]:
     yield Race(
         "`translate`",
         batched(rivals.decoder(module, DecodingOptions()), lines, "PyTorch without it"),
-        {_named(each): uncompared(texts, ours, lines, **each) for each in _SPARED},
+        {_named(each): uncompared(texts, ours, lines, **each) for each in _OURS_ONLY},
     )
-    for each in _MATCHED:
+    for each in _ON_BOTH_SIDES:
         yield decoding(_named(each), module, lines, **each)
     for each in _SAMPLED:
         yield Race(

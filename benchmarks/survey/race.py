@@ -14,7 +14,7 @@ Run = Callable[[], Any]
 
 
 class Race(NamedTuple):
-    """Each of `ours` is a row, beside the fastest of the `rivals`."""
+    """One job to time. Each of `ours` becomes a row, beside the fastest of the `rivals`."""
 
     interface: str
     rivals: Mapping[str, Run]
@@ -24,6 +24,8 @@ class Race(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One of our cases beside its fastest rival. `identical` is the share of equal answers."""
+
     interface: str
     case: str
     rival: str
@@ -45,7 +47,10 @@ HEADER = ["ratio", "interface", "case", "best alternative", "its ms", "our ms", 
 
 
 def run_race(race: Race) -> Iterator[Row]:
-    """A first round warms up, and leaves the two best rivals. Each run keeps its best time."""
+    """Times a race, and yields a row for each of our cases.
+
+    A first round warms up, and leaves the two best rivals. Each run keeps its best time.
+    """
     with _on_cores(race.cores):
         runs = {**race.rivals, **race.ours}
         best, answers = {}, {}
@@ -56,14 +61,15 @@ def run_race(race: Race) -> Iterator[Row]:
             best[name] = min(best[name], _timed(runs[name])[0])
     rival = min(rivals, key=best.__getitem__)
     for case in race.ours:
-        compared = answers[case] and answers[rival]
-        same = identical_share(answers[case], answers[rival]) if compared else None
+        same = None
+        if answers[case] and answers[rival]:
+            same = identical_share(answers[case], answers[rival])
         yield Row(race.interface, case, rival, best[rival], best[case], same)
 
 
 @contextmanager
 def _on_cores(count: int) -> Iterator[None]:
-    """This also binds the threads and commands that a run starts."""
+    """Restricts a block to `count` cores, with the threads and commands that it starts."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[-count:])
     try:
@@ -74,6 +80,8 @@ def _on_cores(count: int) -> Iterator[None]:
 
 
 def uncompared(run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Run:
+    """Returns a run that discards its answers, so that only its time is compared."""
+
     def only_run() -> None:
         run(*arguments, **keywords)
 

@@ -60,10 +60,12 @@ def races(inputs: Inputs) -> Iterator[Race]:
         given = (functools.partial(replay, logits), torch.zeros(sentences, 256), 2, 3)
         ours = uncompared(pys2s.beam_search, *given, beam_size=beam, max_decoding_length=STEPS)
         case = f"no model, {STEPS} steps of {sentences} × {beam} × {vocabulary:,}"
+        if threads > 1:
+            case += ", two cores"
         yield Race(
             "`beam_search`",
             {"PyTorch": uncompared(theirs, [[]] * sentences, [STEPS] * sentences)},
-            {case + ", two cores" * (threads > 1): ours},
+            {case: ours},
             rounds=4,
             cores=threads,
         )
@@ -71,6 +73,7 @@ def races(inputs: Inputs) -> Iterator[Race]:
 
 
 def _with_model(module: Seq2Seq, lines: list[str]) -> Iterator[Race]:
+    """Yields races of `beam_search` and `sample` around a real model's step."""
     assert module.source_tokenizer and module.target_tokenizer
     config, decoder, decode = module.config, module.decoder, module.target_tokenizer.decode
     encode = module.source_tokenizer.encode

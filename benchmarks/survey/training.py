@@ -31,12 +31,14 @@ Step = Callable[[list[Example]], None]
 
 
 def pytorch_step(module: Seq2Seq, threads: int, bfloat16: bool) -> Step:
+    """Returns a training step in tuned plain PyTorch."""
     optimizer = torch.optim.AdamW(module.parameters(), fused=True)
 
     def step(batch: list[Example]) -> None:
         torch.set_num_threads(threads)
         padded, lengths = pad([example.target for example in batch])
-        targets, sizes = padded.T.flatten(), [len(batch)] * padded.size(1)
+        targets = padded.T.flatten()
+        sizes = [len(batch)] * padded.size(1)
         real = (torch.arange(padded.size(1))[:, None] < lengths).flatten()
         with torch.autocast("cpu", torch.bfloat16, bfloat16):
             encoded = module.encode([example.source for example in batch])
@@ -50,11 +52,10 @@ def pytorch_step(module: Seq2Seq, threads: int, bfloat16: bool) -> Step:
 
 
 def fused_step(module: Seq2Seq, arithmetic: CpuArithmetic, muon: bool) -> Step:
+    """Returns a training step on our kernels, with Muon or with AdamW alone."""
     layers = FusedLayers(arithmetic, torch.device("cpu"))
-    ours, adam = (
-        Optimizer(module, arithmetic, 0.1),
-        torch.optim.AdamW(module.parameters(), fused=True),
-    )
+    ours = Optimizer(module, arithmetic, 0.1)
+    adam = torch.optim.AdamW(module.parameters(), fused=True)
 
     def step(batch: list[Example]) -> None:
         torch.set_num_threads(1)
@@ -71,7 +72,7 @@ def fused_step(module: Seq2Seq, arithmetic: CpuArithmetic, muon: bool) -> Step:
 
 
 def sorted_batches(sources: list[str], targets: list[str]) -> list[list[Example]]:
-    """Almost free of padding, which favours PyTorch."""
+    """Returns a few batches that have almost no padding, which favours PyTorch."""
     tokenizer = learn_tokenizer(sources + targets, "sentencepiece", SETTINGS.vocab_size)
     pairs = zip(tokenizer.encode(sources), tokenizer.encode(targets), strict=True)
     examples = [Example(source, [*target, 3]) for source, target in pairs if source]
@@ -96,12 +97,12 @@ def races(inputs: Inputs) -> Iterator[Race]:
         f"{case}, {mixed.precision}, Muon (the default)": fused_step(new(), mixed, True),
     }
     runs = (
-        {name: uncompared(_take, step, batches) for name, step in steps.items()}
+        {name: uncompared(_train_on, step, batches) for name, step in steps.items()}
         for steps in (theirs, ours)
     )
     yield Race("`train`", next(runs), next(runs), cores=THREADS)
 
 
-def _take(step: Step, batches: list[list[Example]]) -> None:
+def _train_on(step: Step, batches: list[list[Example]]) -> None:
     for batch in batches:
         step(batch)

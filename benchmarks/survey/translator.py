@@ -24,6 +24,7 @@ _BATCH_ROWS = (40, 80, 160, 320, 640)
 
 
 def batched(decoder: TorchDecoder, lines: list[str], name: str = "PyTorch") -> dict[str, Run]:
+    """Returns a run of the PyTorch decoder for each of several batch sizes."""
     beam = 1 if isinstance(decoder, rivals.OnePath) else decoder.options.beam_size
     sizes = {min(len(lines), max(1, rows // beam)) for rows in _BATCH_ROWS}
     return {
@@ -37,12 +38,14 @@ def texts(translator: Translator, lines: list[str], **options: Any) -> list[str]
 
 
 def decoding(case: str, module: Seq2Seq, lines: list[str], **options: Any) -> Race:
+    """Returns the race of translating all the lines in batches."""
     theirs = rivals.decoder(module, DecodingOptions(**options))
     ours = functools.partial(texts, Translator(module, threads=1), lines, **options)
     return Race("`translate`", batched(theirs, lines), {case: ours})
 
 
 def one_at_a_time(case: str, module: Seq2Seq, lines: list[str], **options: Any) -> Race:
+    """Returns the race of translating the lines with one call each."""
     theirs, ours = rivals.decoder(module, DecodingOptions(**options)), Translator(module, threads=1)
     return Race(
         "`translate`",
@@ -56,16 +59,18 @@ def one_at_a_time(case: str, module: Seq2Seq, lines: list[str], **options: Any) 
 
 
 def text_races(inputs: Inputs) -> Iterator[Race]:
+    """Yields races of the bundled model on several texts and beam sizes."""
     bundled = inputs.bundled
     for name, count in (("everyday", 256), ("news", 64), ("TED", 96)):
         lines = inputs.lines(name, count)
         yield decoding(f"{count} {name} lines", bundled, lines)
         yield one_at_a_time(f"{count // 8} {name} lines", bundled, lines[::8])
-    lines, in_bytes = inputs.lines("everyday", 256), Translator(bundled, "cpu", "int8", 1)
+    lines = inputs.lines("everyday", 256)
+    int8 = Translator(bundled, "cpu", "int8", 1)
     yield Race(
         "`translate`",
         batched(TorchDecoder(rivals.quantized(bundled), DecodingOptions()), lines, "PyTorch int8"),
-        {"256 everyday lines in `int8`": functools.partial(texts, in_bytes, lines)},
+        {"256 everyday lines in `int8`": functools.partial(texts, int8, lines)},
     )
     assert bundled.source_tokenizer
     pieces = bundled.source_tokenizer.tokens
@@ -96,6 +101,7 @@ def text_races(inputs: Inputs) -> Iterator[Race]:
 
 
 def model_races(inputs: Inputs) -> Iterator[Race]:
+    """Yields races of imported models and of random ones of other architectures."""
     german = inputs.lines("Multi30k", 128, "de")
     for toolkit, case in (
         ("joeynmt", "JoeyNMT's GRU"),
@@ -128,11 +134,13 @@ def model_races(inputs: Inputs) -> Iterator[Race]:
 
 
 def made_up(module: Seq2Seq, count: int, shortest: int = 10, longest: int = 30) -> list[str]:
+    """Returns random sentences in the model's source vocabulary."""
     assert module.source_tokenizer
     return random_sentences(module.source_tokenizer, count, shortest, longest)
 
 
 def _own_encoder() -> Race:
+    """Returns the race of decoding from the output of a caller's encoder."""
     module = random_model(memory_config(3000, 256, 256, 384, attends=True))
     memory = np.random.default_rng(0).normal(size=(128, 25, 384)).astype(np.float32)
     theirs: Any = TorchDecoder(module, DecodingOptions())

@@ -23,9 +23,9 @@ from pys2s.decoding.search_input import BatchShape, Rules
 from pys2s.devices.backend import Count, Head
 from pys2s.devices.cpu import CpuBackend
 from pys2s.devices.hardware import instruction_set
-from pys2s.engine.plan import Plan
 from pys2s.engine.request import Mode
-from pys2s.nn import Seq2Seq, preset_config
+from pys2s.engine.search_buffers import SearchBuffers
+from pys2s.nn import preset_config
 
 SENTENCES, BEAM, HIDDEN, LENGTH, VOCABULARY = 32, 5, 256, 16, 6000
 ROWS = SENTENCES * BEAM
@@ -77,15 +77,13 @@ def products(backend: CpuBackend) -> Iterator[Case]:
 
 
 def step_kernels(backend: CpuBackend) -> Iterator[Case]:
-    module = Seq2Seq(preset_config("luong", VOCABULARY, score="additive"))
-    plan = Plan(
-        module.to_model(),
+    search = SearchBuffers(
+        preset_config("luong", VOCABULARY),
         backend,
-        {},
         Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
         BatchShape(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0, 8),
     )
-    plan.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES)
+    search.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES)
     h, out, gates = (
         random(backend, ROWS, HIDDEN),
         random(backend, ROWS, HIDDEN),
@@ -95,12 +93,11 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
         random(backend, VOCABULARY, HIDDEN) * 0.3,
         random(backend, SENTENCES * LENGTH, HIDDEN),
     )
-    (first,), (output,) = backend.output(
-        plan.batch, [], [Head(h, backend.pack_output(weight, np.zeros(VOCABULARY)))]
-    )
-    _native.Runner(backend.isa).run([_native.start(plan.batch), first])
+    packed = backend.pack_output(weight, np.zeros(VOCABULARY), backend.screens(VOCABULARY))
+    (first,), (output,) = backend.output(search.batch, [], [Head([h, h], packed)])
+    _native.Runner(backend.isa).run([_native.start(search.batch), first])
     rows, state, table, both = (
-        plan.rows[1],
+        search.hypotheses[1],
         torch.tensor(h),
         torch.tensor(weight),
         torch.tensor(gates),
@@ -126,12 +123,12 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
         ) @ memory
 
     cell = _native.cell(
-        rows.count.value, "gru", out, None, [gates], [(gates, rows.parent)], (h, rows.parent)
+        rows.live.value, "gru", out, None, [gates], [(gates, rows.parent)], (h, rows.parent)
     )
     yield f"GRU gates, {ROWS} × {HIDDEN}", cell, 0, gru
     yield (
         f"additive attention, {ROWS} × {LENGTH} × {HIDDEN}",
-        _native.attend(plan.batch, 1, "additive", out, keys, [h], keys, h[0]),
+        _native.attend(search.batch, 1, "additive", out, keys, [h], keys, h[0]),
         0,
         attend,
     )

@@ -14,9 +14,13 @@ from pys2s.devices import cuda_graphs
 from pys2s.devices.cuda import CudaBackend
 from pys2s.devices.cuda_graphs import LaunchSizes
 from pys2s.devices.gpu import Gpu
-from pys2s.engine.encoder_ops import EncoderOps
 from pys2s.engine.plan import Plan
 from pys2s.engine.request import Mode
+from pys2s.engine.weights import DeviceWeights
+from pys2s.engine.workspace import Workspace
+from pys2s.graph.ops import Scan
+from pys2s.model.ensemble import Ensemble
+from pys2s.model.folder import Model
 
 SENTENCES, BEAM, HIDDEN, LENGTH = 512, 5, 1024, 24
 ROWS = SENTENCES * BEAM
@@ -47,20 +51,29 @@ def run(steps: list[Any], sentences: int, rows: int) -> None:
     cuda_graphs.launch(steps, bounds)
 
 
-def loaded_plan(backend: CudaBackend, model: Any, sentences: int) -> Plan:
-    plan = Plan(
-        model,
+def loaded_workspace(backend: CudaBackend, model: Model, sentences: int) -> Workspace:
+    workspace = Workspace(
+        Plan(Ensemble((model,)), backend),
         backend,
-        {},
+        DeviceWeights(backend),
         Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
         BatchShape(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0, 8),
     )
-    plan.batch.load(torch.randint(4, 1000, (sentences, LENGTH)).tolist(), [8] * sentences)
-    return plan
+    sources = torch.randint(4, 1000, (sentences, LENGTH)).tolist()
+    workspace.search.batch.load(sources, [8] * sentences)
+    return workspace
 
 
-def kernel_rows(backend: CudaBackend, model: Any) -> list[list[str]]:
-    gpu, plan = backend.gpu, loaded_plan(backend, model, SENTENCES)
+def encoder_ops(workspace: Workspace) -> list[Any]:
+    """Returns the ops from the start of a batch to the encoder's last layer."""
+    labels, ops = zip(*workspace.ops.once_a_batch, strict=True)
+    last = max(i for i, label in enumerate(labels) if isinstance(label, Scan))
+    return list(ops[: last + 1])
+
+
+def kernel_rows(backend: CudaBackend, model: Model) -> list[list[str]]:
+    gpu = backend.gpu
+    search = loaded_workspace(backend, model, SENTENCES).search
     source = torch.randn(1 << 28, device="cuda")
     copy = functools.partial(torch.neg, source, out=torch.empty_like(source))
     bandwidth = max(
@@ -76,10 +89,10 @@ def kernel_rows(backend: CudaBackend, model: Any) -> list[list[str]]:
     )
     bias[model.config.eos_id] = -100
     tiles = random(logits.numel() // _native.LOGIT_TILE * 2, float32=True)
-    rows = plan.rows[1]
-    start = backend.kernel(plan.sentences, _native.start(plan.batch))
+    rows = search.hypotheses[1]
+    start = backend.kernel(search.sentences, _native.start(search.batch))
     first, select = (
-        backend.kernel(rows.count, _native.select(plan.batch, p, logits, bias, tiles))
+        backend.kernel(rows.live, _native.select(search.batch, p, logits, bias, tiles))
         for p in (0, 1)
     )
     gates, product, h, new_h = (
@@ -90,21 +103,21 @@ def kernel_rows(backend: CudaBackend, model: Any) -> list[list[str]]:
     )
     keys, values = random(SENTENCES * LENGTH, HIDDEN), random(SENTENCES * LENGTH, HIDDEN)
     cell = _native.cell(
-        rows.count.value, "gru", new_h, None, [gates], [(product, rows.parent)], (h, rows.parent)
+        rows.live.value, "gru", new_h, None, [gates], [(product, rows.parent)], (h, rows.parent)
     )
     cases = {
         "top-k and beam update, 2,560 × 32,000": (select, logits.nbytes),
         "GRU step": (
-            backend.kernel(rows.count, cell),
+            backend.kernel(rows.live, cell),
             gates.nbytes + h.nbytes + (product.nbytes + h.nbytes) // BEAM,
         ),
     }
     for score in ("dot", "additive"):
         op = _native.attend(
-            plan.batch, 1, score, new_h, values, [h], keys, random(HIDDEN, float32=True)
+            search.batch, 1, score, new_h, values, [h], keys, random(HIDDEN, float32=True)
         )
         cases[f"{score} attention"] = (
-            backend.kernel(rows.count, op),
+            backend.kernel(rows.live, op),
             2 * keys.nbytes + 2 * h.nbytes,
         )
 
@@ -130,9 +143,8 @@ def encoder_rows(backend: CudaBackend) -> list[list[str]]:
         module = large_model(hidden)
         model, encoder = module.to_model(), module.encoder.to("cuda", torch.float16)
         for sentences in (1, SENTENCES):
-            ours = functools.partial(
-                run, EncoderOps(loaded_plan(backend, model, sentences)).ops, sentences, sentences
-            )
+            workspace = loaded_workspace(backend, model, sentences)
+            ours = functools.partial(run, encoder_ops(workspace), sentences, sentences)
             theirs = functools.partial(
                 encoder.rnn,
                 encoder.embedding(torch.randint(1000, (sentences, LENGTH), device="cuda")),

@@ -49,8 +49,8 @@ class Translator:
         backends = open_backends(str(device), compute_type, self.threads)
         self.models = Ensemble.open(model, lm)
         self.model = self.models.first
-        self._engine = Engine(self.models, backends)
-        self._server = Server(self._engine.workers)
+        self.engine = Engine(self.models, backends)
+        self._server = Server(self.engine.workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Translator, (self.models.members, *self._arguments, self.models.lm)
@@ -58,7 +58,7 @@ class Translator:
     @property
     def description(self) -> str:
         """The compute type and the device."""
-        return ", ".join(backend.description for backend in self._engine.backends)
+        return ", ".join(backend.description for backend in self.engine.backends)
 
     @overload
     def translate(self, text: str, **options: Any) -> Translation: ...
@@ -187,7 +187,7 @@ class Translator:
         return inputs.without_padding(sources, self.model.source_pad_id, lists_too)
 
     def _open(self, options: DecodingOptions) -> Call:
-        return Call(self._engine, options, self.threads)
+        return Call(self.engine, options, self.threads)
 
     def _request(self, options: dict[str, Any]) -> tuple[Hashable, Any]:
         """What a single line's batch must have in common with it, and how to open that batch."""
@@ -206,5 +206,5 @@ class Translator:
 
     def _own_server(self) -> Server:
         if self._server.pid != os.getpid():
-            self._server = Server(self._engine.workers)
+            self._server = Server(self.engine.workers)
         return self._server

@@ -6,7 +6,7 @@ import torch
 from pys2s import Translator, _native
 from pys2s.devices import gpu, tensor_runners
 from tests import foreign
-from tests.emulator import EmulatedGpu, EmulatedRunner
+from tests.emulator import EmulatedGpu
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 INSTRUCTION_SETS = _native.instruction_sets()
@@ -31,7 +31,11 @@ class Target:
             monkeypatch.setenv("PYS2S_ISA", name)
         if name == "emulator":
             monkeypatch.setattr(gpu, "Gpu", EmulatedGpu)
-            monkeypatch.setattr(tensor_runners, "runner_for", lambda device: EmulatedRunner())
+            monkeypatch.setattr(
+                tensor_runners,
+                "runner_for",
+                lambda device: tensor_runners.CudaRunner(EmulatedGpu()),
+            )
         elif name in INSTRUCTION_SETS:
             monkeypatch.setattr(
                 tensor_runners, "runner_for", lambda device: tensor_runners.CpuRunner(name)

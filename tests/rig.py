@@ -23,6 +23,11 @@ class Rig:
         buffer = self.backend.constant(torch.randn(shape).numpy(), float32)
         return buffer, self.fetch(buffer).clone()
 
+    def embedding(self, *shape):
+        """As `random`, for the weight of an output layer."""
+        buffer = self.backend.embedding(torch.randn(shape).numpy())
+        return buffer, self.fetch(buffer).clone()
+
     def poisoned(self, *shape, float32=False):
         return self.backend.constant(np.full(shape, np.nan, np.float32), float32)
 
@@ -67,9 +72,9 @@ class Rig:
     def batch_after_one_step(self, lengths, beam):
         """A batch with `beam` live rows for each sentence, and those rows."""
         batch, count = self.batch(lengths, beam, 20), len(lengths)
-        weights = self.backend.pack_output(self.random(20, 8)[0], torch.zeros(20).numpy())
+        weights = self.backend.pack_output(self.embedding(20, 8)[0], torch.zeros(20).numpy(), False)
         stage, _ = self.backend.output(
-            batch, [self.count(count)] * 2, [Head(self.random(count * beam, 8)[0], weights)]
+            batch, [self.count(count)] * 2, [Head([self.random(count * beam, 8)[0]] * 2, weights)]
         )
         self.run([self.start(batch), *stage], rows=count, sentences=count)
         return batch, self.rows(1)

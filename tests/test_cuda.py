@@ -84,13 +84,13 @@ def test_out_of_memory_halves_the_batch(cuda, monkeypatch):
 
 
 def test_the_number_of_graphs_is_bounded(cuda, monkeypatch):
-    monkeypatch.setattr(cuda_graphs, "_MOST_OPENINGS", 2)
+    monkeypatch.setattr(cuda_graphs, "_MOST_FIRST_GRAPHS", 2)
     module, sources = models.preset("luong"), [[5] * length for length in (1, 2, 3, 1, 4, 2)]
     translator = cuda.translator(module)
     assert [ids_of(translator.translate_batch([s]))[0] for s in sources] == ids_of(
         Translator(module).translate_batch(sources)
     )
-    assert len(translator._engine._process.idle[0][0]._program._openings) <= 2
+    assert len(translator.engine._process.idle[0][0]._program._first_graphs) <= 2
 
 
 def test_threads_share_a_translator(cuda):
@@ -121,7 +121,7 @@ def test_a_build_without_cuda_says_so(monkeypatch):
     ("torch_has_cuda", "message"), [(False, "CUDA build of torch"), (True, "no GPU was found")]
 )
 def test_a_missing_gpu_is_an_error(monkeypatch, torch_has_cuda, message):
-    monkeypatch.setattr(gpu.hardware, "cuda_module", lambda: None)
+    monkeypatch.setattr(gpu, "_load_kernels", lambda: None)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: torch_has_cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(DeviceError, match=message):

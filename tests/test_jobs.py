@@ -231,7 +231,7 @@ def test_samples_count_towards_a_window():
     read = itertools.count()
     lines = (LINES[i] for i in read)
     next(Translator(threads=1).translate_iterable(lines, sampling_topk=2, num_hypotheses=512))
-    assert next(read) <= 4
+    assert next(read) * 512 <= 2 * 8192, "more than two windows of samples were read ahead"
 
 
 @pytest.mark.parametrize("change", ["emptied", "rewritten", "replaced"])

@@ -144,13 +144,13 @@ def test_top_k_of_the_first_step(rig, vocabulary, beam):
     batch = rig.batch([1] * sentences, beam, vocabulary)
     (features, rounded), (stored, weight), bias = (
         rig.random(sentences * beam, 16),
-        rig.random(vocabulary, 16),
+        rig.embedding(vocabulary, 16),
         torch.randn(vocabulary),
     )
     stage, _ = rig.backend.output(
         batch,
         [rig.count(sentences)] * 2,
-        [Head(features, rig.backend.pack_output(stored, bias.numpy()))],
+        [Head([features] * 2, rig.backend.pack_output(stored, bias.numpy(), False))],
     )
     rig.run([rig.start(batch), *stage], rows=sentences, sentences=sentences)
 

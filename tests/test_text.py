@@ -134,13 +134,13 @@ def test_what_cannot_be_placed_goes_to_the_end_and_is_counted(translator):
 
 
 def test_repeated_lines_are_translated_once_but_share_nothing(translator, monkeypatch):
-    counts, submit = [], translator._engine.submit
+    counts, submit = [], translator.engine.submit
 
-    def counted(job, *arguments):
-        counts.append(len(job.task.lengths))
-        return submit(job, *arguments)
+    def counted(request, *arguments):
+        counts.append(len(request.search.lengths))
+        return submit(request, *arguments)
 
-    monkeypatch.setattr(translator._engine, "submit", counted)
+    monkeypatch.setattr(translator.engine, "submit", counted)
     first, second, _ = translator.translate(["Je dors.", "Je dors.", "Il pleut. Je dors."])
     first.hypotheses[0].ids.clear()
     translator.translate(["Je dors."] * 3, sampling_temperature=1)

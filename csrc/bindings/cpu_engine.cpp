@@ -17,19 +17,19 @@ std::vector<std::string> instruction_sets() {
 
 // `make` is called on whichever thread first needs the float32 weights, and must give the same
 // ones.
-cpu::PackedWeights::MakeExact exact_maker(const py::object& make) {
+cpu::PackedWeights::MakeFallback fallback_maker(const py::object& make) {
   if (make.is_none()) return {};
   return [make, kept = py::list()]() mutable {
     const py::gil_scoped_acquire acquire;
-    const py::object exact = make();
-    kept.append(exact);
-    return exact.cast<const cpu::PackedWeights*>();
+    const py::object fallback = make();
+    kept.append(fallback);
+    return fallback.cast<const cpu::PackedWeights*>();
   };
 }
 
 std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights,
                                          const std::string& format_name, py::handle bias,
-                                         const py::object& exact) {
+                                         const py::object& fallback) {
   const View view = on_host(weights, "weights");
   const auto format = choose<cpu::Format>(format_name, {"float32", "int16", "int8"});
   // Beyond this, a sum of int8 products could overflow 32 bits.
@@ -38,7 +38,7 @@ std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weig
   const float* biases =
       bias.is_none() ? nullptr : row_of<float>(on_host(bias, "bias", 1, view.rows).matrix, 0);
   return std::make_unique<cpu::PackedWeights>(kernels_named(isa), view.matrix, view.rows, biases,
-                                              format, exact_maker(exact));
+                                              format, fallback_maker(fallback));
 }
 
 cpu::Op for_cpu(const BoundOp& op) {
@@ -107,10 +107,7 @@ void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
       .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none(),
-           "exact"_a = py::none())
-      .def("error", [](const cpu::PackedWeights& weights, float largest, float squared_norm) {
-        return weights.error({largest / weights.kernels().bytes.levels, squared_norm});
-      });
+           "fallback"_a = py::none());
   py::class_<cpu::ThreadPool>(module, "ThreadPool")
       .def(py::init([](int helpers, uintptr_t parallel) {
              return std::make_unique<cpu::ThreadPool>(
@@ -127,12 +124,20 @@ void register_cpu(py::module_& module) {
           "ops"_a, "pool"_a = nullptr, "repeats"_a = 1);
   py::class_<BoundProgram>(module, "Program")
       .def(py::init(&make_program), py::keep_alive<1, 3>())
+      .def("restart", [](BoundProgram& bound, bool timed) { bound.program.restart(timed); })
       .def(
           "run",
-          [](BoundProgram& bound, bool restart, cpu::ThreadPool* pool, bool stepwise) {
-            return bound.program.run(restart, pool, stepwise);
+          [](BoundProgram& bound, cpu::ThreadPool* pool, bool stepwise) {
+            return bound.program.run(pool, stepwise);
           },
-          "restart"_a, "pool"_a, "stepwise"_a = false, py::call_guard<py::gil_scoped_release>());
+          "pool"_a, "stepwise"_a = false, py::call_guard<py::gil_scoped_release>())
+      .def("seconds", [](const BoundProgram& bound) { return bound.program.seconds(); })
+      .def("row_counts", [](BoundProgram& bound) {
+        const cpu::RowCounts& counts = bound.program.row_counts();
+        return py::dict("int16"_a = counts.int16, "int16_fallbacks"_a = counts.int16_fallbacks,
+                        "screened"_a = counts.screened,
+                        "screening_fallbacks"_a = counts.screening_fallbacks);
+      });
 }
 
 }  // namespace pys2s::bindings

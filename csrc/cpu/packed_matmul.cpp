@@ -8,9 +8,6 @@ namespace {
 // A helper's share must take longer than handing it over.
 constexpr int64_t kLeastBytesPerPart = 48 << 10;
 
-// A row whose int16 product would have a larger standard error is multiplied in float32.
-constexpr float kLargestInt16Error = 1e-3f;
-
 void add_row(RowBlock& block, const void* input, float scale, float* output) {
   block.inputs[block.rows] = input;
   block.scales[block.rows] = scale;
@@ -30,17 +27,39 @@ void multiply_block(RowBlock& block, const PackedWeights& weights, ThreadPool* p
   });
 }
 
+// The rows of a block that its weights' format would round too far.
+struct FallbackRows {
+  int size = 0;
+  int inputs[RowBlock::kCapacity], outputs[RowBlock::kCapacity];
+};
+
+int stored_row(const Matrix& matrix, int row) { return matrix.index ? matrix.index[row] : row; }
+
+Matrix with_index(Matrix matrix, const int* index) {
+  matrix.index = index;
+  return matrix;
+}
+
+void count_rows(const PackedWeights& weights, int rows, int fallbacks, RowCounts& counts) {
+  if (!weights.has_fallback()) return;
+  const bool screened = weights.format() == Format::int8;
+  (screened ? counts.screened : counts.int16) += rows;
+  (screened ? counts.screening_fallbacks : counts.int16_fallbacks) += fallbacks;
+}
+
 }  // namespace
 
 void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
               Context& context, float* errors) {
   // An odd number of cache lines, so that a tile's rows do not evict each other.
   const size_t stride = padded(input.columns, 64) + 32;
-  int16_t* integers = at_least(context.rounded, stride * RowBlock::kCapacity);
+  int16_t* integers = at_least(context.quantized, stride * RowBlock::kCapacity);
   int blocks = padded(rows, RowBlock::kCapacity) / RowBlock::kCapacity;
   for (int r = 0; r < rows; --blocks) {
-    RowBlock block, rough;
-    block.rows = rough.rows = 0;
+    RowBlock block;
+    block.rows = 0;
+    FallbackRows fallback;
+    // The blocks are of equal size, since a small last one would be slow.
     for (const int last = r + (rows - r + blocks - 1) / blocks; r < last; ++r) {
       const float* row = row_of<float>(input, r);
       float* output = row_of<float>(out, r);
@@ -49,17 +68,21 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
         continue;
       }
       int16_t* place = integers + block.rows * stride;
-      const Quantized rounded = weights.round(row, place);
-      const float error = weights.error(rounded);
-      if (errors && weights.format() == Format::int8) errors[r] = error;
-      if (weights.has_exact() && !(error <= kLargestInt16Error)) {
-        add_row(rough, row, 1, output);
-      } else {
-        add_row(block, place, rounded.scale, output);
+      const Quantized quantized = weights.quantize(row, place);
+      if (weights.needs_fallback(quantized)) {
+        fallback.inputs[fallback.size] = stored_row(input, r);
+        fallback.outputs[fallback.size++] = stored_row(out, r);
+        continue;
       }
+      if (errors && weights.format() == Format::int8) errors[r] = weights.error(quantized);
+      add_row(block, place, quantized.scale, output);
     }
+    count_rows(weights, block.rows + fallback.size, fallback.size, context.counts);
     if (block.rows) multiply_block(block, weights, context.pool);
-    if (rough.rows) multiply_block(rough, weights.exact(), context.pool);
+    if (fallback.size) {
+      multiply(with_index(out, fallback.outputs), with_index(input, fallback.inputs),
+               weights.fallback(), fallback.size, context);
+    }
   }
 }
 

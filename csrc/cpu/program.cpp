@@ -9,8 +9,10 @@
 namespace pys2s::cpu {
 namespace {
 
-// In the time of a product's multiply-adds: a cell's unit, and a sentence's attention. A search
-// does not know its sentences' lengths beforehand, so its attention is not shared.
+using Clock = std::chrono::steady_clock;
+
+// What one unit of a cell and one sentence's attention cost, in a matmul's multiply-adds. These
+// decide whether threads share the work. A search's attention has no grid, so it is never shared.
 constexpr int64_t kCellCost = 64;
 int64_t attention_cost(const Attend& op) {
   return int64_t{8} * op.grid.queries * op.grid.time * (op.keys.columns + op.values.columns);
@@ -82,29 +84,44 @@ void Runner::execute(const TopK& op) { output_.run(op, context_); }
 
 void Runner::execute(const Arrange& op) { arrange_rows<SingleThread>(op); }
 
-Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue,
+Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> once_a_batch,
                  std::vector<Op> even, std::vector<Op> odd)
     : runner_(kernels),
       counts_{search.current.counts, search.next.counts},
-      prologue_(std::move(prologue)),
-      steps_{std::move(even), std::move(odd)} {}
+      ops_(std::move(once_a_batch)) {
+  step_starts_[0] = ops_.size();
+  ops_.insert(ops_.end(), even.begin(), even.end());
+  step_starts_[1] = ops_.size();
+  ops_.insert(ops_.end(), odd.begin(), odd.end());
+  step_starts_[2] = ops_.size();
+}
 
-bool Program::run(bool restart, ThreadPool* pool, bool stepwise) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
-  if (restart) {
-    prologue_done_ = 0;
-    parity_ = 0;
-  }
-  while (prologue_done_ < prologue_.size()) {
-    runner_.run(prologue_[prologue_done_++], pool);
-    if (!stepwise && std::chrono::steady_clock::now() > deadline) return false;
+void Program::restart(bool timed) {
+  once_a_batch_done_ = 0;
+  parity_ = 0;
+  seconds_.assign(timed ? ops_.size() : 0, 0);
+  runner_.row_counts() = {};
+}
+
+bool Program::run(ThreadPool* pool, bool stepwise) {
+  const auto deadline = Clock::now() + std::chrono::milliseconds(100);
+  while (once_a_batch_done_ < step_starts_[0]) {
+    run_op(once_a_batch_done_++, pool);
+    if (!stepwise && Clock::now() > deadline) return false;
   }
   while (counts_[parity_]->sentences > 0) {
-    runner_.run(steps_[parity_], pool);
+    for (size_t i = step_starts_[parity_]; i < step_starts_[parity_ + 1]; ++i) run_op(i, pool);
     parity_ ^= 1;
-    if (stepwise || std::chrono::steady_clock::now() > deadline) break;
+    if (stepwise || Clock::now() > deadline) break;
   }
   return counts_[parity_]->sentences == 0;
+}
+
+void Program::run_op(size_t index, ThreadPool* pool) {
+  if (seconds_.empty()) return runner_.run(ops_[index], pool);
+  const auto start = Clock::now();
+  runner_.run(ops_[index], pool);
+  seconds_[index] += std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 }  // namespace pys2s::cpu

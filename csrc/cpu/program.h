@@ -1,3 +1,4 @@
+// Runs ops on the CPU: single lists of them, and whole searches.
 #pragma once
 
 #include <variant>
@@ -19,6 +20,8 @@ class Runner {
 
   void run(const Op& op, ThreadPool* pool);
   void run(const std::vector<Op>& ops, ThreadPool* pool);
+
+  RowCounts& row_counts() { return context_.counts; }
 
  private:
   void execute(const Start& op);
@@ -42,21 +45,33 @@ class Runner {
   OutputStage output_;
 };
 
-// A whole search: the prologue, then the even and the odd step in turn.
+// A whole search: the ops that run once a batch, then the even and the odd step in turn.
 class Program {
  public:
-  Program(const Kernels& kernels, const Search& search, std::vector<Op> prologue,
+  Program(const Kernels& kernels, const Search& search, std::vector<Op> once_a_batch,
           std::vector<Op> even, std::vector<Op> odd);
 
-  // True when every sentence is done. Returns early now and then, so that Ctrl-C is heard,
-  // and after every step if `stepwise`.
-  bool run(bool restart, ThreadPool* pool, bool stepwise);
+  // Gets ready for the batch that has been loaded. With `timed`, its ops' times are kept.
+  void restart(bool timed);
+
+  // Goes on with the search, and returns whether every sentence is done. It returns early now and
+  // then, so that Ctrl-C is heard, and after every step if `stepwise`.
+  bool run(ThreadPool* pool, bool stepwise);
+
+  // These cover the time since `restart`. The ops are in the order of the constructor's lists.
+  const std::vector<double>& seconds() const { return seconds_; }
+  const RowCounts& row_counts() { return runner_.row_counts(); }
 
  private:
+  void run_op(size_t index, ThreadPool* pool);
+
   Runner runner_;
   const Counts* counts_[2];
-  std::vector<Op> prologue_, steps_[2];
-  size_t prologue_done_ = 0;
+  std::vector<Op> ops_;
+  // The step of a parity has the ops from step_starts_[parity] up to step_starts_[parity + 1].
+  size_t step_starts_[3];
+  std::vector<double> seconds_;  // empty unless timed
+  size_t once_a_batch_done_ = 0;
   int parity_ = 0;
 };
 

@@ -37,11 +37,11 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 }
 
 PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
-                             const float* bias, Format format, MakeExact make_exact)
+                             const float* bias, Format format, MakeFallback make_fallback)
     : kernels_(kernels),
       format_(format),
       inputs_(weights.columns),
-      make_exact_(std::move(make_exact)) {
+      make_fallback_(std::move(make_fallback)) {
   const int width = padded(outputs, kernels.panel), per_step = 1 << static_cast<int>(format);
   panels_.depth = padded(inputs_, format == Format::int8 ? kPadding : per_step);
   panels_.outputs = bias ? width : outputs;
@@ -52,7 +52,7 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
     panels_.bias = bias_.data();
   }
   const int steps = panels_.depth / per_step;
-  panels_.data = at_least(words_, size_t{1} * width * steps);
+  panels_.data = at_least(data_, size_t{1} * width * steps);
   if (format != Format::float32) panels_.scales = at_least(scales_, width);
   if (format == Format::int8) panels_.sums = at_least(sums_, width);
 
@@ -61,20 +61,20 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
     const float* row = row_of<float>(weights, output);
     const void* packed = row;
     if (format != Format::float32) {
-      const Quantized rounded =
+      const Quantized quantized =
           format == Format::int8
-              ? round_to_bytes(row, output, reinterpret_cast<int8_t*>(integers.data()))
-              : round(row, integers.data());
-      scales_[output] = rounded.scale;
-      largest_scale_ = std::max(largest_scale_, rounded.scale);
-      largest_squared_norm_ = std::max(largest_squared_norm_, rounded.squared_norm);
+              ? quantize_to_int8(row, output, reinterpret_cast<int8_t*>(integers.data()))
+              : quantize(row, integers.data());
+      scales_[output] = quantized.scale;
+      largest_scale_ = std::max(largest_scale_, quantized.scale);
+      largest_squared_norm_ = std::max(largest_squared_norm_, quantized.squared_norm);
       packed = integers.data();
     }
-    place_in_panels(packed, steps, output, kernels.panel, words_.data());
+    place_in_panels(packed, steps, output, kernels.panel, data_.data());
   }
 }
 
-Quantized PackedWeights::round_to_bytes(const float* row, int output, int8_t* out) {
+Quantized PackedWeights::quantize_to_int8(const float* row, int output, int8_t* out) {
   float peak = 1e-30f;
   for (int i = 0; i < inputs_; ++i) peak = std::max(peak, std::abs(row[i]));
   const int levels = byte_levels(kernels_.bytes, row, inputs_, peak);
@@ -86,10 +86,14 @@ Quantized PackedWeights::round_to_bytes(const float* row, int output, int8_t* ou
   return {peak / levels, kernels_.dot(row, row, inputs_)};
 }
 
-Quantized PackedWeights::round(const float* row, void* out) const {
+Quantized PackedWeights::quantize(const float* row, void* out) const {
   return format_ == Format::int8
              ? kernels_.quantize(row, inputs_, static_cast<int8_t*>(out))
              : kernels_.narrow(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
+}
+
+bool PackedWeights::needs_fallback(const Quantized& row) const {
+  return has_fallback() && !(error(row) <= (format_ == Format::int8 ? 0.25f : 1e-3f));
 }
 
 float PackedWeights::error(const Quantized& row) const {

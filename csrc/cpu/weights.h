@@ -17,11 +17,11 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 class PackedWeights {
  public:
   // Makes the same weights in float32, and keeps them alive. Few models ever need them.
-  using MakeExact = std::function<const PackedWeights*()>;
+  using MakeFallback = std::function<const PackedWeights*()>;
 
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
   PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias,
-                Format format, MakeExact make_exact);
+                Format format, MakeFallback make_fallback);
   PackedWeights(const PackedWeights&) = delete;
 
   const Kernels& kernels() const { return kernels_; }
@@ -29,32 +29,34 @@ class PackedWeights {
   Format format() const { return format_; }
   int inputs() const { return inputs_; }
   int panel_count() const { return padded(panels_.outputs, kernels_.panel) / kernels_.panel; }
-  int64_t bytes() const { return words_.size() * sizeof(float); }
+  int64_t bytes() const { return data_.size() * sizeof(float); }
 
   // For rows that int16 would round too far.
-  bool has_exact() const { return static_cast<bool>(make_exact_); }
-  const PackedWeights& exact() const {
-    if (!exact_) exact_ = make_exact_();
-    return *exact_;
+  bool has_fallback() const { return static_cast<bool>(make_fallback_); }
+  const PackedWeights& fallback() const {
+    if (!fallback_) fallback_ = make_fallback_();
+    return *fallback_;
   }
 
+  bool needs_fallback(const Quantized& row) const;
+
   // Turns a row of inputs into integers of this format. `out` has room for whole vectors.
-  Quantized round(const float* row, void* out) const;
+  Quantized quantize(const float* row, void* out) const;
 
   // Standard deviation of the worst output's error, if rounding is uniform and independent.
   float error(const Quantized& row) const;
 
  private:
-  Quantized round_to_bytes(const float* row, int output, int8_t* out);
+  Quantized quantize_to_int8(const float* row, int output, int8_t* out);
 
   const Kernels& kernels_;
   const Format format_;
   const int inputs_;
   Panels panels_{};
-  AlignedVector<float> words_, scales_, bias_;
+  AlignedVector<float> data_, scales_, bias_;
   AlignedVector<int> sums_;
-  const MakeExact make_exact_;
-  mutable std::atomic<const PackedWeights*> exact_{nullptr};
+  const MakeFallback make_fallback_;
+  mutable std::atomic<const PackedWeights*> fallback_{nullptr};
   float largest_scale_ = 0, largest_squared_norm_ = 0;
 };
 

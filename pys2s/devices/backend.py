@@ -1,4 +1,4 @@
-"""What a device provides to the code that lists a model's ops."""
+"""What a device provides to the engine: buffers, packed weights, kernels, and a loop over them."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
@@ -10,68 +10,102 @@ from pys2s.decoding.search_input import BatchShape
 
 # A numpy array on the CPU, a torch tensor on CUDA. Both are sliced the same way.
 Buffer = Any
-# An op, a packed weight matrix: each in the form that its back end chose.
+# A kernel that is bound to its buffers, and a weight matrix that is laid out for the matmul. Each
+# back end has its own form of them.
 Op = Any
-Weights = Any
+PackedWeights = Any
 
 
 class Count(NamedTuple):
-    """How many rows an op covers: `value` holds the number, and `kind` says what bounds it."""
+    """How many rows an op covers. The number changes as the search runs, so it is in a buffer."""
 
-    kind: Literal["rows", "sentences", "tokens"]
+    kind: Literal["rows", "sentences", "tokens"]  # which size of the batch it cannot exceed
     value: Buffer
     selection: Buffer | None = None  # the rows meant, if they are not the first ones
 
 
 class Head(NamedTuple):
-    """A model's output layer; `kind` and `weight` blend it with the heads before it."""
+    """A model's output layer. `kind` and `weight` blend it with the heads before it."""
 
-    features: Buffer
-    weights: Weights
+    features: list[Buffer]  # at the even steps, and at the odd ones
+    weights: PackedWeights
     kind: str = "first"
     weight: float = 0.0
 
 
-# Runs the loaded batch to its end, pausing now and then. The first flag says that nothing else is
-# running. With the second it pauses as often as it can, and yields the steps taken since.
+class OpLists(NamedTuple):
+    """A whole search. Each op comes after a label, which a profile gives its time under."""
+
+    once_a_batch: list[tuple[object, Op]]
+    even_step: list[tuple[object, Op]]
+    odd_step: list[tuple[object, Op]]
+
+    def unlabelled(self) -> list[list[Op]]:
+        return [[op for _, op in labelled] for labelled in self]
+
+
+# program(shape, alone, stepwise) runs the loaded batch to its end, and pauses now and then. `alone`
+# says that no other batch is running. With `stepwise` it pauses as often as it can, and yields the
+# number of steps since the last pause.
 Program = Callable[[BatchShape, bool, bool], Iterator[int]]
 
 
 class Backend(Protocol):
     description: str
+    # How many batches run at a time.
     workers: int
-    # Whether a job of one batch is better cut up, so that every worker has a part.
+    # Whether a request of one batch is better cut up, so that every worker has a part.
     splits_small_requests: bool
-    # Whether a product can take any rows: those that have children, or a table's by their ids.
+    # Whether a matmul can take any rows: those that were extended, or a table's by their ids.
     selects_rows: bool
     # The most elements in a table of embeddings times weights.
     largest_table: int
+    # The bytes in one element of a buffer, and the budget for all the buffers of one batch.
+    item_size: int
+    batch_bytes: int
     out_of_memory: tuple[type[Exception], ...]
 
     def batch_size(self, vocabulary: int, beam_size: int) -> int:
-        """The number of sentences at which decoding is fastest."""
+        """Returns the number of sentences at which decoding is fastest."""
 
     def window(self, batch_size: int) -> int:
-        """How many streamed lines are sorted by length together."""
+        """Returns how many streamed lines are sorted by length together."""
 
-    def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer: ...
+    def output_bytes(self, vocabulary: int) -> int:
+        """Returns what `output` allocates for each hypothesis and head."""
 
-    def int_buffer(self, count: int, shared: bool) -> Buffer: ...
+    def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
+        """Allocates a buffer of the compute type, or of float32."""
 
-    def constant(self, array: np.ndarray, float32: bool = False) -> Buffer: ...
+    def int_buffer(self, count: int, shared: bool) -> Buffer:
+        """Allocates zeroed int32s. The host can read and write a `shared` buffer in place."""
 
-    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer: ...
+    def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
+        """Copies an array to a new buffer."""
 
-    def pack(self, *parts: np.ndarray) -> Weights:
-        """One matrix, whose rows are those of the parts."""
+    def embedding(self, array: np.ndarray) -> Buffer:
+        """Returns a matrix with a row for each token, which `pack_output` can use with no copy."""
 
-    def pack_recurrent(self, directions: list[np.ndarray]) -> Weights: ...
+    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Buffer:
+        """Computes embedding @ weight.T + bias, in float32 arithmetic."""
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights: ...
+    def pack(self, *parts: np.ndarray) -> PackedWeights:
+        """Lays out one matrix, whose rows are those of the parts, for `linear`."""
 
-    def kernel(self, count: Count, op: _native.Op) -> Op: ...
+    def pack_recurrent(self, directions: list[np.ndarray]) -> PackedWeights:
+        """Lays out a recurrent layer's hidden weights for `encoder_layer`."""
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Op: ...
+    def screens(self, vocabulary: int) -> bool:
+        """Whether an output layer of this size is faster with its logits estimated in int8."""
+
+    def pack_output(self, weight: Buffer, bias: np.ndarray, screened: bool) -> PackedWeights:
+        """Lays out an output layer for `output`. The weight comes from `embedding`."""
+
+    def kernel(self, count: Count, op: _native.Op) -> Op:
+        """Wraps a native op that both devices have a kernel for."""
+
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
+        """Returns the op for out = x @ weights.T."""
 
     def encoder_layer(
         self,
@@ -79,20 +113,24 @@ class Backend(Protocol):
         op: _native.Op,
         h: Buffer,
         hidden: Buffer,
-        weights: Weights,
+        weights: PackedWeights,
         gain: Buffer = None,
-    ) -> Op: ...
+    ) -> Op:
+        """Returns the op that runs a native recurrence through all its time steps.
+
+        Before each step it computes hidden = h @ weights.T, layer-normalised if there is a gain.
+        """
 
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Op]]:
-        """The output stage of the even step and of the odd one."""
+        """Returns the ops from the heads' features to the next step's beam, for each parity."""
 
-    def program(
-        self, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]
-    ) -> Program: ...
+    def program(self, batch: _native.Batch, ops: OpLists) -> Program:
+        """Returns the loop that runs the ops until every sentence is done."""
 
     def write(self, buffer: Buffer, rows: Any) -> None:
         """Copies a caller's array or tensor to the start of a buffer."""
 
-    def read(self, buffer: Buffer) -> np.ndarray: ...
+    def read(self, buffer: Buffer) -> np.ndarray:
+        """Returns a buffer's values on the host."""

@@ -1,6 +1,7 @@
 """The CPU back end: numpy buffers, and op lists that run natively."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,9 @@ import numpy as np
 
 from pys2s import _native
 from pys2s.decoding.search_input import BatchShape
-from pys2s.devices.backend import Buffer, Count, Head, Op, Program, Weights
+from pys2s.devices.backend import Buffer, Count, Head, Op, OpLists, PackedWeights, Program
 from pys2s.devices.hardware import instruction_set
+from pys2s.devices.profile import Profile
 
 _CACHE_LINE = 64
 _BATCH_ROWS = 160
@@ -20,26 +22,30 @@ _LARGEST_POOL = 4
 _TABLE_ROWS = 480
 # Screening pays only if few tokens need a second look.
 _SMALLEST_SCREENED_VOCABULARY = 512
-_LARGEST_SCREENING_ERROR = 0.1
 
 
 class CpuBackend:
+    """See `Backend` for what each member does. Set `profile` to have the ops timed."""
+
     splits_small_requests = True
     selects_rows = True
     largest_table = 1 << 26
+    item_size = 4
+    batch_bytes = 32 << 20
     out_of_memory: tuple[type[Exception], ...] = (MemoryError,)
 
     def __init__(self, compute_type: str, threads: int) -> None:
-        self.isa, self.workers = instruction_set(), threads
+        self.isa = instruction_set()
+        self.workers = threads
         self.description = f"{compute_type} on the CPU ({self.isa})"
-        self._fine = (
-            "int16" if compute_type != "float32" and _native.has_fast_int16(self.isa) else "float32"
-        )
-        self._format = "int8" if compute_type == "int8" else self._fine
-        # The baseline has no byte instructions, so its int8 is no faster than float32.
-        self._screens = compute_type == "int8" or (
-            compute_type == "default" and self.isa != "baseline"
-        )
+        self.profile: Profile | None = None
+        self._compute_type = compute_type
+        # The fastest format whose rounding does not change the answers.
+        self._precise_format = "float32"
+        if compute_type != "float32" and _native.has_fast_int16(self.isa):
+            self._precise_format = "int16"
+        self._format = "int8" if compute_type == "int8" else self._precise_format
+        # By process, since threads do not survive a fork.
         self._pools: dict[int, _native.ThreadPool] = {}
 
     def batch_size(self, vocabulary: int, beam_size: int) -> int:
@@ -47,6 +53,10 @@ class CpuBackend:
 
     def window(self, batch_size: int) -> int:
         return min(32 * self.workers * batch_size, 8192)
+
+    def output_bytes(self, vocabulary: int) -> int:
+        # Logits are made for a few sentences at a time, however large the batch is.
+        return 0
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         size = math.prod(shape)
@@ -62,35 +72,44 @@ class CpuBackend:
         buffer[...] = array
         return buffer
 
-    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
+    def embedding(self, array: np.ndarray) -> Buffer:
+        is_usable = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
+        return array if is_usable else self.constant(array)
+
+    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Buffer:
         table = self.zeros((len(embedding), len(weight)))
         weights = _pack(self.isa, [weight], "float32")
         for first in range(0, len(table), _TABLE_ROWS):
             x = self.constant(embedding[first : first + _TABLE_ROWS])
-            product = _native.packed_matmul(np.array([len(x)], np.int32), table[first:], x, weights)
-            _native.Runner(self.isa).run([product])
-        table += self.constant(bias)
+            count = np.array([len(x)], np.int32)
+            _native.Runner(self.isa).run([_native.packed_matmul(count, table[first:], x, weights)])
+        if bias is not None:
+            table += self.constant(bias)
         return table
 
-    def pack(self, *parts: np.ndarray) -> Weights:
+    def pack(self, *parts: np.ndarray) -> PackedWeights:
         return _pack(self.isa, parts, self._format)
 
-    def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
+    def pack_recurrent(self, directions: list[np.ndarray]) -> PackedWeights:
         return [self.pack(weight) for weight in directions]
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights:
+    def screens(self, vocabulary: int) -> bool:
+        if self._compute_type == "float32" or vocabulary < _SMALLEST_SCREENED_VOCABULARY:
+            return False
+        # The baseline has no byte instructions, so its int8 is no faster than float32.
+        return self._compute_type == "int8" or self.isa != "baseline"
+
+    def pack_output(self, weight: Buffer, bias: np.ndarray, screened: bool) -> PackedWeights:
         bias = self.constant(bias)
-        if self._screens and not exact and len(weight) >= _SMALLEST_SCREENED_VOCABULARY:
-            packed = _native.PackedWeights(self.isa, weight, "int8", bias)
-            # Judged on features spread evenly from -1 to 1; each row is judged again as it comes.
-            if packed.error(1.0, weight.shape[1] / 3) <= _LARGEST_SCREENING_ERROR:
-                return packed, weight
-        return _pack(self.isa, [weight], self._fine, bias), None
+        pack_precise = functools.partial(_pack, self.isa, [weight], self._precise_format, bias)
+        if not screened:
+            return pack_precise(), None
+        return _native.PackedWeights(self.isa, weight, "int8", bias, pack_precise), weight
 
     def kernel(self, count: Count, op: _native.Op) -> Op:
         return op
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Op:
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
         if count.selection is not None:
             out, x = (out, count.selection), (x, count.selection)
         return _native.packed_matmul(count.value, out, x, weights)
@@ -101,7 +120,7 @@ class CpuBackend:
         op: _native.Op,
         h: Buffer,
         hidden: Buffer,
-        weights: Weights,
+        weights: PackedWeights,
         gain: Buffer = None,
     ) -> Op:
         return _native.encoder_layer(op, weights, gain)
@@ -109,29 +128,29 @@ class CpuBackend:
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Op]]:
-        bound: list[Any] = [
-            (features, *weights, kind, weight) for features, weights, kind, weight in heads
-        ]
-        return [[_native.output(batch, parity, bound)] for parity in (0, 1)]
+        stages = []
+        for parity in (0, 1):
+            bound: list[Any] = [
+                (head.features[parity], *head.weights, head.kind, head.weight) for head in heads
+            ]
+            stages.append([_native.output(batch, parity, bound)])
+        return stages
 
-    def program(self, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]) -> Program:
-        program = _native.Program(self.isa, batch, prologue, *steps)
+    def program(self, batch: _native.Batch, ops: OpLists) -> Program:
+        program = _native.Program(self.isa, batch, *ops.unlabelled())
+        labels = [label for label, _ in itertools.chain(*ops)]
 
-        def run(size: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
-            # A paused search cannot keep the team from the next caller.
+        def run(shape: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
+            # A paused search cannot keep the helper threads from the next caller.
             pool = self._pool() if alone and self.workers > 1 and not stepwise else None
-            done = program.run(True, pool, stepwise)
-            while not done:
+            profile = self.profile
+            program.restart(profile is not None)
+            while not program.run(pool, stepwise):
                 yield 1
-                done = program.run(False, pool, stepwise)
+            if profile:
+                profile.add(zip(labels, program.seconds(), strict=True), program.row_counts())
 
         return run
-
-    def _pool(self) -> _native.ThreadPool:
-        pid = os.getpid()
-        if pid not in self._pools:
-            self._pools = {pid: _native.ThreadPool(min(self.workers, _LARGEST_POOL) - 1)}
-        return self._pools[pid]
 
     def write(self, buffer: Buffer, rows: Any) -> None:
         buffer[: len(rows)] = rows if isinstance(rows, np.ndarray) else rows.float().cpu().numpy()
@@ -139,9 +158,19 @@ class CpuBackend:
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer
 
+    def _pool(self) -> _native.ThreadPool:
+        pid = os.getpid()
+        if pid not in self._pools:
+            self._pools = {pid: _native.ThreadPool(min(self.workers, _LARGEST_POOL) - 1)}
+        return self._pools[pid]
 
-def _pack(isa: str, parts: Sequence[np.ndarray], format: str, bias: Buffer = None) -> Weights:
-    """In int16 it keeps the parts, most of them the model's own arrays, for a later float32."""
-    exact = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
-    whole = np.concatenate(parts, dtype=np.float32)
-    return _native.PackedWeights(isa, np.ascontiguousarray(whole), format, bias, exact)
+
+def _pack(isa: str, parts: Sequence[np.ndarray], format: str, bias: Buffer = None) -> PackedWeights:
+    """Packs the parts as one matrix.
+
+    int16 weights can pack the parts again in float32, for a row that int16 would round too far.
+    """
+    fallback = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
+    whole = np.concatenate(parts, dtype=np.float32) if len(parts) > 1 else parts[0]
+    whole = np.require(whole, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+    return _native.PackedWeights(isa, whole, format, bias, fallback)

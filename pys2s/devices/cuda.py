@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.devices.backend import Buffer, Count, Head, Op, Program, Weights
+from pys2s.devices.backend import Buffer, Count, Head, Op, OpLists, PackedWeights, Program
 from pys2s.devices.cuda_graphs import GraphProgram, LaunchSizes, launch
 from pys2s.devices.gpu import Gpu
 from pys2s.devices.tensor_runners import TiledLogits
@@ -19,6 +19,8 @@ _SMALLEST_SPLIT = 1 << 27
 
 
 class Matrices(NamedTuple):
+    """A weight matrix as cuBLAS takes it."""
+
     # [groups, outputs, inputs]; each group has its own columns of the input and of the output.
     plain: torch.Tensor
     # [outputs, 3 * inputs] in bfloat16; see Split in csrc/common/ops.h.
@@ -26,18 +28,23 @@ class Matrices(NamedTuple):
 
 
 class CudaBackend:
+    """See `Backend` for what each member does."""
+
     # While one worker's batch decodes, the other reads results and stages the next.
     workers = 2
     splits_small_requests = False
     selects_rows = False
     largest_table = 1 << 28
+    batch_bytes = 4 << 30
     out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
 
     def __init__(self, compute_type: str, gpu: Gpu) -> None:
         if compute_type == "bfloat16" and not gpu.has_bfloat16:
             raise DeviceError(f"{gpu.name} has no bfloat16: use float16")
         name = "float32" if compute_type == "default" else compute_type
-        self.gpu, self._dtype = gpu, getattr(torch, name)
+        self.gpu = gpu
+        self._dtype = getattr(torch, name)
+        self.item_size = self._dtype.itemsize
         self._splits = compute_type == "default" and gpu.has_bfloat16
         self.description = f"{compute_type} on {gpu.name}"
 
@@ -50,66 +57,71 @@ class CudaBackend:
         # Small, because the GPU waits while the first window is tokenised.
         return min(4 * batch_size, 4096)
 
+    def output_bytes(self, vocabulary: int) -> int:
+        return 4 * vocabulary
+
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         self.gpu.check_process()
         return self.gpu.empty(shape, torch.float32 if float32 else self._dtype).zero_()
 
     def int_buffer(self, count: int, shared: bool) -> Buffer:
         self.gpu.check_process()
-        return (
-            self.gpu.pinned_ints(count) if shared else self.gpu.empty((count,), torch.int32).zero_()
-        )
+        return self.gpu.int_buffer(count, shared)
 
     def constant(self, array: np.ndarray, float32: bool = False) -> Buffer:
         return self.zeros(array.shape, float32).copy_(torch.tensor(array, device="cpu"))
 
-    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Buffer:
+    def embedding(self, array: np.ndarray) -> Buffer:
+        # The rows of zeros after the end are for `pack_output`, whose logits fill whole tiles.
+        padded = self.zeros((_whole_tiles(len(array)), array.shape[1]))
+        return padded[: len(array)].copy_(torch.tensor(array, device="cpu"))
+
+    def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Buffer:
+        if bias is None:
+            bias = np.zeros(len(weight), np.float32)
         x, w, b = (self.constant(array, float32=True) for array in (embedding, weight, bias))
         table = self.zeros((len(x), len(w)))
         with self.gpu.full_precision():
             return table.copy_(torch.addmm(b, x, w.T))
 
-    def pack(self, *parts: np.ndarray) -> Weights:
+    def pack(self, *parts: np.ndarray) -> PackedWeights:
         return self._matrices(self.constant(np.concatenate(parts)))
 
-    def pack_recurrent(self, directions: list[np.ndarray]) -> Weights:
+    def pack_recurrent(self, directions: list[np.ndarray]) -> PackedWeights:
         return Matrices(self.constant(np.stack(directions)))
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray, exact: bool = False) -> Weights:
-        spare = -len(weight) % _native.LOGIT_TILE
-        if spare:
-            weight, rows = self.zeros((len(weight) + spare, weight.shape[1])), weight
-            weight[: len(rows)] = rows
-        return self._matrices(weight), self.constant(bias, float32=True)
+    def screens(self, vocabulary: int) -> bool:
+        return False
+
+    def pack_output(self, weight: Buffer, bias: np.ndarray, screened: bool) -> PackedWeights:
+        padded = weight.as_strided((_whole_tiles(len(weight)), weight.shape[1]), weight.stride())
+        return self._matrices(padded), self.constant(bias, float32=True)
 
     def kernel(self, count: Count, op: _native.Op) -> Op:
-        return lambda bounds: self._launch(op, bounds, getattr(bounds, count.kind))
+        return lambda sizes: self._launch(op, sizes, getattr(sizes, count.kind))
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: Weights) -> Op:
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
         plain, split = weights
         groups = len(plain)
-        few_rows = _native.small_matmul(count.value, out, x, plain.flatten(0, 1), groups)
-        splits = split is not None and len(x) * plain.numel() >= _SMALLEST_SPLIT
-        if splits:
+        small_matmul = _native.small_matmul(count.value, out, x, plain.flatten(0, 1), groups)
+        may_split = split is not None and len(x) * plain.numel() >= _SMALLEST_SPLIT
+        if may_split:
             parts = self.gpu.empty((len(x), 3 * x.shape[1]), torch.bfloat16).zero_()
             split_input = _native.split(count.value, parts, x)
 
-        def step(bounds: LaunchSizes) -> None:
-            rows = getattr(bounds, count.kind)
+        def multiply(sizes: LaunchSizes) -> None:
+            rows = getattr(sizes, count.kind)
             if rows <= _native.SMALL_MATMUL_ROWS:
-                self._launch(few_rows, bounds, rows)
-            elif splits and rows * plain.numel() >= _SMALLEST_SPLIT:
-                self._launch(split_input, bounds, rows)
+                self._launch(small_matmul, sizes, rows)
+            elif may_split and rows * plain.numel() >= _SMALLEST_SPLIT:
+                self._launch(split_input, sizes, rows)
                 self.gpu.multiply(parts[:rows], split.T, out[:rows])
             elif groups == 1:
                 self.gpu.multiply(x[:rows], plain[0].T, out[:rows])
             else:
-                left, result = (
-                    part[:rows].unflatten(1, (groups, -1)).transpose(0, 1) for part in (x, out)
-                )
-                torch.bmm(left, plain.mT, out=result)
+                torch.bmm(_by_group(x[:rows], groups), plain.mT, out=_by_group(out[:rows], groups))
 
-        return step
+        return multiply
 
     def encoder_layer(
         self,
@@ -117,37 +129,40 @@ class CudaBackend:
         op: _native.Op,
         h: Buffer,
         hidden: Buffer,
-        weights: Weights,
+        weights: PackedWeights,
         gain: Buffer = None,
     ) -> Op:
-        products = [self.linear(count, hidden, h, weights)]
+        hidden_product = [self.linear(count, hidden, h, weights)]
         if gain is not None:
             normalize = _native.normalize(count.value, hidden, gain, len(weights.plain))
-            products.append(self.kernel(count, normalize))
+            hidden_product.append(self.kernel(count, normalize))
 
-        def step(bounds: LaunchSizes) -> None:
-            for time in range(bounds.length):
-                launch(products if time else [], bounds)
-                self._launch(op, bounds, bounds.sentences, time)
+        def run_layer(sizes: LaunchSizes) -> None:
+            for time in range(sizes.length):
+                if time > 0:  # The first state is zero, and so is its product.
+                    launch(hidden_product, sizes)
+                self._launch(op, sizes, sizes.sentences, time)
 
-        return step
+        return run_layer
 
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Op]]:
         features, (matrices, bias), _, _ = heads[0]
-        tiled = TiledLogits.make(self._floats, len(features), len(bias))
-        if heads[1:]:
-            return self._blended(batch, counts, heads, tiled, len(bias))
+        tiled = TiledLogits.make(self._floats, len(features[0]), len(bias))
+        if len(heads) > 1:
+            return self._blended_output(batch, counts, heads, tiled, len(bias))
         tiled.bias[: len(bias)] = bias
+        selects = self._selects(batch, counts, tiled)
         return [
-            [self.linear(count, tiled.logits, features, matrices), select]
-            for count, select in zip(counts, self._selects(batch, counts, tiled), strict=True)
+            [self.linear(count, tiled.logits, features[parity], matrices), selects[parity]]
+            for parity, count in enumerate(counts)
         ]
 
-    def program(self, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]) -> Program:
+    def program(self, batch: _native.Batch, ops: OpLists) -> Program:
         self.gpu.await_caller()
-        return GraphProgram(self.gpu, batch, prologue, steps)
+        once_a_batch, *steps = ops.unlabelled()
+        return GraphProgram(self.gpu, batch, once_a_batch, steps)
 
     def write(self, buffer: Buffer, rows: Any) -> None:
         self.gpu.check_process()
@@ -162,24 +177,30 @@ class CudaBackend:
     def _floats(self, shape: tuple[int, ...]) -> Buffer:
         return self.zeros(shape, float32=True)
 
-    def _blended(
+    def _blended_output(
         self,
         batch: _native.Batch,
         counts: list[Count],
         heads: list[Head],
         tiled: TiledLogits,
-        size: int,
+        vocabulary: int,
     ) -> list[list[Op]]:
-        logits, scores = self._floats(tiled.logits.shape), tiled.logits[:, :size]
-        fused = heads[-1].kind == "fuse"
-        own = self._floats(scores.shape) if fused else scores
+        """Returns `output`'s ops for an ensemble, or for a model that is fused with another."""
+        logits = self._floats(tiled.logits.shape)
+        scores = tiled.logits[:, :vocabulary]
+        # Results report the ensemble's own log-probabilities, without the language model's part.
+        is_fused = heads[-1].kind == "fuse"
+        own = self._floats(scores.shape) if is_fused else scores
         stages: list[list[Op]] = [[], []]
         for features, (matrices, bias), kind, weight in heads:
             out = scores if kind == "fuse" else own
-            for stage, count in zip(stages, counts, strict=True):
-                blend = _native.blend(count.value, kind, out, own, logits[:, :size], bias, weight)
-                stage += [self.linear(count, logits, features, matrices), self.kernel(count, blend)]
-        selects = self._selects(batch, counts, tiled, False, own if fused else None)
+            for parity, count in enumerate(counts):
+                blend = _native.blend(
+                    count.value, kind, out, own, logits[:, :vocabulary], bias, weight
+                )
+                stages[parity].append(self.linear(count, logits, features[parity], matrices))
+                stages[parity].append(self.kernel(count, blend))
+        selects = self._selects(batch, counts, tiled, False, own if is_fused else None)
         return [[*stage, select] for stage, select in zip(stages, selects, strict=True)]
 
     def _selects(
@@ -190,6 +211,7 @@ class CudaBackend:
         normalise: bool = True,
         own: Buffer = None,
     ) -> list[Op]:
+        """Returns the op that ranks the logits and updates the beam, for each parity."""
         weights = self._floats((tiled.logits.numel(),)) if batch.sampling else None
         return [
             self.kernel(count, _native.select(batch, parity, *tiled, normalise, own, weights))
@@ -202,5 +224,14 @@ class CudaBackend:
         high = weight.bfloat16()
         return Matrices(weight[None], torch.cat([high, high, (weight - high).bfloat16()], 1))
 
-    def _launch(self, op: _native.Op, bounds: LaunchSizes, rows: int, time: int = 0) -> None:
-        self.gpu.kernels.launch(op, self.gpu.index, bounds.stream, rows, bounds.sentences, time)
+    def _launch(self, op: _native.Op, sizes: LaunchSizes, rows: int, time: int = 0) -> None:
+        self.gpu.kernels.launch(op, self.gpu.index, sizes.stream, rows, sizes.sentences, time)
+
+
+def _whole_tiles(tokens: int) -> int:
+    return tokens + -tokens % _native.LOGIT_TILE
+
+
+def _by_group(matrix: Buffer, groups: int) -> Buffer:
+    """Views [rows, groups * width] as [groups, rows, width]."""
+    return matrix.unflatten(1, (groups, -1)).transpose(0, 1)

@@ -8,11 +8,11 @@ from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Op
 from pys2s.devices.gpu import Gpu
 
-_MOST_OPENINGS = 256
+_MOST_FIRST_GRAPHS = 256
 
 
 class LaunchSizes(NamedTuple):
-    """The sizes that launches are made for; the real ones may be smaller."""
+    """The sizes that kernels are launched for. The real ones, in buffers, may be smaller."""
 
     stream: int
     sentences: int
@@ -22,56 +22,62 @@ class LaunchSizes(NamedTuple):
 
 
 class GraphProgram:
-    def __init__(
-        self, gpu: Gpu, batch: _native.Batch, prologue: list[Op], steps: list[list[Op]]
-    ) -> None:
-        self._gpu, self._batch, self._prologue, self._steps = gpu, batch, prologue, steps
-        self._start_afresh()
+    """Runs a search as a first graph, which encodes and takes two steps, and then two-step graphs.
 
-    def __call__(self, size: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
+    Each graph is captured when its size is first needed.
+    """
+
+    def __init__(
+        self, gpu: Gpu, batch: _native.Batch, once_a_batch: list[Op], steps: list[list[Op]]
+    ) -> None:
+        self._gpu = gpu
+        self._batch = batch
+        self._once_a_batch = once_a_batch
+        self._even_step, self._odd_step = steps
+        self._forget_graphs()
+
+    def __call__(self, shape: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
         self._gpu.check_process()
         bucket = self._gpu.kernels.bucket
-        shape = (bucket(size.sentences), bucket(size.longest_source))
-        opening = self._openings.get(shape) or self._capture_opening(*shape)
-        done = self._loop.run(opening, stepwise)
+        sizes = (bucket(shape.sentences), bucket(shape.longest_source))
+        first_graph = self._first_graphs.get(sizes) or self._capture_first_graph(*sizes)
+        done = self._loop.run(first_graph, stepwise)
         while not done:
             yield self._gpu.kernels.STEPS_PER_GRAPH
             done = self._loop.run(0, stepwise)
 
-    def _start_afresh(self) -> None:
+    def _forget_graphs(self) -> None:
         # The loop must not refer back to `self`, or a dropped workspace would keep its memory.
-        recorder, beam, both = (
-            self._gpu.recorder(),
-            self._batch.beam_size,
-            self._steps[0] + self._steps[1],
-        )
+        recorder = self._gpu.recorder()
+        beam_size = self._batch.beam_size
+        two_steps = self._even_step + self._odd_step
 
         def capture_steps(sentences: int) -> int:
-            return recorder.capture(
-                lambda: launch(both, LaunchSizes(recorder.stream, sentences, sentences * beam))
-            )
+            sizes = LaunchSizes(recorder.stream, sentences, sentences * beam_size)
+            return recorder.capture(lambda: launch(two_steps, sizes))
 
         self._loop = self._gpu.kernels.Loop(
             self._batch, self._gpu.index, recorder.stream, capture_steps
         )
         self._recorder = recorder
-        self._openings: dict[tuple[int, int], int] = {}
+        self._first_graphs: dict[tuple[int, int], int] = {}
 
-    def _capture_opening(self, sentences: int, length: int) -> int:
-        """The encoder and the first two steps; the first has one row a sentence."""
-        if len(self._openings) >= _MOST_OPENINGS:
-            self._start_afresh()
+    def _capture_first_graph(self, sentences: int, length: int) -> int:
+        if len(self._first_graphs) >= _MOST_FIRST_GRAPHS:
+            self._forget_graphs()
         tokens = min(sentences * length, self._batch.source_tokens)
-        first = LaunchSizes(self._recorder.stream, sentences, sentences, tokens, length)
+        # The first step has one hypothesis a sentence.
+        sizes = LaunchSizes(self._recorder.stream, sentences, sentences, tokens, length)
 
-        def launch_opening() -> None:
-            launch(self._prologue + self._steps[0], first)
-            launch(self._steps[1], first._replace(rows=sentences * self._batch.beam_size))
+        def launch_first_steps() -> None:
+            launch(self._once_a_batch + self._even_step, sizes)
+            launch(self._odd_step, sizes._replace(rows=sentences * self._batch.beam_size))
 
-        graph = self._openings[sentences, length] = self._recorder.capture(launch_opening)
+        graph = self._recorder.capture(launch_first_steps)
+        self._first_graphs[sentences, length] = graph
         return graph
 
 
-def launch(steps: list[Op], bounds: LaunchSizes) -> None:
-    for step in steps:
-        step(bounds)
+def launch(ops: list[Op], sizes: LaunchSizes) -> None:
+    for op in ops:
+        op(sizes)

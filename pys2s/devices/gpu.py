@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import importlib
 import os
 import threading
 import weakref
@@ -11,7 +12,6 @@ from typing import Any
 
 import torch
 
-from pys2s.devices import hardware
 from pys2s.errors import DeviceError
 from pys2s.precision import real_float32
 
@@ -28,8 +28,10 @@ _FORKED = "CUDA cannot be used after fork: start processes with the 'spawn' meth
 
 
 class Gpu:
+    """One GPU, checked to be usable. None is torch's current one."""
+
     def __init__(self, index: int | None) -> None:
-        self.kernels = hardware.cuda_module()
+        self.kernels = _load_kernels()
         if not torch.backends.cuda.is_built():
             raise DeviceError(
                 f"torch {torch.__version__} has no CUDA support: install a CUDA build of torch"
@@ -45,7 +47,10 @@ class Gpu:
             raise DeviceError(
                 f"there is no cuda:{index}; {torch.cuda.device_count()} GPUs were found"
             )
-        hardware.probe_gpu(self.kernels, self.index)
+        try:
+            self.kernels.probe(self.index)
+        except RuntimeError as error:
+            raise DeviceError(str(error)) from error
         self.device = torch.device("cuda", self.index)
         self.name = torch.cuda.get_device_name(self.index)
         self.has_bfloat16 = torch.cuda.get_device_capability(self.index) >= (8, 0)
@@ -55,8 +60,11 @@ class Gpu:
         if os.getpid() != self._pid:
             raise DeviceError(_FORKED)
 
-    def pinned_ints(self, count: int) -> torch.Tensor:
-        return torch.zeros(count, dtype=torch.int32, device="cpu", pin_memory=True)
+    def int_buffer(self, count: int, shared: bool = False) -> torch.Tensor:
+        """Allocates zeroed int32s: on the GPU, or in pinned memory if they are `shared`."""
+        if shared:
+            return torch.zeros(count, dtype=torch.int32, device="cpu", pin_memory=True)
+        return torch.zeros(count, dtype=torch.int32, device=self.device)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
@@ -64,12 +72,16 @@ class Gpu:
     def recorder(self) -> "Recorder":
         return Recorder(self)
 
+    def caller_stream(self) -> int:
+        """Returns the handle of the stream that torch is using in this thread."""
+        return torch.cuda.current_stream(self.device).cuda_stream
+
     def await_caller(self) -> None:
         """Waits for what torch has queued on the caller's stream."""
         torch.cuda.current_stream(self.device).synchronize()
 
     def multiply(self, x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor) -> None:
-        """out = x @ weight, where `out` may be float32 though the others are not."""
+        """Computes out = x @ weight, where `out` may be float32 though the others are not."""
         if out.dtype == x.dtype:
             torch.mm(x, weight, out=out)
         else:
@@ -77,7 +89,7 @@ class Gpu:
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:
-        """Also keeps every other thread from capturing."""
+        """Turns off torch's less exact matmuls, and keeps other threads from capturing."""
         matmul = torch.backends.cuda.matmul
         with _CAPTURING, torch.inference_mode(), real_float32():
             before = {name: getattr(matmul, name) for name in _LOOSE_SUMS}
@@ -88,6 +100,15 @@ class Gpu:
             finally:
                 for name, value in before.items():
                     setattr(matmul, name, value)
+
+
+def _load_kernels() -> Any:
+    try:
+        return importlib.import_module("pys2s._cuda")
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            "this pys2s was built without CUDA: put nvcc on PATH and reinstall with PYS2S_CUDA=1"
+        ) from error
 
 
 class Recorder:
@@ -110,7 +131,7 @@ class Recorder:
         weakref.finalize(self, retired.append, (self.stream, graphs))
 
     def capture(self, launch: Callable[[], object]) -> int:
-        """The executable graph of what `launch` queues. Nothing of it runs yet."""
+        """Returns the handle of a CUDA graph of what `launch` queues. Nothing of it runs yet."""
         device = self._gpu.device
         stream = torch.cuda.ExternalStream(self.stream, device)
         with self._gpu.full_precision(), torch.cuda.device(device), torch.cuda.stream(stream):
@@ -144,7 +165,7 @@ def _new_graph(device: int) -> torch.cuda.CUDAGraph:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """A destructor that waits for the GPU would spoil a capture."""
+    """Pauses garbage collection, since a destructor that waits for the GPU spoils a capture."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,12 +1,10 @@
 """What this machine and this build can run."""
 
 import contextlib
-import importlib
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pys2s import _native
 from pys2s.arguments import fits
@@ -54,6 +52,7 @@ def _cpu_quota(group: Path) -> int | None:
 
 
 def thread_count(asked: int | None) -> int:
+    """Checks a caller's number of threads. None means all the CPUs."""
     if asked is not None and not (fits(asked, int) and 1 <= asked <= MAX_THREADS):
         raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {asked!r}")
     return int(asked or 0) or available_cpus()
@@ -67,24 +66,9 @@ def is_forked() -> bool:
 
 
 def instruction_set() -> str:
+    """Returns the name of the kernels to use: the fastest that run here, or PYS2S_ISA."""
     supported = _native.instruction_sets()
     chosen = os.environ.get("PYS2S_ISA") or supported[0]
     if chosen not in supported:
         raise DeviceError(f"PYS2S_ISA is {chosen}, but this CPU runs {', '.join(supported)}")
     return chosen
-
-
-def cuda_module() -> Any:
-    try:
-        return importlib.import_module("pys2s._cuda")
-    except ModuleNotFoundError as error:
-        raise DeviceError(
-            "this pys2s was built without CUDA: put nvcc on PATH and reinstall with PYS2S_CUDA=1"
-        ) from error
-
-
-def probe_gpu(kernels: Any, index: int) -> None:
-    try:
-        kernels.probe(index)
-    except RuntimeError as error:
-        raise DeviceError(str(error)) from error

@@ -13,7 +13,7 @@ COMPUTE_TYPES = {
 
 
 def open_backends(devices: str, compute_type: str, threads: int) -> list[Backend]:
-    """`devices` is one device, or several GPUs with commas between them."""
+    """Opens one device, or several GPUs with commas between them."""
     names = [name.strip() for name in devices.split(",")]
     if len(names) > 1 and ("cpu" in names or len(set(names)) < len(names)):
         raise InputError(f"a list of devices must name different GPUs, not {devices!r}")

@@ -1,1 +1,1 @@
-"""Runs a model natively: op lists, the buffers they are bound to, batching, and the back ends."""
+"""Runs a model's graph natively: buffers, lowering to kernels, batching, and worker threads."""

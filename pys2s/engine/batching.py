@@ -1,39 +1,54 @@
-"""Cuts a job into batches of similar length."""
+"""Cuts a request into batches of similar length, each within a budget of bytes."""
 
 from collections.abc import Iterator
 
-from pys2s.engine.request import Request
+from pys2s import _native
+from pys2s.devices.backend import Backend
+from pys2s.engine.plan import Plan
+from pys2s.engine.request import Mode, Request
+from pys2s.graph.ops import Rows
 
-# A batch of long sentences gets fewer of them, so that its buffers stay as small as any other's.
-_TOKENS_PER_SENTENCE = 64
-_MOST_HISTORY = 1 << 23
-# Edits keep several times more for each token of each row.
-_EDIT_COST = 4
-_MOST_ATTENTION = 1 << 25
+# The search keeps a back-pointer for each step of each hypothesis. Penalties and constraints also
+# keep its tokens, and the tokens that they rank apart; see csrc/common/search.h.
+_BYTES_PER_STEP = 4 * _native.INT_LAYOUT["Extension"]
+_BYTES_PER_EDITED_STEP = 4 * _BYTES_PER_STEP
 
 
-def split_into_batches(request: Request, most_sentences: int) -> Iterator[list[int]]:
-    """The indices of each batch's sentences, the longest first."""
-    lengths, limits, beam_size = (
-        request.search.lengths,
-        request.search.limits,
-        request.mode.rules.beam_size,
-    )
+class MemoryBudget:
+    """Works out how many sentences a batch has room for, from the buffers of a plan."""
+
+    def __init__(self, plan: Plan, backend: Backend) -> None:
+        self._per_sentence = plan.buffers.bytes_per_row(Rows.SENTENCE, backend.item_size)
+        self._per_source_token = plan.buffers.bytes_per_row(Rows.SOURCE, backend.item_size)
+        self._per_hypothesis = plan.buffers.bytes_per_row(Rows.HYPOTHESIS, backend.item_size)
+        self._per_hypothesis += sum(backend.output_bytes(op.width) for op in plan.graph.outputs)
+        # Every step reads the weights, which a large model can repay only with a large batch.
+        parameters = sum(array.size for array in plan.models.first.weights.values())
+        self.bytes = max(backend.batch_bytes, parameters * backend.item_size)
+
+    def sentences(self, mode: Mode, length: int, limit: int) -> int:
+        """Returns how many sentences of this source length and length limit fit; at least one."""
+        per_step = _BYTES_PER_EDITED_STEP if mode.rules.edits else _BYTES_PER_STEP
+        if mode.keeps_attention:
+            per_step += 4 * length
+        per_hypothesis = self._per_hypothesis + limit * per_step
+        per_sentence = self._per_sentence + length * self._per_source_token
+        return max(1, self.bytes // (per_sentence + mode.rules.beam_size * per_hypothesis))
+
+
+def split_into_batches(
+    request: Request, most_sentences: int, budget: MemoryBudget
+) -> Iterator[list[int]]:
+    """Yields the indices of each batch's sentences, the longest first."""
+    lengths, limits = request.search.lengths, request.search.limits
     # A prefix or a forced target can make a limit long, whatever its source.
     keys = list(map(max, lengths, limits)) if request.search.constraints else lengths
     order = sorted(range(len(keys)), key=keys.__getitem__, reverse=True)
-    longest_limit, first = max(limits), 0
+    first = 0
     while first < len(order):
-        length = keys[order[first]]
-        history = beam_size * (
-            min(length, longest_limit) if request.search.constraints else limits[order[first]]
-        )
-        count = min(
-            most_sentences,
-            most_sentences * _TOKENS_PER_SENTENCE // length,
-            _MOST_HISTORY // (history * (_EDIT_COST if request.mode.rules.edits else 1)),
-        )
-        if request.mode.keeps_attention:
-            count = min(count, _MOST_ATTENTION // (history * length))
-        yield order[first : first + max(count, 1)]
-        first += max(count, 1)
+        batch = order[first : first + most_sentences]
+        longest_source = max(map(lengths.__getitem__, batch))
+        longest_limit = max(map(limits.__getitem__, batch))
+        batch = batch[: budget.sentences(request.mode, longest_source, longest_limit)]
+        yield batch
+        first += len(batch)

@@ -1,6 +1,7 @@
-"""Spreads jobs over worker threads, each with a workspace of its own and shared weights."""
+"""Spreads requests over worker threads, each with a workspace of its own and shared weights."""
 
 import functools
+import math
 import operator
 import os
 import threading
@@ -12,8 +13,10 @@ from typing import Any
 
 from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Backend
-from pys2s.engine.batching import split_into_batches
+from pys2s.engine.batching import MemoryBudget, split_into_batches
+from pys2s.engine.plan import Plan
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
+from pys2s.engine.weights import DeviceWeights
 from pys2s.engine.workers import Workers
 from pys2s.engine.workspace import Workspace
 from pys2s.errors import DeviceError, ModelError
@@ -29,30 +32,47 @@ _SPARE_WORKSPACES = 3
 
 
 class _Process:
-    """What must not cross a fork: threads, locks, and buffers that a thread may be using."""
+    """The engine's threads, locks and workspaces. A forked child must make its own."""
 
     def __init__(self, backends: list[Backend], inherited: object = None) -> None:
         # Kept, because freeing the parent's workspaces would call CUDA.
         self._inherited = inherited
         self.pid = os.getpid()
         self.workers = Workers(sum(backend.workers for backend in backends))
-        self.lock, self.building = threading.Lock(), threading.Lock()
+        self.lock = threading.Lock()
+        # Held while a workspace is built, so that no weight is prepared twice.
+        self.building = threading.Lock()
         # For each device.
         self.idle: list[list[Workspace]] = [[] for _ in backends]
         self.running = [0] * len(backends)
 
 
 class Engine:
-    """Every device has its own copy of the weights. A batch goes to the least busy one."""
+    """Decodes requests on one device or several.
+
+    Every device has its own copy of the weights, and a batch goes to the least busy one.
+    """
 
     def __init__(self, models: Ensemble, backends: list[Backend]) -> None:
-        self.models, self.backends, self.backend = models, backends, backends[0]
+        self.models = models
+        self.backends = backends
+        self.backend = backends[0]
         self.workers = sum(backend.workers for backend in backends)
-        self._packed: list[dict[Any, dict[str, Any]]] = [{} for _ in backends]
+        self.weights = [DeviceWeights(backend) for backend in backends]
+        self._plans: dict[tuple[bool, bool, bool], Plan] = {}
         self._process = _Process(backends)
+        # Lowered whenever a batch runs out of memory.
         self._rows_that_fit = 1 << 20
 
+    def plan(self, mode: Mode) -> Plan:
+        """Returns the graph that runs in a mode."""
+        key = (mode.from_text, mode.given_state, mode.lm_weight != 0)
+        return self._plans.get(key) or self._plans.setdefault(
+            key, Plan(self.models, self.backend, *key)
+        )
+
     def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
+        """Returns the most sentences in a batch, if they are short enough for its memory."""
         best = self.backend.batch_size(self.models.first.config.decoder.vocab_size, beam_size)
         return max(1, min(max_batch_size or best, self._rows_that_fit // beam_size))
 
@@ -64,19 +84,21 @@ class Engine:
         wait: bool = True,
         share: bool = True,
     ) -> Callable[[], list[Any]]:
-        """Starts a job, and returns a function that gives its results in order.
+        """Starts a request, and returns a function that gives its results in order.
 
         The caller's own thread does the work if it is the only worker, or is going to `wait` for a
-        single batch. Without `share`, a small job stays one batch though workers are idle. The work
-        stops if the function is interrupted, or dropped before it is called.
+        single batch. Without `share`, a small request stays one batch though workers are idle. The
+        work stops if the function is interrupted, or dropped before it is called.
         """
-        process, count, workers = self._own_process(), len(request.search.lengths), self.workers
+        process = self._own_process()
+        count = len(request.search.lengths)
         if count <= 1:
             return lambda: finish(self._run(request, alone=True)) if count else []
         most = self.batch_size(request.mode.rules.beam_size, max_batch_size)
         if self.backend.splits_small_requests and share:
-            most = min(most, -(-count // workers))
-        batches = list(split_into_batches(request, most))
+            most = min(most, math.ceil(count / self.workers))
+        budget = MemoryBudget(self.plan(request.mode), self.backend)
+        batches = list(split_into_batches(request, most, budget))
 
         abandoned = threading.Event()
         futures: list[Future[list[Any]]] = []
@@ -100,16 +122,17 @@ class Engine:
                 raise
             return ordered
 
-        inline = workers == 1 or (wait and len(batches) == 1)
+        inline = self.workers == 1 or (wait and len(batches) == 1)
         if not inline and process.workers.start():
             weakref.finalize(collect, abandoned.set).atexit = False
             futures += [process.workers.submit(functools.partial(work, each)) for each in batches]
         return collect
 
     def generate(self, request: Request) -> Iterator[Generated]:
-        size = request.size()
-        with self._workspace(request.mode, size) as (workspace, _):
-            yield from workspace.generate(request, size)
+        """Yields one sentence's tokens as they are chosen."""
+        shape = request.shape()
+        with self._workspace(request.mode, shape) as (workspace, _):
+            yield from workspace.generate(request, shape)
 
     def _own_process(self) -> _Process:
         if self._process.pid != os.getpid():
@@ -119,21 +142,22 @@ class Engine:
     def _run(
         self, request: Request, alone: bool, abandoned: threading.Event | None = None
     ) -> list[NativeHypotheses]:
-        """Out of memory, halves the batch and goes on."""
-        size = request.size()
+        """Decodes one batch. If memory runs out, it decodes the two halves in turn."""
+        shape = request.shape()
         try:
-            with self._workspace(request.mode, size) as (workspace, idle):
-                return workspace.run(request, size, alone and idle, abandoned)
+            with self._workspace(request.mode, shape) as (workspace, idle):
+                return workspace.run(request, shape, alone and idle, abandoned)
         except self.backend.out_of_memory as error:
-            if size.sentences == 1:
+            if shape.sentences == 1:
                 raise DeviceError(
                     "out of memory on a single sentence: lower the beam size or the length limit"
                 ) from error
-        half, workspace = size.sentences // 2, None  # type: ignore[assignment]
+        workspace = None  # type: ignore[assignment]  # frees its buffers
+        half = shape.sentences // 2
         with self._process.lock:
             self._process.idle = [[] for _ in self.backends]
             self._rows_that_fit = min(self._rows_that_fit, half * request.mode.rules.beam_size)
-        halves = (range(half), range(half, size.sentences))
+        halves = (range(half), range(half, shape.sentences))
         return [
             result
             for part in halves
@@ -141,8 +165,11 @@ class Engine:
         ]
 
     @contextmanager
-    def _workspace(self, mode: Mode, size: BatchShape) -> Iterator[tuple[Workspace, bool]]:
-        """Also says whether nothing else is running. One that is left midway is not used again."""
+    def _workspace(self, mode: Mode, shape: BatchShape) -> Iterator[tuple[Workspace, bool]]:
+        """Lends a workspace that is large enough, and says whether no other is in use.
+
+        A workspace that is left in the middle of a search is not used again.
+        """
         process = self._own_process()
         with process.lock:
             device = process.running.index(min(process.running))
@@ -151,12 +178,12 @@ class Engine:
             idle = sum(process.running) == 1
         backend = self.backends[device]
         try:
-            if not workspace or any(map(operator.gt, size, workspace.capacity)):
-                capacity = _grow(workspace.capacity if workspace else _SMALLEST_WORKSPACE, size)
+            if not workspace or any(map(operator.gt, shape, workspace.capacity)):
+                capacity = _grow(workspace.capacity if workspace else _SMALLEST_WORKSPACE, shape)
                 workspace = None  # frees the old buffers first
                 with process.building:
                     workspace = Workspace(
-                        self.models, backend, self._packed[device], mode, capacity
+                        self.plan(mode), backend, self.weights[device], mode, capacity
                     )
             yield workspace, idle
         except FloatingPointError as error:
@@ -173,17 +200,18 @@ class Engine:
 
 
 def _take(idle: list[Workspace], mode: Mode) -> Workspace | None:
+    """Removes and returns the most recently used workspace of a mode."""
     for index in range(len(idle) - 1, -1, -1):
         if idle[index].mode == mode:
             return idle.pop(index)
     return None
 
 
-def _grow(capacity: BatchShape, size: BatchShape) -> BatchShape:
-    """Powers of two, so that a workspace is rebuilt only a few times."""
+def _grow(capacity: BatchShape, shape: BatchShape) -> BatchShape:
+    """Returns a capacity that fits the shape. Powers of two keep rebuilding rare."""
     return BatchShape(
         *(
             old if new <= old else 1 << (new - 1).bit_length()
-            for old, new in zip(capacity, size, strict=True)
+            for old, new in zip(capacity, shape, strict=True)
         )
     )

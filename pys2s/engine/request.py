@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pys2s.decoding.search_input import BatchShape, Rules, SearchInput
+from pys2s.engine.encoder_output import EncoderOutput
 
 # A sentence's hypotheses, as `Batch.results` gives them; each ends in its attention if asked.
 NativeHypotheses = tuple[Any, ...]
@@ -15,9 +16,9 @@ class Mode(NamedTuple):
     """The settings that change which ops run."""
 
     rules: Rules
-    attention: bool = False
-    from_text: bool = True
-    given_state: bool = False
+    attention: bool = False  # whether the results have attention weights
+    from_text: bool = True  # or else from a caller's own encoder
+    given_state: bool = False  # whether the caller brings the decoder's start state
     lm_weight: float = 0.0
     # Whether a draw depends on so many logits that screening them cannot pay.
     draws_from_many: bool = False
@@ -33,16 +34,16 @@ class Request(NamedTuple):
     mode: Mode
     search: SearchInput
     source_ids: list[Any] | None
-    # A `EncoderOutput`, if the caller brings the encoder.
-    encoded: Any = None
+    encoded: EncoderOutput | None = None  # if the caller has its own encoder
 
     def select(self, indices: Sequence[int]) -> "Request":
+        """Returns the request for only these of the sentences."""
         return Request(
             self.mode,
             self.search.select(indices),
-            self.source_ids and [self.source_ids[i] for i in indices],
-            self.encoded and self.encoded.select(indices),
+            [self.source_ids[i] for i in indices] if self.source_ids else None,
+            self.encoded.select(indices) if self.encoded else None,
         )
 
-    def size(self) -> BatchShape:
+    def shape(self) -> BatchShape:
         return self.search.size(self.mode.keeps_attention)

@@ -1,104 +1,156 @@
-"""One batch's worth of buffers, with the whole search bound to them."""
+"""The buffers for one batch at a time, with a whole search bound to them."""
 
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from typing import Any
 
 import numpy as np
 
 from pys2s import _native
+from pys2s.decoding.ensembles import blend_terms
 from pys2s.decoding.search_input import BatchShape
-from pys2s.devices.backend import Backend
-from pys2s.engine.decoder_ops import DecoderOps
-from pys2s.engine.encoder_ops import EncoderOps
-from pys2s.engine.output_ops import output_ops
+from pys2s.devices.backend import Backend, Buffer, Head, Op, OpLists
+from pys2s.engine.lowering import Lowering, allocate
 from pys2s.engine.plan import Plan
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
-from pys2s.model.ensemble import Ensemble
+from pys2s.engine.search_buffers import SearchBuffers
+from pys2s.engine.weights import DeviceWeights
+from pys2s.graph import ops
+from pys2s.graph.ops import Rows, Value
 
 
 class Workspace:
-    """`packed` has each model's prepared weights, which every workspace of an engine shares."""
+    """Runs batches of one mode that fit its `capacity`, on one worker at a time."""
 
     def __init__(
         self,
-        models: Ensemble,
+        plan: Plan,
         backend: Backend,
-        packed: dict[Any, dict[str, Any]],
+        weights: DeviceWeights,
         mode: Mode,
         capacity: BatchShape,
     ) -> None:
-        self.mode, self.capacity, self._backend = mode, capacity, backend
-        plan = Plan(models.first, backend, packed, mode, capacity)
-        plans = [plan, *(plan.for_model(model) for model in models.members[1:])]
-        if models.lm and mode.lm_weight:
-            plans.append(plan.for_model(models.lm, given_state=False))
-        self._batch, self._history = plan.batch, plan.history
-        self._encoders = [EncoderOps(each) for each in plans]
-        self._decoders = decoders = [
-            DecoderOps(each, encoder.encoded)
-            for each, encoder in zip(plans, self._encoders, strict=True)
+        self.mode = mode
+        self.capacity = capacity
+        self._plan = plan
+        self._backend = backend
+        self._weights = weights
+        self.search = SearchBuffers(plan.models.first.config, backend, mode, capacity)
+        self._attention = None
+        if mode.keeps_attention:
+            self._attention = backend.zeros((capacity.attention,), float32=True)
+        rows = {
+            Rows.SENTENCE: capacity.sentences,
+            Rows.SOURCE: capacity.source_tokens,
+            Rows.HYPOTHESIS: capacity.sentences * mode.rules.beam_size,
+        }
+        buffers = allocate(plan.buffers, backend, rows)
+        self._inputs = [
+            (value.role, buffer)
+            for value, buffer in buffers[0].items()
+            if isinstance(value, ops.Input)
         ]
-        prologue = [backend.kernel(plan.sentences, _native.start(plan.batch))]
-        for encoder, decoder in zip(self._encoders, decoders, strict=True):
-            prologue += encoder.ops + decoder.prologue()
-        count = len(models.members)
-        outputs = output_ops(decoders[:count], decoders[count] if decoders[count:] else None)
-        steps = [
-            [op for decoder in decoders for op in decoder.predict(parity)]
-            + outputs[parity]
-            + [op for decoder in decoders for op in decoder.look_ahead(parity)]
-            for parity in (0, 1)
-        ]
-        self._program = backend.program(plan.batch, prologue, steps)
+        self.ops = self._bind(buffers)
+        self._program = backend.program(self.search.batch, self.ops)
 
     def run(
-        self, request: Request, size: BatchShape, alone: bool, abandoned: threading.Event | None
+        self, request: Request, shape: BatchShape, alone: bool, abandoned: threading.Event | None
     ) -> list[NativeHypotheses]:
+        """Decodes a batch. `alone` says that no other is running, so it may use every thread."""
         self._load(request)
-        for _ in self._program(size, alone, False):
+        for _ in self._program(shape, alone, False):
             if abandoned and abandoned.is_set():
                 raise CancelledError
-        results = self._batch.results()
-        return self._with_attention(results, request, size) if self.mode.attention else results
+        results = self.search.batch.results()
+        return self._with_attention(results, request, shape) if self.mode.attention else results
 
-    def generate(self, request: Request, size: BatchShape) -> Iterator[Generated]:
-        """For one sentence with a beam of one."""
+    def generate(self, request: Request, shape: BatchShape) -> Iterator[Generated]:
+        """Yields the tokens of one sentence, with a beam of one, as they are chosen."""
         self._load(request)
-        known, words = 0, _native.INT_LAYOUT
-        for steps in self._program(size, False, True):
-            history = self._history[
-                words["Extension"] * known : words["Extension"] * (known + steps)
-            ]
-            for link in self._backend.read(history).reshape(-1, words["Extension"]):
-                log_prob = link.view(np.float32)[words["Extension.log_prob"]]
-                yield int(link[words["Extension.token"]]), float(log_prob), False
-            known += steps
-        for ids, log_probs, *_ in self._batch.results()[0]:
-            for i in range(known, len(ids)):
+        layout = _native.INT_LAYOUT
+        history = self.search.history.reshape(-1, layout["Extension"])
+        yielded = 0
+        for steps in self._program(shape, False, True):
+            for extension in self._backend.read(history[yielded : yielded + steps]):
+                log_prob = extension.view(np.float32)[layout["Extension.log_prob"]]
+                yield int(extension[layout["Extension.token"]]), float(log_prob), False
+            yielded += steps
+        for ids, log_probs, *_ in self.search.batch.results()[0]:
+            for i in range(yielded, len(ids)):
                 yield ids[i], float(np.frombuffer(log_probs, np.float32)[i]), i + 1 == len(ids)
 
+    def _bind(self, buffers: list[dict[Value, Buffer]]) -> OpLists:
+        """Lowers the plan's ops, and puts the search's own among them."""
+        schedule, search = self._plan.schedule, self.search
+        even, odd = (
+            Lowering(self._backend, self._weights, search, buffers, self._attention, parity)
+            for parity in (0, 1)
+        )
+
+        def lower(lowering: Lowering, section: list[Value]) -> list[tuple[object, Op]]:
+            return [(op, kernel) for op in section for kernel in lowering.lower(op)]
+
+        start = self._backend.kernel(search.sentences, _native.start(search.batch))
+        once_a_batch = [("start of the search", start), *lower(even, schedule.once_a_batch)]
+        steps = [lower(lowering, schedule.before_output) for lowering in (even, odd)]
+        if self.mode.rules.edits:
+            for step, edit in zip(steps, self._edits(), strict=True):
+                step.append(("decoding options", edit))
+        outputs = self._outputs(even, odd)
+        for step, output, lowering in zip(steps, outputs, (even, odd), strict=True):
+            step += [(schedule.outputs[0], kernel) for kernel in output]
+            step += lower(lowering, schedule.after_pruning)
+        return OpLists(once_a_batch, *steps)
+
+    def _outputs(self, even: Lowering, odd: Lowering) -> list[list[Op]]:
+        """Returns the ops from all the models' features to the next beam, for each parity."""
+        mode, outputs = self.mode, self._plan.schedule.outputs
+        members = outputs[: len(self._plan.models.members)]
+        lm = outputs[-1] if len(outputs) > len(members) else None
+        # A heavy language model multiplies its rounding errors past what screening can mend.
+        screened = not mode.draws_from_many and mode.lm_weight <= 1
+        heads = []
+        for output, kind, weight in blend_terms(members, lm, mode.lm_weight):
+            features = [even.buffer(output.inputs[0]), odd.buffer(output.inputs[0])]
+            heads.append(Head(features, self._weights.output(output, screened), kind, weight))
+        counts = [hypotheses.live for hypotheses in self.search.hypotheses]
+        return self._backend.output(self.search.batch, counts, heads)
+
+    def _edits(self) -> list[Op]:
+        """Returns the op that applies penalties and constraints to the beam, for each parity."""
+        tokenizer, rules = self._plan.models.first.target_tokenizer, self.mode.rules
+        attention = self._attention if rules.coverage else None
+        continues_word = None
+        if rules.phrases and tokenizer:
+            continues_word = self._weights.word_continuations(tokenizer)
+        return [
+            self._backend.kernel(
+                hypotheses.live,
+                _native.edit(self.search.batch, parity, attention, continues_word=continues_word),
+            )
+            for parity, hypotheses in enumerate(self.search.hypotheses)
+        ]
+
     def _load(self, request: Request) -> None:
-        request.search.load(self._batch, request.source_ids)
-        for encoder in self._encoders:
-            if encoder.given_memory is not None:
-                self._backend.write(encoder.given_memory, request.encoded.memory_rows())
-            if encoder.given_state is not None:
-                self._backend.write(encoder.given_state, request.encoded.state_rows())
+        request.search.load(self.search.batch, request.source_ids)
+        for role, buffer in self._inputs:
+            assert request.encoded
+            encoded = request.encoded
+            rows = encoded.memory_rows() if role == "memory" else encoded.state_rows()
+            self._backend.write(buffer, rows)
 
     def _with_attention(
-        self, results: list[NativeHypotheses], request: Request, size: BatchShape
+        self, results: list[NativeHypotheses], request: Request, shape: BatchShape
     ) -> list[NativeHypotheses]:
-        kept = self._decoders[0].context.weights
-        assert kept is not None
-        weights = self._backend.read(kept[: size.attention])
+        """Appends its attention weights, [tokens, source positions], to each hypothesis."""
+        assert self._attention is not None
+        weights = self._backend.read(self._attention[: shape.attention])
 
-        def trace(sentence: int, rank: int) -> np.ndarray:
-            offsets = self._batch.attention_offsets(sentence, rank)
+        def attention_of(sentence: int, rank: int) -> np.ndarray:
+            offsets = self.search.batch.attention_offsets(sentence, rank)
             return weights[np.add.outer(offsets, np.arange(request.search.lengths[sentence]))]
 
         return [
-            tuple((*found, trace(s, rank)) for rank, found in enumerate(hypotheses))
-            for s, hypotheses in enumerate(results)
+            tuple((*found, attention_of(sentence, rank)) for rank, found in enumerate(hypotheses))
+            for sentence, hypotheses in enumerate(results)
         ]

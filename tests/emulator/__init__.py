@@ -13,7 +13,6 @@ from pathlib import Path
 import torch
 
 import native_build
-from pys2s.devices.tensor_runners import CudaRunner
 
 HERE = Path(__file__).parent
 
@@ -85,6 +84,7 @@ class EmulatedGpu:
     """The interface of `pys2s.devices.gpu.Gpu`."""
 
     index = -1
+    device = torch.device("cpu")
     name = "the emulator"
     has_bfloat16 = True
     recorder = EmulatedRecorder
@@ -101,23 +101,12 @@ class EmulatedGpu:
     def await_caller(self):
         pass
 
-    def pinned_ints(self, count):
-        return guarded((count,), torch.int32)
-
-    def multiply(self, x, weight, out):
-        out.copy_(x.float() @ weight.float())
-
-
-class EmulatedRunner(CudaRunner):
-    def __init__(self):
-        self.device, self._index, self._module = torch.device("cpu"), -1, emulated_kernels()
+    def caller_stream(self):
+        return 0
 
     def int_buffer(self, count, shared=False):
         # Whole 16-byte words, so that the buffer is aligned though it ends at the guard page.
         return guarded((-(-count // 4) * 4,), torch.int32)[:count]
 
-    def wait(self):
-        pass
-
-    def _stream(self):
-        return 0
+    def multiply(self, x, weight, out):
+        out.copy_(x.float() @ weight.float())

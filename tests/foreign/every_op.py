@@ -68,7 +68,8 @@ for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm"
         ]
         for parity, score in enumerate(("additive", "dot"))
     ]
-    program, restart = native.Program(ISA, batch, prologue, *steps), True
-    while not program.run(restart, native.ThreadPool(1)):
-        restart = False
+    program = native.Program(ISA, batch, prologue, *steps)
+    program.restart(False)
+    while not program.run(native.ThreadPool(1)):
+        pass
     print([(ids, round(score, 4)) for ids, _, score, _ in batch.results()[0]])

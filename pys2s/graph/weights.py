@@ -1,0 +1,35 @@
+"""A model's tensors as the graph refers to them: by name, and without copies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class Weight:
+    """A matrix or a vector, given as parts that are stacked along their first axis.
+
+    The parts are views of the model's own arrays. Two weights with one name hold the same values,
+    which is how a device knows to keep them only once.
+    """
+
+    def __init__(self, name: str, *parts: np.ndarray) -> None:
+        self.name = name
+        self.parts = parts
+        self.length = sum(map(len, parts))
+
+    @classmethod
+    def stack(cls, weights: Sequence["Weight"]) -> "Weight":
+        """Returns one weight with the rows of all these, in order."""
+        if len(weights) == 1:
+            return weights[0]
+        name = " | ".join(weight.name for weight in weights)
+        return cls(name, *(part for weight in weights for part in weight.parts))
+
+    def columns(self, start: int, stop: int) -> "Weight":
+        """Returns the columns of a matrix that multiply the inputs from `start` to `stop`."""
+        name = f"{self.name}[:, {start}:{stop}]"
+        return Weight(name, *(part[:, start:stop] for part in self.parts))
+
+    def array(self) -> np.ndarray:
+        """Returns the values as one array, which is a copy only if there are several parts."""
+        return np.concatenate(self.parts) if len(self.parts) > 1 else self.parts[0]

@@ -11,10 +11,10 @@ from pys2s.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path, draft: Path) -> Iterator[IO[bytes]]:
     """Opens `draft` for writing, then syncs it and renames it to `path`. An error deletes it."""
     try:
-        with naming(path), draft.open("wb") as stream:
+        with errors_naming_file(path), draft.open("wb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
@@ -24,7 +24,7 @@ def replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming_file(path: Path) -> Iterator[None]:
     """Adds `path` to an OSError that names no file, such as that of a full disk."""
     try:
         yield

@@ -21,7 +21,7 @@ from pys2s.convert.files import TextFiles
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
-from pys2s.text.bpe import BytePairs
+from pys2s.text.bpe import BpeEncoder
 from pys2s.text.lines import read_lines
 
 BLEU = {"joeynmt": 39.05, "opennmt": 39.19, "marian": 40.16}
@@ -107,7 +107,7 @@ def test_a_tiny_model_that_the_toolkit_made(folder, tmp_path):
 
 def test_byte_pairs_merge_by_rank_and_split_what_is_unknown():
     codes = b"#version: 0.2\nl o\ne r</w>\nlo w\nw er</w>\n"
-    assert BytePairs(codes).split("lower low  newer") == [
+    assert BpeEncoder(codes).split("lower low  newer") == [
         "low@@",
         "er",
         "lo@@",
@@ -116,8 +116,8 @@ def test_byte_pairs_merge_by_rank_and_split_what_is_unknown():
         "e@@",
         "wer",
     ]
-    assert BytePairs(codes, {"lo@@", "er"}).split("lower") == ["lo@@", "w@@", "er"]
-    assert BytePairs(b"l o\nlo </w>\n").split("lo lol") == ["lo", "lo@@", "l"]
+    assert BpeEncoder(codes, {"lo@@", "er"}).split("lower") == ["lo@@", "w@@", "er"]
+    assert BpeEncoder(b"l o\nlo </w>\n").split("lo lol") == ["lo", "lo@@", "l"]
 
 
 def copied(shared, toolkit, folder):
@@ -275,7 +275,7 @@ def test_bpe_keeps_a_no_break_space_inside_its_word_unless_told_otherwise():
 
 
 def test_a_word_of_a_million_letters_is_merged():
-    assert BytePairs(b"#version: 0.2\na a\naa aa").split("a" * 1_000_001)[-2:] == ["aaaa@@", "a"]
+    assert BpeEncoder(b"#version: 0.2\na a\naa aa").split("a" * 1_000_001)[-2:] == ["aaaa@@", "a"]
 
 
 def test_an_opennmt_model_upgraded_from_version_2_is_the_same_model(shared, tmp_path):

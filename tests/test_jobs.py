@@ -14,7 +14,7 @@ import pytest
 
 from pys2s import DecodingOptions, Pys2sError, Translator
 from pys2s.jobs.formats import Format
-from pys2s.jobs.translation import Handling, Observer, Worker, translate_file
+from pys2s.jobs.translation import JobOptions, Observer, Worker, translate_file
 from pys2s.jobs.windows import render_windows
 from tests import models
 from tests.test_cli import COMMAND, pys2s
@@ -197,7 +197,7 @@ def run_job(folder, windows=None, observer=None):
 
     worker, options = Worker(all_windows, str, ""), DecodingOptions(beam_size=1, max_batch_size=2)
     paths = folder / "in", folder / "out"
-    return translate_file(worker, *paths, options, Format(), Handling(), observer or Observer())
+    return translate_file(worker, *paths, options, Format(), JobOptions(), observer or Observer())
 
 
 @pytest.mark.parametrize("windows", [0, 1, 3])

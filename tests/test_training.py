@@ -169,7 +169,7 @@ def test_a_run_without_gains_winds_down_early():
     while not progress.done:
         rates.append(progress.advance(100, 10, float("inf")))
         if progress.validation_is_due:
-            progress.judge(0.0, max(1.0, 5.0 - progress.validations), patience=5)
+            progress.record_validation(0.0, max(1.0, 5.0 - progress.validations), patience=5)
     assert 500 < len(rates) < 600 and max(rates) > 0.99 and 0 < rates[-1] < 0.01
     assert rates[30:] == sorted(rates[30:], reverse=True)
 

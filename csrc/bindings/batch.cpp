@@ -111,16 +111,16 @@ Edits Batch::make_edits(const py::function& allocate) {
   if (!rules.edits) return {};
   const int64_t rows = int64_t{capacity.sentences} * rules.beam_size;
   const int tiles = (rules.target_vocabulary + Logits::kTile - 1) / Logits::kTile;
-  const int hidden_words = tiles * (Logits::kTile / 32);
+  const int excluded_ints = tiles * (Logits::kTile / 32);
   const int offers = std::min(capacity.longest_limit + kMostPhrases, rules.target_vocabulary);
   const int pooled = ranked_extensions(rules) + rules.beam_size * (kBestOfRow + kMostPhrases);
   return {
-      make<uint32_t>(allocate, "hidden", rows * hidden_words),
+      make<uint32_t>(allocate, "excluded", rows * excluded_ints),
       make<Offer>(allocate, "offers", rows * offers),
       make<RowEdits>(allocate, "row_edits", rows),
       rules.phrases ? make<Pooled>(allocate, "pool", int64_t{capacity.sentences} * pooled)
                     : nullptr,
-      hidden_words,
+      excluded_ints,
       offers,
       pooled,
       rules.sampling,
@@ -150,7 +150,7 @@ Batch::Batch(const Capacity& capacity, const Rules& rules, const py::function& a
       make_rows(allocate, "0"),
       make_rows(allocate, "1"),
       make_edits(allocate),
-      make<Progress>(allocate, "progress", capacity.sentences),
+      make<BeamState>(allocate, "progress", capacity.sentences),
       make<Extension>(allocate, "history", int64_t{capacity.steps} * beam),
       make<Finished>(allocate, "endings", int64_t{capacity.sentences} * endings),
       make<Outcome>(allocate, "outcomes", capacity.sentences, true),

@@ -11,8 +11,8 @@ namespace pys2s::bindings {
 
 // An op's arguments, with the limits that its buffers set and the Python objects that own them.
 struct BoundOp {
-  std::variant<Start, SmallMatmul, Split, Add, Normalize, Cell, CellBackward, Recurrence, Attend,
-               AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::PackedMatmul,
+  std::variant<Start, SmallMatmul, SplitBfloat16, Add, LayerNorm, Cell, CellBackward, Recurrence,
+               Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::PackedMatmul,
                cpu::EncoderLayer, cpu::Output>
       body;
   int device;
@@ -24,7 +24,7 @@ struct BoundOp {
 
 // Converts the op to one device's variant of ops. Throws if that device lacks it.
 template <class DeviceOp>
-DeviceOp narrow(const BoundOp& op) {
+DeviceOp to_device_op(const BoundOp& op) {
   return std::visit(
       [](const auto& body) -> DeviceOp {
         if constexpr (std::is_constructible_v<DeviceOp, decltype(body)>) {

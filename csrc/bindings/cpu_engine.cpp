@@ -43,7 +43,7 @@ std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weig
 
 cpu::Op for_cpu(const BoundOp& op) {
   require(op.device == kHost && op.all_float32, "a CPU op", "needs float32 buffers on the host");
-  cpu::Op body = narrow<cpu::Op>(op);
+  cpu::Op body = to_device_op<cpu::Op>(op);
   const auto* product = std::get_if<SmallMatmul>(&body);
   const auto* select = std::get_if<Select>(&body);
   const auto* top_k = std::get_if<TopK>(&body);

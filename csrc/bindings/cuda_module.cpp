@@ -17,7 +17,8 @@ void launch(const BoundOp& op, int device, uintptr_t stream, int rows, int sente
   if (rows < 1 || rows > op.rows || sentences < 1 || sentences > op.sentences || step < 0) {
     throw py::value_error("the op's buffers do not hold that many rows");
   }
-  cuda::run(narrow<cuda::Op>(op), device, {rows, sentences, step, reinterpret_cast<void*>(stream)});
+  cuda::run(to_device_op<cuda::Op>(op), device,
+            {rows, sentences, step, reinterpret_cast<void*>(stream)});
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ BoundOp small_matmul(Array count, Array out, Array input, Array weights, int gro
 
 BoundOp split(Array count, Array out, Array input) {
   Binder bind;
-  Split op{bind.count(count), {}, bind.float32_matrix(input, "input")};
+  SplitBfloat16 op{bind.count(count), {}, bind.float32_matrix(input, "input")};
   op.out = bind.matrix(out, "out", 3 * op.input.columns);
   require(op.out.type == Type::bfloat16, "out", "must be bfloat16");
   return bind.finish(op);
@@ -46,7 +46,7 @@ BoundOp split(Array count, Array out, Array input) {
 
 BoundOp normalize(Array count, Array values, Array gain, int groups) {
   Binder bind;
-  Normalize op{bind.count(count), bind.matrix(values, "values"), nullptr, groups};
+  LayerNorm op{bind.count(count), bind.matrix(values, "values"), nullptr, groups};
   require(groups > 0 && op.values.columns % groups == 0, "groups", "does not fit");
   op.gain = bind.floats(gain, "gain", op.values.columns);
   return bind.finish(op);

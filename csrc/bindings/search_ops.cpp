@@ -21,7 +21,7 @@ BoundOp edit(py::handle batch_object, int parity, Array weights, Array attention
   Edit op{batch.search(parity)};
   if (!continues_word.is_none())
     op.continues_word =
-        bind.int_buffer<uint32_t>(continues_word, "continues_word", op.search.edits.hidden_words);
+        bind.int_buffer<uint32_t>(continues_word, "continues_word", op.search.edits.excluded_ints);
   if (batch.rules.coverage && attention.is_none()) {
     require(batch.capacity.attention > 0, "the batch", "has no room for attention");
     op.weights = bind.floats(weights, "weights", batch.capacity.attention);

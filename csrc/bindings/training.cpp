@@ -52,7 +52,7 @@ double cross_entropy(const std::string& isa, py::handle logits, py::handle targe
     require(0 <= ids[row] && ids[row] < size, "a target", "is not in the vocabulary");
   const py::gil_scoped_release release;
   std::vector<float> losses(rows);
-  cpu::share(pool, rows, int64_t{16} * size, [&](int first, int last) {
+  cpu::parallel_for(pool, rows, int64_t{16} * size, [&](int first, int last) {
     for (int row = first; row < last; ++row)
       losses[row] =
           kernels.cross_entropy(row_of<float>(view.matrix, row), size, ids[row], smoothing);

@@ -35,7 +35,7 @@ PYS2S_DEVICE void arrange_rows(const Arrange& op) {
   const int width = op.summary->width;
   for (int caller_row = Threads::lane(); caller_row < op.summary->slots * width;
        caller_row += Threads::lanes()) {
-    const Progress progress = search.progress[op.slots[caller_row / width]];
+    const BeamState progress = search.progress[op.slots[caller_row / width]];
     const int beam = caller_row % width,
               row = progress.first_row + (beam < progress.live ? beam : 0);
     if (beam < progress.live) op.place[row] = caller_row;

@@ -40,7 +40,7 @@ PYS2S_INLINE AttentionRows attention_rows(const Attend& op, int slot) {
   const Counts counts = *search.current.counts;
   if (slot >= counts.sentences) return {};
   const Sentence& sentence = search.inputs.sentences[s];
-  const Progress progress = search.progress[s];
+  const BeamState progress = search.progress[s];
   return {progress.first_row,
           progress.live,
           sentence.source_offset,

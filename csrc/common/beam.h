@@ -68,9 +68,9 @@ struct Mask {
 PYS2S_INLINE Mask no_mask() { return {{-1, -1, -1, -1}}; }
 
 // Masks the banned tokens, and EOS before the minimum length. With edits the mask is empty, since
-// each row's hidden tokens include these.
+// each row's excluded tokens include these.
 PYS2S_INLINE Mask mask_at(const Search& search, int step) {
-  if (search.edits.hidden) return no_mask();
+  if (search.edits.excluded) return no_mask();
   const bool too_short = step < search.inputs.header->settings.min_length;
   return {{search.banned[0], search.banned[1], search.banned[2], too_short ? search.eos[0] : -1}};
 }
@@ -80,13 +80,13 @@ PYS2S_INLINE bool is_masked(const Mask& mask, int token) {
          token == mask.tokens[3];
 }
 
-// A row's bit mask of the tokens that are hidden from the ranking.
-PYS2S_INLINE uint32_t* hidden_of(const Edits& edits, int row) {
-  return edits.hidden + int64_t{row} * edits.hidden_words;
+// A row's bit mask of the tokens that are excluded from the ranking.
+PYS2S_INLINE uint32_t* excluded_of(const Edits& edits, int row) {
+  return edits.excluded + int64_t{row} * edits.excluded_ints;
 }
 
-PYS2S_INLINE bool is_hidden(const uint32_t* hidden, int token) {
-  return hidden[token / 32] >> token % 32 & 1;
+PYS2S_INLINE bool is_excluded(const uint32_t* excluded, int token) {
+  return excluded[token / 32] >> token % 32 & 1;
 }
 
 // Packs an extension into a sort key, where greater is better: by total, then by the lower beam,
@@ -140,12 +140,12 @@ PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent,
 struct SentenceStep {
   int s, step;
   Sentence sentence;
-  Progress progress;
+  BeamState progress;
   float length_penalty;
   Stopping stopping;
 };
 
-PYS2S_INLINE SentenceStep step_of(const Search& search, int s) {
+PYS2S_INLINE SentenceStep sentence_step(const Search& search, int s) {
   const Settings& settings = search.inputs.header->settings;
   const Sentence sentence = search.inputs.sentences[s];
   const bool has_phrases = sentence.phrase_end > sentence.phrase_offset;
@@ -184,7 +184,7 @@ PYS2S_INLINE int advance_beam(const Search& search, const SentenceStep& state,
                               Extension* candidates, int count) {
   const int s = state.s, step = state.step, beam_size = search.beam_size;
   const Sentence& sentence = state.sentence;
-  const Progress& progress = state.progress;
+  const BeamState& progress = state.progress;
   Finished* endings = search.endings + int64_t{s} * search.kept_endings;
   Extension* history = search.history + int64_t{sentence.step_offset + step} * beam_size;
   if (step < sentence.prompt && count != kNotANumber) {

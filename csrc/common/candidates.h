@@ -4,8 +4,8 @@
 // Each device supplies a Ranker. It is a thread group (common/portable.h) with the methods below.
 // One thread may call the first on its own; all must call the others together.
 //
-//   Extension extend(beam, token)    one extension, hidden or not
-//   int best_of(beam, wanted, out)   a row's best extensions that are not hidden
+//   Extension extend(beam, token)    one extension, excluded or not
+//   int best_of(beam, wanted, out)   a row's best extensions that are not excluded
 //   ... and what common/sampling.h asks for
 #pragma once
 
@@ -100,7 +100,7 @@ PYS2S_DEVICE int rank_with_phrases(Ranker& ranker, const Search& search, const S
 }
 
 // Scores each row's offers and merges them into `candidates`, the best extensions that are not
-// hidden. Then it samples, or enforces the required phrases. Only lane 0 gets the new count.
+// excluded. Then it samples, or enforces the required phrases. Only lane 0 gets the new count.
 template <class Ranker>
 PYS2S_DEVICE int apply_edits(Ranker& ranker, const Search& search, const SentenceStep& state,
                              const Matrix& own, Extension* candidates, int count) {

@@ -12,20 +12,20 @@ namespace pys2s {
 // The least attention that coverage counts, so that its logarithm is finite.
 constexpr float kLeastCoverage = 1e-10f;
 
-// One row's hidden tokens and offers, while they are being written.
+// One row's excluded tokens and offers, while they are being written.
 struct RowEditor {
-  uint32_t* hidden;
+  uint32_t* excluded;
   Offer* offers;
   RowEdits edits;
 };
 
 PYS2S_INLINE void hide(RowEditor& row, int token) {
-  if (token >= 0) row.hidden[token / 32] |= 1u << token % 32;
+  if (token >= 0) row.excluded[token / 32] |= 1u << token % 32;
 }
 
-// Moves a token from the ranking to the row's offers. A token that is hidden by now stays banned.
+// Moves a token from the ranking to the row's offers. A token that is excluded by now stays banned.
 PYS2S_INLINE void offer(RowEditor& row, int token, float scale, bool required) {
-  if (is_hidden(row.hidden, token)) return;
+  if (is_excluded(row.excluded, token)) return;
   hide(row, token);
   row.offers[row.edits.offers++] = {{token, 0, 0, 0}, scale, required};
 }
@@ -65,8 +65,8 @@ PYS2S_INLINE bool offer_phrases(const Edit& op, const Sentence& sentence, const 
     lacks = true;
   }
   // A phrase must not become the start of a longer word.
-  for (int i = 0; just_completed && op.continues_word && i < search.edits.hidden_words; ++i)
-    row.hidden[i] |= op.continues_word[i];
+  for (int i = 0; just_completed && op.continues_word && i < search.edits.excluded_ints; ++i)
+    row.excluded[i] |= op.continues_word[i];
   return lacks;
 }
 
@@ -96,8 +96,8 @@ PYS2S_INLINE float log_coverage(const float* coverage, int length) {
   return sum;
 }
 
-// Updates row `r`'s past tokens and coverage, then works out its hidden tokens, its offers and its
-// coverage penalty.
+// Updates row `r`'s past tokens and coverage, then works out its excluded tokens, its offers and
+// its coverage penalty.
 template <class Threads>
 PYS2S_DEVICE void edit_row(const Edit& op, int r) {
   const Search& search = op.search;
@@ -105,13 +105,13 @@ PYS2S_DEVICE void edit_row(const Edit& op, int r) {
   const Edits& edits = search.edits;
   const int s = rows.sentence[r], step = rows.counts->step;
   const Sentence sentence = search.inputs.sentences[s];
-  RowEditor row{hidden_of(edits, r), edits.offers + int64_t{r} * edits.offer_room, {}};
+  RowEditor row{excluded_of(edits, r), edits.offers + int64_t{r} * edits.offer_room, {}};
 
   int* ids = rows.past + int64_t{r} * search.longest_limit;
   const int* inherited = search.next.past + int64_t{rows.parent[r]} * search.longest_limit;
   for (int i = Threads::lane(); i < step; i += Threads::lanes())
     ids[i] = i + 1 < step ? inherited[i] : rows.token[r];
-  for (int i = Threads::lane(); i < edits.hidden_words; i += Threads::lanes()) row.hidden[i] = 0;
+  for (int i = Threads::lane(); i < edits.excluded_ints; i += Threads::lanes()) row.excluded[i] = 0;
   if (rows.coverage) add_coverage<Threads>(op, sentence, r, r - search.progress[s].first_row);
   Threads::sync();
   if (Threads::lane() != 0 || step < sentence.prompt) return;

@@ -37,7 +37,7 @@ struct SmallMatmul {
 // Splits each float32 row into three bfloat16 ones, side by side: high part, low part, high part.
 // Against weights laid out as high, high, low, a tensor-core matmul then keeps 16 bits of each
 // operand.
-struct Split {
+struct SplitBfloat16 {
   const int* count;
   Matrix out, input;
 };
@@ -62,7 +62,7 @@ struct CellBackward {
 };
 
 // Layer normalisation in place, with a gain and no bias, over each group of columns on its own.
-struct Normalize {
+struct LayerNorm {
   static constexpr float kEpsilon = 1e-9f;
   const int* count;
   Matrix values;

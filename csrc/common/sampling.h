@@ -80,12 +80,12 @@ PYS2S_DEVICE int draw_extension(Ranker& ranker, const Search& search, const Sent
   const Settings settings = search.inputs.header->settings;
   const int row = state.progress.first_row, offered = search.edits.rows[row].offers;
   const Offer* offers = offers_of(search.edits, row);
-  const uint32_t* hidden = hidden_of(search.edits, row);
+  const uint32_t* excluded = excluded_of(search.edits, row);
 
-  float* weights = ranker.weigh(best, 1 / settings.temperature);
-  for (int word = ranker.lane(); word < search.edits.hidden_words; word += ranker.lanes()) {
-    for (int bit = 0; bit < 32 && hidden[word] >> bit; ++bit) {
-      if (hidden[word] >> bit & 1) weights[word * 32 + bit] = 0;
+  float* weights = ranker.sampling_weights(best, 1 / settings.temperature);
+  for (int word = ranker.lane(); word < search.edits.excluded_ints; word += ranker.lanes()) {
+    for (int bit = 0; bit < 32 && excluded[word] >> bit; ++bit) {
+      if (excluded[word] >> bit & 1) weights[word * 32 + bit] = 0;
     }
   }
   ranker.sync();

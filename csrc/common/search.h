@@ -80,7 +80,7 @@ struct Rows {
 };
 
 // A sentence's live rows, and how many finished hypotheses it holds.
-struct Progress {
+struct BeamState {
   int first_row;
   int live;  // 0 once the sentence is done
   int finished;
@@ -129,13 +129,13 @@ struct Pooled {
   int progress, round;  // its bank, and its rank in that bank
 };
 
-// How the options change this step. `hidden` is null if none of them is on.
+// How the options change this step. `excluded` is null if none of them is on.
 struct Edits {
-  uint32_t* hidden;  // [rows][hidden_words]: a bit for each token that is banned or on offer
-  Offer* offers;     // [rows][offer_room]
+  uint32_t* excluded;  // [rows][excluded_ints]: a bit for each token that is banned or on offer
+  Offer* offers;       // [rows][offer_room]
   RowEdits* rows;
   Pooled* pool;  // [sentences][pool_room]; null unless phrases are required
-  int hidden_words, offer_room, pool_room;
+  int excluded_ints, offer_room, pool_room;
   bool sampling;
 };
 
@@ -157,7 +157,7 @@ struct Search {
   Rows current;
   Rows next;
   Edits edits;
-  Progress* progress;
+  BeamState* progress;
   Extension* history;  // [step_offset + step][beam]: the back-pointers
   Finished* endings;   // [sentence][kept_endings], the best first
 

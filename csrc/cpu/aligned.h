@@ -28,7 +28,7 @@ using AlignedVector = std::vector<T, CacheLineAllocator<T>>;
 
 // Grows a scratch vector to at least `size`, and returns its data. It never shrinks.
 template <class Vector>
-auto* at_least(Vector& scratch, size_t size) {
+auto* grow_to(Vector& scratch, size_t size) {
   if (scratch.size() < size) scratch.resize(size);
   return scratch.data();
 }

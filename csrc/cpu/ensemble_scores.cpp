@@ -18,18 +18,18 @@ struct ScalarMath {
 bool EnsembleScores::blend_into(Ranking& ranking, int first_row) {
   const int beams = ranking.rows.size(), width = ranking.source.width;
   const bool fused = members.back().blend.kind == Blend::Kind::fuse;
-  float* scores = at_least(scores_, size_t{2} * beams * width);
+  float* scores = grow_to(scores_, size_t{2} * beams * width);
   float* own = fused ? scores + size_t{1} * beams * width : scores;
-  int* places = at_least(places_, first_row + beams);
+  int* places = grow_to(places_, first_row + beams);
   std::iota(places + first_row, places + first_row + beams, 0);
   own_ = {fused ? own : nullptr, width, places, width, Type::float32};
 
   for (Member& member : members) {
-    if (!member.ranking.settle(0)) return false;
+    if (!member.ranking.prepare(0)) return false;
   }
   for (int beam = 0; beam < beams; ++beam, scores += width, own += width) {
     Ranking::Row& row = ranking.rows[beam];
-    row = {scores, row.total, row.hidden};
+    row = {scores, row.total, row.excluded};
     for (const auto& [member_ranking, blend] : members) {
       const Ranking::Row& from = member_ranking.rows[beam];
       const bool fuses = blend.kind == Blend::Kind::fuse;

@@ -23,7 +23,7 @@ struct Panels {
 };
 
 // How an instruction set multiplies int8 values. Weights run from -127 to 127.
-struct ByteFormat {
+struct Int8Format {
   int levels;  // an input's largest magnitude
   int offset;  // added to inputs, where they must be unsigned
   // Unless zero, each half of a lane sums its two products in 16 bits, for this many steps.
@@ -71,18 +71,18 @@ struct Kernels {
   const char* name;
   int panel;        // outputs in each panel of packed weights
   bool fast_int16;  // whether an int16 matmul is faster than a float32 one
-  ByteFormat bytes;
+  Int8Format bytes;
 
   // Quantize a row to int8 and to int16.
   Quantized (*quantize)(const float* row, int size, int8_t* out);
-  Quantized (*narrow)(const float* row, int size, int slice, int16_t* out);
+  Quantized (*quantize_int16)(const float* row, int size, int slice, int16_t* out);
   void (*pack_columns)(const Columns&);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
   float (*dot)(const float* left, const float* right, int size);
   void (*small_matmul)(const SmallMatmul&, int rows);
 
   void (*add)(const Add&, int rows);
-  void (*normalize)(const Normalize&, int rows);
+  void (*normalize)(const LayerNorm&, int rows);
   void (*cell)(const Cell&, int first_row, int last_row);
   void (*cell_backward)(const CellBackward&, int first_row, int last_row);
   // `scratch` holds a padded query and padded scores for each of kAttentionRows.
@@ -100,7 +100,7 @@ struct Kernels {
   float (*group_maxima)(const float* logits, int size, float* maxima);
   float (*sum_exp)(const float* logits, int size, float shift, const float* ahead);
   int (*find_at_least)(const float* logits, int size, float threshold, int* found);
-  void (*weigh)(const float* logits, int size, float shift, float power, float* weights);
+  void (*sampling_weights)(const float* logits, int size, float shift, float power, float* weights);
   // Sums the sampling weights that reach the threshold by group, and counts them.
   int (*tally)(const float* weights, int size, float threshold, float* masses);
 };

@@ -11,35 +11,35 @@ constexpr int kBlockRows = 60;
 // A helper's share must take longer than waking it.
 constexpr int64_t kLeastLogitsPerPart = 1 << 17;
 
-const uint32_t* hidden_if_any(const Edits& edits, int row) {
-  return edits.hidden ? hidden_of(edits, row) : nullptr;
+const uint32_t* excluded_if_any(const Edits& edits, int row) {
+  return edits.excluded ? excluded_of(edits, row) : nullptr;
 }
 
-int choose(Ranking& ranking, const Search& search, const SentenceStep& turn, const Matrix& own,
-           Extension* links) {
-  const int forced = forced_token(search, turn);
+int choose(Ranking& ranking, const Search& search, const SentenceStep& state, const Matrix& own,
+           Extension* extensions) {
+  const int forced = forced_token(search, state);
   const int top_k = search.inputs.header->settings.top_k;
   // A draw needs the exact score of every token that it may take.
   const bool estimated = ranking.rows[0].error > 0;
   const int drawn = !search.edits.sampling || !estimated
                         ? 0
                         : std::min(top_k ? top_k : INT_MAX, search.vocabulary);
-  if (!ranking.settle(forced < 0 ? std::max(search.candidates, drawn) : 0)) return kNotANumber;
-  int count = ranking.take_best(search.candidates, links);
+  if (!ranking.prepare(forced < 0 ? std::max(search.candidates, drawn) : 0)) return kNotANumber;
+  int count = ranking.take_best(search.candidates, extensions);
   if (forced >= 0) {
-    links[0] = ranking.extend(0, forced);
-    count = rank_key(links[0]) != 0;
-  } else if (search.edits.hidden) {
-    count = apply_edits(ranking, search, turn, own, links, count);
+    extensions[0] = ranking.extend(0, forced);
+    count = rank_key(extensions[0]) != 0;
+  } else if (search.edits.excluded) {
+    count = apply_edits(ranking, search, state, own, extensions, count);
   }
-  restore_log_probs(own, turn, links, count);
+  restore_log_probs(own, state, extensions, count);
   return count;
 }
 
-void advance(const Search& search, const SentenceStep& turn, Extension* links, int count) {
-  const int done = advance_beam(search, turn, links, count);
+void advance(const Search& search, const SentenceStep& state, Extension* extensions, int count) {
+  const int done = advance_beam(search, state, extensions, count);
   for (int hypothesis = 0; hypothesis < done; ++hypothesis)
-    trace_hypothesis(search, turn.s, hypothesis);
+    trace_hypothesis(search, state.s, hypothesis);
 }
 
 }  // namespace
@@ -52,7 +52,7 @@ void OutputStage::run(const Output& op, Context& context) {
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
   auto& [ranking, scratch] = workers_[0];
   set_sources(op);
-  Extension* links = at_least(links_, search.candidates);
+  Extension* extensions = grow_to(extensions_, search.candidates);
   clear_next_rows(search);
 
   for (int first = 0, last = 0; first < counts.sentences; first = last) {
@@ -61,7 +61,7 @@ void OutputStage::run(const Output& op, Context& context) {
     while (last < counts.sentences && rows * blocks < counts.rows) {
       rows += search.progress[sentences[last++]].live;
     }
-    float* logits = at_least(scratch, size_t{1} * heads * rows * width);
+    float* logits = grow_to(scratch, size_t{1} * heads * rows * width);
     errors_.assign(heads * rows, 0);
     for (int h = 0; h < heads; ++h) {
       Matrix features = op.heads[h].features;
@@ -71,12 +71,12 @@ void OutputStage::run(const Output& op, Context& context) {
     }
 
     for (int slot = first; slot < last; ++slot) {
-      const SentenceStep turn = step_of(search, sentences[slot]);
-      set_rows(op, turn, logits, rows, turn.progress.first_row - first_row);
-      const bool is_number = heads == 1 || ensemble_.blend_into(ranking, turn.progress.first_row);
+      const SentenceStep state = sentence_step(search, sentences[slot]);
+      set_rows(op, state, logits, rows, state.progress.first_row - first_row);
+      const bool is_number = heads == 1 || ensemble_.blend_into(ranking, state.progress.first_row);
       const Matrix own = heads > 1 ? ensemble_.own() : Matrix{};
-      advance(search, turn, links,
-              is_number ? choose(ranking, search, turn, own, links) : kNotANumber);
+      advance(search, state, extensions,
+              is_number ? choose(ranking, search, state, own, extensions) : kNotANumber);
     }
   }
 }
@@ -101,9 +101,9 @@ void OutputStage::set_sources(const Output& op) {
   ranked.mask = mask_at(op.search, op.search.current.counts->step);
 }
 
-void OutputStage::set_rows(const Output& op, const SentenceStep& turn, float* logits, int rows,
+void OutputStage::set_rows(const Output& op, const SentenceStep& state, float* logits, int rows,
                            int offset) {
-  const auto [first_row, live, finished] = turn.progress;
+  const auto [first_row, live, finished] = state.progress;
   for (size_t h = 0; h < op.heads.size(); ++h) {
     Ranking& head = ranking_of(op, h);
     head.rows.resize(live);
@@ -117,7 +117,7 @@ void OutputStage::set_rows(const Output& op, const SentenceStep& turn, float* lo
   ranked.resize(live);
   for (int beam = 0; beam < live; ++beam) {
     ranked[beam].total = op.search.current.total[first_row + beam];
-    ranked[beam].hidden = hidden_if_any(op.search.edits, first_row + beam);
+    ranked[beam].excluded = excluded_if_any(op.search.edits, first_row + beam);
   }
 }
 
@@ -125,22 +125,22 @@ void OutputStage::run(const Select& op, Context& context) {
   const Search& search = op.search;
   const Counts& counts = *search.current.counts;
   const size_t room = search.candidates;
-  at_least(links_, counts.sentences * room);
-  at_least(counts_, counts.sentences);
-  const auto turn_in = [&](int slot) {
-    return step_of(search, search.current.live_sentences[slot]);
+  grow_to(extensions_, counts.sentences * room);
+  grow_to(counts_, counts.sentences);
+  const auto state_in = [&](int slot) {
+    return sentence_step(search, search.current.live_sentences[slot]);
   };
   share_sentences(op.logits, mask_at(search, counts.step), counts.sentences, counts.rows, context,
                   [&](Worker& worker, int slot) {
-                    const SentenceStep turn = turn_in(slot);
-                    worker.load(op.logits, turn.progress.first_row, turn.progress.live,
+                    const SentenceStep state = state_in(slot);
+                    worker.load(op.logits, state.progress.first_row, state.progress.live,
                                 search.current.total, search.edits);
                     counts_[slot] =
-                        choose(worker.ranking, search, turn, op.own, &links_[slot * room]);
+                        choose(worker.ranking, search, state, op.own, &extensions_[slot * room]);
                   });
   clear_next_rows(search);
   for (int slot = 0; slot < counts.sentences; ++slot)
-    advance(search, turn_in(slot), &links_[slot * room], counts_[slot]);
+    advance(search, state_in(slot), &extensions_[slot * room], counts_[slot]);
 }
 
 void OutputStage::run(const TopK& op, Context& context) {
@@ -148,7 +148,7 @@ void OutputStage::run(const TopK& op, Context& context) {
                   [&](Worker& worker, int s) {
                     worker.load(op.logits, s * op.beams, op.beams, op.totals, {});
                     Extension* best = op.best + int64_t{s} * op.wanted;
-                    const int count = worker.ranking.settle(op.wanted)
+                    const int count = worker.ranking.prepare(op.wanted)
                                           ? worker.ranking.take_best(op.wanted, best)
                                           : kNotANumber;
                     const float filler = count == kNotANumber ? NAN : -INFINITY;
@@ -160,11 +160,11 @@ void OutputStage::run(const TopK& op, Context& context) {
 void OutputStage::Worker::load(const Logits& given, int first_row, int rows, const float* totals,
                                const Edits& edits) {
   const size_t width = ranking.source.width;
-  float* copy = at_least(logits, rows * width);
+  float* copy = grow_to(logits, rows * width);
   ranking.rows.resize(rows);
   for (int r = 0; r < rows; ++r, copy += width) {
     Ranking::Row& row = ranking.rows[r];
-    row = {copy, totals[first_row + r], hidden_if_any(edits, first_row + r)};
+    row = {copy, totals[first_row + r], excluded_if_any(edits, first_row + r)};
     row.given = row_of<float>(given.values, first_row + r);
     row.ahead = row.given + given.values.stride;
   }
@@ -177,7 +177,7 @@ void OutputStage::share_sentences(const Logits& logits, const Mask& mask, int se
   const int parts =
       std::max<int64_t>(1, std::min<int64_t>({context.pool ? context.pool->size() : 1, sentences,
                                               int64_t{rows} * size / kLeastLogitsPerPart}));
-  at_least(workers_, parts);
+  grow_to(workers_, parts);
   std::atomic<int> next{0};
   const auto take_sentences = [&](int part) {
     Worker& worker = workers_[part];

@@ -38,7 +38,7 @@ class OutputStage {
   Ranking& ranking_of(const Output& op, int head);
   void set_sources(const Output& op);
   // `logits` has `rows` rows for each head, and the sentence's begin at `offset` among them.
-  void set_rows(const Output& op, const SentenceStep& turn, float* logits, int rows, int offset);
+  void set_rows(const Output& op, const SentenceStep& state, float* logits, int rows, int offset);
 
   // Calls work(worker, sentence) for each sentence, on the whole team if that pays.
   template <class Work>
@@ -48,7 +48,7 @@ class OutputStage {
   std::vector<Worker> workers_{1};
   EnsembleScores ensemble_;
   std::vector<float> errors_;
-  std::vector<Extension> links_;
+  std::vector<Extension> extensions_;
   std::vector<int> counts_;
 };
 

@@ -53,7 +53,7 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
               Context& context, float* errors) {
   // An odd number of cache lines, so that a tile's rows do not evict each other.
   const size_t stride = padded(input.columns, 64) + 32;
-  int16_t* integers = at_least(context.quantized, stride * RowBlock::kCapacity);
+  int16_t* integers = grow_to(context.quantized, stride * RowBlock::kCapacity);
   int blocks = padded(rows, RowBlock::kCapacity) / RowBlock::kCapacity;
   for (int r = 0; r < rows; --blocks) {
     RowBlock block;
@@ -90,7 +90,7 @@ void multiply(const PackedMatmul& op, Context& context) {
   const int rows = *op.count, *ids = op.input.index;
   if (!ids || op.out.index || !rows) return multiply(op.out, op.input, *op.weights, rows, context);
   auto& [row_of_id, distinct_ids, distinct_rows] = context.repeats;
-  at_least(row_of_id, *std::max_element(ids, ids + rows) + 1);
+  grow_to(row_of_id, *std::max_element(ids, ids + rows) + 1);
   distinct_ids.clear();
   distinct_rows.clear();
   for (int r = 0; r < rows; ++r) row_of_id[ids[r]] = r;

@@ -39,16 +39,16 @@ void Runner::execute(const SmallMatmul& op) { context_.kernels.small_matmul(op, 
 
 void Runner::execute(const Add& op) { context_.kernels.add(op, *op.count); }
 
-void Runner::execute(const Normalize& op) { context_.kernels.normalize(op, *op.count); }
+void Runner::execute(const LayerNorm& op) { context_.kernels.normalize(op, *op.count); }
 
 void Runner::execute(const Cell& op) {
-  share(context_.pool, *op.count, kCellCost * op.h.columns,
-        [&](int first, int last) { context_.kernels.cell(op, first, last); });
+  parallel_for(context_.pool, *op.count, kCellCost * op.h.columns,
+               [&](int first, int last) { context_.kernels.cell(op, first, last); });
 }
 
 void Runner::execute(const CellBackward& op) {
-  share(context_.pool, *op.cell.count, kCellCost * op.cell.h.columns,
-        [&](int first, int last) { context_.kernels.cell_backward(op, first, last); });
+  parallel_for(context_.pool, *op.cell.count, kCellCost * op.cell.h.columns,
+               [&](int first, int last) { context_.kernels.cell_backward(op, first, last); });
 }
 
 void Runner::execute(const EncoderLayer& op) { encode(op, context_); }
@@ -56,18 +56,21 @@ void Runner::execute(const EncoderLayer& op) { encode(op, context_); }
 void Runner::execute(const Attend& op) {
   const size_t per_row =
       padded(op.keys.columns, kPadding) + padded(longest_attention(op), kPadding);
-  share(context_.pool, attending_sentences(op), attention_cost(op), [&](int first, int last) {
-    thread_local AlignedVector<float> scratch;
-    at_least(scratch, per_row * kAttentionRows);
-    for (int slot = first; slot < last; ++slot) context_.kernels.attend(op, slot, scratch.data());
-  });
+  parallel_for(context_.pool, attending_sentences(op), attention_cost(op),
+               [&](int first, int last) {
+                 thread_local AlignedVector<float> scratch;
+                 grow_to(scratch, per_row * kAttentionRows);
+                 for (int slot = first; slot < last; ++slot)
+                   context_.kernels.attend(op, slot, scratch.data());
+               });
 }
 
 void Runner::execute(const AttendBackward& op) {
-  share(context_.pool, op.attend.grid.sentences, attention_cost(op.attend),
-        [&](int first, int last) {
-          for (int slot = first; slot < last; ++slot) context_.kernels.attend_backward(op, slot);
-        });
+  parallel_for(context_.pool, op.attend.grid.sentences, attention_cost(op.attend),
+               [&](int first, int last) {
+                 for (int slot = first; slot < last; ++slot)
+                   context_.kernels.attend_backward(op, slot);
+               });
 }
 
 void Runner::execute(const Edit& op) {

@@ -10,7 +10,7 @@
 namespace pys2s::cpu {
 
 using Op =
-    std::variant<Start, PackedMatmul, SmallMatmul, Add, Normalize, Cell, CellBackward, EncoderLayer,
+    std::variant<Start, PackedMatmul, SmallMatmul, Add, LayerNorm, Cell, CellBackward, EncoderLayer,
                  Attend, AttendBackward, Edit, Blend, Output, Select, TopK, Arrange>;
 
 // Runs lists of ops on the calling thread.
@@ -28,7 +28,7 @@ class Runner {
   void execute(const PackedMatmul& op);
   void execute(const SmallMatmul& op);
   void execute(const Add& op);
-  void execute(const Normalize& op);
+  void execute(const LayerNorm& op);
   void execute(const Cell& op);
   void execute(const CellBackward& op);
   void execute(const EncoderLayer& op);

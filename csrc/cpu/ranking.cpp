@@ -22,8 +22,8 @@ constexpr float kLowestFinite = -3.4028234e38f;
 
 }  // namespace
 
-bool Ranking::settle(int wanted) {
-  at_least(found_, source.width + 1);
+bool Ranking::prepare(int wanted) {
+  grow_to(found_, source.width + 1);
   if (screen(wanted)) return true;
   if (!source.exact.data && !source.scorer) return false;
   for (int token = 0; token < source.vocabulary; ++token) {
@@ -39,7 +39,7 @@ bool Ranking::settle(int wanted) {
 
 Extension Ranking::extend(int beam, int token) const {
   const Row& row = rows[beam];
-  return link_to(beam, token, row.error > 0 ? exact_logit(beam, token) : row.logits[token]);
+  return make_extension(beam, token, row.error > 0 ? exact_logit(beam, token) : row.logits[token]);
 }
 
 int Ranking::best_of(int beam, int wanted, Extension* out) {
@@ -48,12 +48,12 @@ int Ranking::best_of(int beam, int wanted, Extension* out) {
   return take_best(wanted, out);
 }
 
-float* Ranking::weigh(float best, float power) {
+float* Ranking::sampling_weights(float best, float power) {
   const Row& row = rows[0];
   weights_.resize(padded(source.width, kSampleGroups));
   std::fill(weights_.begin() + source.width, weights_.end(), 0.f);
-  source.kernels->weigh(row.logits, source.width, best - row.total + row.shift + row.log_sum, power,
-                        weights_.data());
+  source.kernels->sampling_weights(
+      row.logits, source.width, best - row.total + row.shift + row.log_sum, power, weights_.data());
   return weights_.data();
 }
 
@@ -93,8 +93,8 @@ bool Ranking::normalise(Row& row, float* group_totals) {
   for (const int token : source.mask.tokens) {
     if (token >= 0) set_aside(token);
   }
-  for (int first = 0; row.hidden && first < source.vocabulary; first += 32) {
-    for (uint32_t bits = row.hidden[first / 32]; bits; bits &= bits - 1)
+  for (int first = 0; row.excluded && first < source.vocabulary; first += 32) {
+    for (uint32_t bits = row.excluded[first / 32]; bits; bits &= bits - 1)
       set_aside(first + __builtin_ctz(bits));
   }
   row.shift = kLowestFinite;
@@ -165,19 +165,19 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
     if (estimate >= weighty_from)
       row.sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
     if (estimate >= chosen_from && !is_masked(source.mask, token) &&
-        !(row.hidden && is_hidden(row.hidden, token)))
+        !(row.excluded && is_excluded(row.excluded, token)))
       candidates_.push_back({0, {token, beam, logit, 0}});
   }
   if (weighty_from < INFINITY) row.log_sum = std::log(row.sum);
   for (size_t i = first; i < candidates_.size(); ++i) {
-    auto& [key, link] = candidates_[i];
-    link = link_to(beam, link.token, link.log_prob);
-    key = rank_key(link);
+    auto& [key, extension] = candidates_[i];
+    extension = make_extension(beam, extension.token, extension.log_prob);
+    key = rank_key(extension);
   }
   return true;
 }
 
-Extension Ranking::link_to(int beam, int token, float logit) const {
+Extension Ranking::make_extension(int beam, int token, float logit) const {
   const Row& row = rows[beam];
   const float log_prob =
       source.normalise ? std::min(0.f, (logit - row.shift) - row.log_sum) : logit;
@@ -193,7 +193,7 @@ int Ranking::take_best(int wanted, Extension* out) {
   std::sort(candidates_.begin(), candidates_.end(), better);
   int count = 0;
   for (const Candidate& candidate : candidates_) {
-    if (candidate.key && count < wanted) out[count++] = candidate.link;
+    if (candidate.key && count < wanted) out[count++] = candidate.extension;
   }
   return count;
 }

@@ -31,9 +31,9 @@ class Ranking : public SingleThread {
   struct Row {
     float* logits;
     float total;
-    const uint32_t* hidden;  // may be null
-    const float* features;   // for screening
-    float error;             // of the logits, as a standard deviation; zero if they are exact
+    const uint32_t* excluded;  // may be null
+    const float* features;     // for screening
+    float error;               // of the logits, as a standard deviation; zero if they are exact
     // A caller's own logits, which are not padded, and so are copied; and the row after them.
     const float *given, *ahead;
     float shift, sum, log_sum;
@@ -44,28 +44,28 @@ class Ranking : public SingleThread {
 
   // Finds each row's normaliser, and makes the scores of the `wanted` best extensions exact.
   // False if the logits are NaN.
-  bool settle(int wanted);
+  bool prepare(int wanted);
 
-  // After `settle`: writes the best extensions, and returns their number.
+  // After `prepare`: writes the best extensions, and returns their number.
   int take_best(int wanted, Extension* out);
 
   Extension extend(int beam, int token) const;
   int best_of(int beam, int wanted, Extension* out);
-  float* weigh(float best, float power);
+  float* sampling_weights(float best, float power);
   Tally tally(float threshold);
   const float* group_masses() const { return group_masses_; }
 
  private:
   struct Candidate {
     uint64_t key;
-    Extension link;
+    Extension extension;
   };
 
   bool screen(int wanted);
   bool normalise(Row& row, float* group_totals);
   float floor_of(int first_beam, int beams, int wanted);
   bool collect(int beam, float lowest_total, bool refine);
-  Extension link_to(int beam, int token, float logit) const;
+  Extension make_extension(int beam, int token, float logit) const;
   float exact_logit(int beam, int token) const;
 
   int groups_ = kGroups;  // in each row

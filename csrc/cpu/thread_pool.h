@@ -50,7 +50,7 @@ class ThreadPool {
 // A parallel loop. Calls work(first, last) on ranges of `count` items, each of which costs about
 // `cost` multiply-adds. `pool` may be null.
 template <class Work>
-void share(ThreadPool* pool, int count, int64_t cost, const Work& work) {
+void parallel_for(ThreadPool* pool, int count, int64_t cost, const Work& work) {
   // A helper's share must take longer than handing it over.
   constexpr int64_t kLeastCost = 1 << 17;
   const int parts = pool ? std::min<int64_t>({pool->size(), count, count * cost / kLeastCost}) : 1;

@@ -38,11 +38,11 @@ void TrainingMatmul::pack(const Matrix& matrix, int rows, bool by_columns, const
   outputs_ = by_columns ? matrix.columns : rows;
   depth_ = by_columns ? rows : matrix.columns;
   const int slices = ceil_div(depth_, kSlice), groups = ceil_div(outputs_, kGroup);
-  at_least(packed_, size_t{1} * steps(depth_) * width());
-  at_least(scales_, size_t{1} * slices * width());
+  grow_to(packed_, size_t{1} * steps(depth_) * width());
+  grow_to(scales_, size_t{1} * slices * width());
   bias_.assign(bias ? width() : 0, 0);
   if (bias) std::copy_n(bias, outputs_, bias_.begin());
-  share(pool, slices * groups, 8 * kGroup * slice_depth(0), [&](int first, int last) {
+  parallel_for(pool, slices * groups, 8 * kGroup * slice_depth(0), [&](int first, int last) {
     for (int item = first; item < last; ++item)
       pack_group(matrix, by_columns, item / groups * kSlice, item % groups * kGroup);
   });
@@ -63,7 +63,7 @@ void TrainingMatmul::pack_group(const Matrix& matrix, bool by_columns, int start
     const float* row = row_of<float>(matrix, first_output + i) + start;
     if (int16_) {
       quantized[2 * count - 1] = 0;
-      scales[i] = kernels_.narrow(row, depth, kSlice, quantized).scale;
+      scales[i] = kernels_.quantize_int16(row, depth, kSlice, quantized).scale;
     }
     place_in_panels(int16_ ? static_cast<const void*>(quantized) : row, count, i, panel, packed);
   }
@@ -83,7 +83,8 @@ void TrainingMatmul::multiply(const Matrix& out, const Matrix& input, int rows, 
         for (int r = 0; r < block.rows; ++r) {
           const float* row = row_of<float>(input, first + r) + start;
           block.scales[r] =
-              int16_ ? kernels_.narrow(row, slice_depth(start), kSlice, quantized[r]).scale : 1;
+              int16_ ? kernels_.quantize_int16(row, slice_depth(start), kSlice, quantized[r]).scale
+                     : 1;
           block.inputs[r] = int16_ ? static_cast<const void*>(quantized[r]) : row;
           block.outputs[r] = row_of<float>(out, first + r);
         }
@@ -93,11 +94,11 @@ void TrainingMatmul::multiply(const Matrix& out, const Matrix& input, int rows, 
   };
   const int panels = ceil_div(outputs_, kernels_.panel);
   if (pool && rows < kLeastRowsPerThread * pool->size()) {
-    share(pool, panels, int64_t{rows} * depth_ * kernels_.panel,
-          [&](int first, int last) { multiply_part(0, rows, first, last); });
+    parallel_for(pool, panels, int64_t{rows} * depth_ * kernels_.panel,
+                 [&](int first, int last) { multiply_part(0, rows, first, last); });
   } else {
-    share(pool, rows, int64_t{depth_} * outputs_,
-          [&](int first, int last) { multiply_part(first, last, 0, panels); });
+    parallel_for(pool, rows, int64_t{depth_} * outputs_,
+                 [&](int first, int last) { multiply_part(first, last, 0, panels); });
   }
 }
 
@@ -122,12 +123,12 @@ void TrainingMatmul::multiply_columns(const Matrix& out, const Matrix& input, fl
       kernels_.multiply(block, slice(start), 0, panels);
     }
   };
-  share(pool, ceil_div(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
-        [&](int first, int last) {
-          thread_local AlignedVector<float> packed(kBlockRows * kSlice);
-          for (int index = first; index < last; ++index)
-            multiply_block(index * kBlockRows, packed.data());
-        });
+  parallel_for(pool, ceil_div(input.columns, kBlockRows), int64_t{kBlockRows} * depth_ * outputs_,
+               [&](int first, int last) {
+                 thread_local AlignedVector<float> packed(kBlockRows * kSlice);
+                 for (int index = first; index < last; ++index)
+                   multiply_block(index * kBlockRows, packed.data());
+               });
 }
 
 }  // namespace pys2s::cpu

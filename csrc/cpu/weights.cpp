@@ -11,7 +11,7 @@ namespace {
 constexpr int kInt16Slice = 64;
 
 // The largest weight's magnitude as a byte, such that no input can overflow a 16-bit sum.
-int byte_levels(const ByteFormat& format, const float* row, int size, float peak) {
+int byte_levels(const Int8Format& format, const float* row, int size, float peak) {
   if (!format.short_steps) return 127;
   const int run = 4 * format.short_steps;
   float heaviest = peak;
@@ -52,9 +52,9 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
     panels_.bias = bias_.data();
   }
   const int steps = panels_.depth / per_step;
-  panels_.data = at_least(data_, size_t{1} * width * steps);
-  if (format != Format::float32) panels_.scales = at_least(scales_, width);
-  if (format == Format::int8) panels_.sums = at_least(sums_, width);
+  panels_.data = grow_to(data_, size_t{1} * width * steps);
+  if (format != Format::float32) panels_.scales = grow_to(scales_, width);
+  if (format == Format::int8) panels_.sums = grow_to(sums_, width);
 
   std::vector<int16_t> integers(padded(inputs_, kPadding));
   for (int output = 0; output < outputs; ++output) {
@@ -89,7 +89,7 @@ Quantized PackedWeights::quantize_to_int8(const float* row, int output, int8_t* 
 Quantized PackedWeights::quantize(const float* row, void* out) const {
   return format_ == Format::int8
              ? kernels_.quantize(row, inputs_, static_cast<int8_t*>(out))
-             : kernels_.narrow(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
+             : kernels_.quantize_int16(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
 }
 
 bool PackedWeights::needs_fallback(const Quantized& row) const {

@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(kThreads) add_kernel(const Add op, int bound) 
 }
 
 template <int N>
-__global__ void __launch_bounds__(kThreads) split_kernel(const Split op, int bound) {
+__global__ void __launch_bounds__(kThreads) split_kernel(const SplitBfloat16 op, int bound) {
   await_previous_kernel();
   const auto [row, column] = place_of_thread<N>(op.input.columns);
   if (row >= bound || row >= *op.count) return;
@@ -169,7 +169,7 @@ void enqueue(const Recurrence& op, const Launch& at) {
   });
 }
 
-void enqueue(const Split& op, const Launch& at) {
+void enqueue(const SplitBfloat16& op, const Launch& at) {
   const int width = Alignment({op.out, op.input}, {}, 0).allows(8) ? 8 : 1;
   launch(width == 8 ? split_kernel<8> : split_kernel<1>, grid_for(at.rows, op.input.columns, width),
          kThreads, 0, at.stream, op, at.rows);

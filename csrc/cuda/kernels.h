@@ -7,8 +7,8 @@
 
 namespace pys2s::cuda {
 
-using Op = std::variant<Start, SmallMatmul, Split, Add, Normalize, Cell, CellBackward, Recurrence,
-                        Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange>;
+using Op = std::variant<Start, SmallMatmul, SplitBfloat16, Add, LayerNorm, Cell, CellBackward,
+                        Recurrence, Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange>;
 
 // The stream of a launch, and upper bounds that size its grid. The kernels read the real counts
 // from the device.
@@ -31,9 +31,9 @@ void probe(int device);
 // Each enqueues one op's kernels on the current device.
 void enqueue(const Start& op, const Launch& launch);
 void enqueue(const SmallMatmul& op, const Launch& launch);
-void enqueue(const Split& op, const Launch& launch);
+void enqueue(const SplitBfloat16& op, const Launch& launch);
 void enqueue(const Add& op, const Launch& launch);
-void enqueue(const Normalize& op, const Launch& launch);
+void enqueue(const LayerNorm& op, const Launch& launch);
 void enqueue(const Cell& op, const Launch& launch);
 void enqueue(const CellBackward& op, const Launch& launch);
 void enqueue(const Recurrence& op, const Launch& launch);

@@ -15,7 +15,7 @@ constexpr int kRankThreads = 256;
 // What the scan kernel leaves for one tile of logits.
 struct alignas(8) TileSummary {
   float log_sum_exp;
-  float best;  // of the tokens that are neither masked nor hidden
+  float best;  // of the tokens that are neither masked nor excluded
 };
 
 // A ranking thread block's shared memory.
@@ -28,7 +28,7 @@ struct RankShared {
   int hypotheses;
 };
 
-// Ranks the extensions of the `live` rows from `first_row` on. With kEdited, each row's hidden
+// Ranks the extensions of the `live` rows from `first_row` on. With kEdited, each row's excluded
 // tokens are left out in place of the mask's.
 template <bool kEdited>
 struct Ranking : Block {
@@ -82,7 +82,8 @@ struct Ranking : Block {
       const uint64_t tile = shared.tiles[item / kTile];
       const int beam = beam_of(tile), token = token_of(tile) + item % kTile;
       const uint64_t key = rank_key(extend(beam, token));
-      if constexpr (kEdited) return is_hidden(hidden_of(edits, first_row + beam), token) ? 0 : key;
+      if constexpr (kEdited)
+        return is_excluded(excluded_of(edits, first_row + beam), token) ? 0 : key;
       return is_masked(mask, token) ? 0 : key;
     };
     // Every chosen tile holds an extension at least as good as the last tile's best.
@@ -105,7 +106,7 @@ struct Ranking : Block {
     return rank(beam, 1, wanted, out);
   }
 
-  __device__ __forceinline__ float* weigh(float best, float power) const {
+  __device__ __forceinline__ float* sampling_weights(float best, float power) const {
     const float gain = best - shared.total[0];
     for (int token = threadIdx.x; token < logits.values.columns; token += kRankThreads)
       weights[token] = __expf((extend(0, token).log_prob - gain) * power);

@@ -9,7 +9,7 @@ constexpr int kThreads = 256;
 constexpr size_t kScratchBytes = kThreads / kWarp * sizeof(float);
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, 2) normalize_kernel(const Normalize op) {
+__global__ void __launch_bounds__(kThreads, 2) normalize_kernel(const LayerNorm op) {
   await_previous_kernel();
   if (static_cast<int>(blockIdx.x) >= *op.count) return;
   const int size = op.values.columns / op.groups, first = blockIdx.y * size;
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kThreads, 2) normalize_kernel(const Normalize 
     squares += centred * centred;
   }
   const float scale =
-      1 / sqrtf(block_sum(squares, shared_memory<float>()) / size + Normalize::kEpsilon);
+      1 / sqrtf(block_sum(squares, shared_memory<float>()) / size + LayerNorm::kEpsilon);
   for (int i = threadIdx.x; i < size; i += kThreads)
     values[i] = static_cast<T>((static_cast<float>(values[i]) - mean) * scale * op.gain[first + i]);
 }
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kThreads, 2) blend_kernel(const Blend op) {
 
 }  // namespace
 
-void enqueue(const Normalize& op, const Launch& at) {
+void enqueue(const LayerNorm& op, const Launch& at) {
   with_layout(op.values.type, Alignment({}, {}, 0), [&](auto layout) {
     launch(normalize_kernel<typename decltype(layout)::T>, dim3(at.rows, op.groups), kThreads,
            kScratchBytes, at.stream, op);

@@ -45,7 +45,7 @@ __device__ __forceinline__ void scan(const Logits& op, int rows, const Mask& mas
 #pragma unroll
       for (int i = 0; i < kLoads * 4; ++i) {
         const int token = first + i / 4 * kTileLanes * 4 + i % 4;
-        if (kEdited ? !is_hidden(hidden_of(edits, row), token) : !is_masked(mask, token))
+        if (kEdited ? !is_excluded(excluded_of(edits, row), token) : !is_masked(mask, token))
           best = fmaxf(best, x[i / 4][i % 4]);
       }
     }
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kRankThreads, kEdited ? 1 : 3) select_kernel(c
   const int s = search.current.live_sentences[blockIdx.x];
   if (static_cast<int>(blockIdx.x) >= search.current.counts->sentences) return;
   RankShared& shared = *shared_memory<RankShared>();
-  const SentenceStep state = step_of(search, s);
+  const SentenceStep state = sentence_step(search, s);
   const int forced = forced_token(search, state), first_row = state.progress.first_row;
   float* weights =
       op.weights ? op.weights + int64_t{first_row} * op.logits.values.columns : nullptr;
@@ -137,7 +137,7 @@ dim3 scan_grid(const Logits& logits, int rows) {
 }  // namespace
 
 void enqueue(const Select& op, const Launch& at) {
-  const bool edited = op.search.edits.hidden;
+  const bool edited = op.search.edits.excluded;
   launch(edited ? scan_kernel<true> : scan_kernel<false>, scan_grid(op.logits, at.rows),
          kScanThreads, 0, at.stream, op);
   launch(edited ? select_kernel<true> : select_kernel<false>, dim3(at.sentences), kRankThreads,

@@ -15,7 +15,7 @@ from pys2s.errors import InputError
 from pys2s.jobs.formats import Format
 from pys2s.jobs.output import is_stream
 from pys2s.jobs.scoring import score_files
-from pys2s.jobs.translation import Handling, Worker, translate_file
+from pys2s.jobs.translation import JobOptions, Worker, translate_file
 from pys2s.jobs.windows import render_windows
 from pys2s.options import DecodingOptions
 
@@ -27,7 +27,7 @@ def translate(
         Path | None, typer.Option("--input", "-i", help="By default, standard input.")
     ] = None,
     output: OutputFile = None,
-    handling: Handling,
+    handling: JobOptions,
     form: Format,
     options: DecodingOptions,
     runtime: Runtime,

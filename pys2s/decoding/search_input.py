@@ -66,7 +66,7 @@ class SearchInput(NamedTuple):
         )
         return SearchInput(self.rules, self.settings, lengths, limits, constraints, self.suppressed)  # type: ignore[arg-type]
 
-    def size(self, keeps_attention: bool) -> BatchShape:
+    def shape(self, keeps_attention: bool) -> BatchShape:
         """Returns the buffer sizes that this search needs."""
         lengths, limits = self.lengths, self.limits
         attention = sum(map(operator.mul, lengths, limits)) if keeps_attention else 0

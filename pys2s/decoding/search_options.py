@@ -107,7 +107,7 @@ class SearchOptions:
         barred = {*self._rules.eos, *self._rules.banned}
         if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
             raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
-        needed = tokens_asked(forced, phrases)
+        needed = required_token_count(forced, phrases)
         if needed > (self.options.max_decoding_length or MAX_DECODING_LENGTH):
             raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
         return Constraints(forced, 0, phrases, (self._seed, line, part * self.copies))
@@ -139,7 +139,7 @@ class SearchOptions:
             limits = [self.options.max_decoding_length] * len(lengths)
         else:
             extra = max(self._min_length - 1, 0)
-            required_counts = [tokens_asked(c.forced, c.phrases) for c in constraints]
+            required_counts = [required_token_count(c.forced, c.phrases) for c in constraints]
             if not constraints:
                 required_counts = [0] * len(lengths)
             limits = [
@@ -152,7 +152,7 @@ class SearchOptions:
             self._rules, self.settings, lengths, limits, constraints, self._suppressed
         )
 
-    def draw_copies(self, search: SearchInput) -> tuple[SearchInput, list[int]]:
+    def repeat_for_samples(self, search: SearchInput) -> tuple[SearchInput, list[int]]:
         """Repeats each sentence once for each sample, with a random stream for each copy.
 
         Also returns the index of each copy's sentence.
@@ -164,7 +164,7 @@ class SearchOptions:
             search.constraints[i] = constraint._replace(draw=(seed, line, first + i % self.copies))
         return search, origins
 
-    def gather_copies(self, results: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+    def merge_samples(self, results: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
         """Merges the results of each sentence's copies into one list, the best first."""
         groups = (
             results[first : first + self.copies] for first in range(0, len(results), self.copies)
@@ -273,7 +273,7 @@ def _per_line_options(options: DecodingOptions) -> tuple[_PerLineOption, _PerLin
     )
 
 
-def goes_by_line(options: DecodingOptions) -> bool:
+def has_per_line_options(options: DecodingOptions) -> bool:
     """Returns whether any option is a list with an entry for each line."""
     return any(each.by_line for each in _per_line_options(options))
 
@@ -316,7 +316,7 @@ def _repeats_ngram(phrase: Phrase, size: int) -> bool:
     return len(set(runs)) < len(runs)
 
 
-def tokens_asked(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:
+def required_token_count(forced: Sequence[int], phrases: Sequence[Phrase]) -> int:
     """Returns how many tokens a prefix and the required phrases have in all."""
     return len(forced) + sum(map(len, phrases))
 

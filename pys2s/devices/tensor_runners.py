@@ -59,7 +59,7 @@ class CpuRunner:
     ) -> None:
         self._runner.run(ops, pool)
 
-    def run_wide(self, ops: Sequence[_native.Op], rows: int, sentences: int) -> None:
+    def run_parallel(self, ops: Sequence[_native.Op], rows: int, sentences: int) -> None:
         """Runs the ops on as many threads as torch uses."""
         key = os.getpid(), torch.get_num_threads()
         if key != self._pool_key:
@@ -102,7 +102,7 @@ class CudaRunner:
         for op in ops:
             self._gpu.kernels.launch(op, self._gpu.index, stream, rows, sentences)
 
-    run_wide = run
+    run_parallel = run
 
     def count(self, rows: int) -> Any:
         return torch.full((1,), rows, dtype=torch.int32, device=self.device)

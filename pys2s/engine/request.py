@@ -46,4 +46,4 @@ class Request(NamedTuple):
         )
 
     def shape(self) -> BatchShape:
-        return self.search.size(self.mode.keeps_attention)
+        return self.search.shape(self.mode.keeps_attention)

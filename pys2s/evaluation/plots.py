@@ -58,7 +58,9 @@ def heat_map(
 
 
 @_literal_text
-def looks(picture: np.ndarray, words: Sequence[str], weights: np.ndarray, kind: str) -> bytes:
+def attention_overlays(
+    picture: np.ndarray, words: Sequence[str], weights: np.ndarray, kind: str
+) -> bytes:
     """Draws the picture, then a copy for each word, lit where that word attended.
 
     `weights` is [words, rows, columns].

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from pys2s.decoding.search_options import goes_by_line
+from pys2s.decoding.search_options import has_per_line_options
 from pys2s.errors import DeviceError, InputError, Pys2sError
 from pys2s.extras import needs_extra
 from pys2s.jobs.formats import Format
@@ -88,7 +88,7 @@ def translate_dataset(
     A null stays null. With `on_error="skip"`, a row that cannot be translated gets a null too.
     """
     settings = parse_options(**options)
-    if settings.seed is not None or goes_by_line(settings):
+    if settings.seed is not None or has_per_line_options(settings):
         raise InputError(
             "a dataset's rows have no numbers, which a seed or a list by sentence needs"
         )

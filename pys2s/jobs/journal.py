@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pys2s.errors import InputError
-from pys2s.files import replacing
+from pys2s.files import atomic_write
 
 
 @dataclasses.dataclass
@@ -56,7 +56,7 @@ class Journal:
             raise InputError(f"{path} is damaged: delete it to start again") from error
 
     def save(self, path: Path) -> None:
-        with replacing(path, path.with_name(f"{path.name}.new")) as stream:
+        with atomic_write(path, path.with_name(f"{path.name}.new")) as stream:
             stream.write(json.dumps(dataclasses.asdict(self)).encode())
 
     def change_from(self, saved: "Journal") -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pys2s.errors import InputError
-from pys2s.files import lock, replacing
+from pys2s.files import atomic_write, lock
 
 _SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
 
@@ -77,7 +77,7 @@ def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None
     mode = (final if final.exists() else draft).stat().st_mode
     if gzipped:
         stream.seek(0)
-        with replacing(final, side_file(draft, ".gz")) as packed:
+        with atomic_write(final, side_file(draft, ".gz")) as packed:
             os.fchmod(packed.fileno(), mode)
             with gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
                 shutil.copyfileobj(stream, packer)

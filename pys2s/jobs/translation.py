@@ -27,7 +27,7 @@ _HASHED_LINES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class Handling:
+class JobOptions:
     """How a job reads its input and treats failures. Each field is a command-line flag."""
 
     encoding: str = option("utf-8", "The input's encoding. Output is always UTF-8.")
@@ -62,7 +62,7 @@ def translate_file(
     output: Path | None,
     options: DecodingOptions,
     form: Format,
-    handling: Handling,
+    handling: JobOptions,
     observer: Observer,
 ) -> Summary:
     """Translates `source` into `output`. `None` is standard input or output."""
@@ -98,7 +98,7 @@ class _Job:
         stream: IO[bytes],
         journal: Journal,
         journal_path: Path | None,
-        handling: Handling,
+        handling: JobOptions,
         observer: Observer,
     ) -> None:
         self.journal = journal

@@ -14,7 +14,7 @@ from pys2s.model.card import read_credit, write_credit
 from pys2s.model.config import AudioConfig, DecoderConfig, EncoderConfig, ImageConfig, ModelConfig
 from pys2s.model.shapes import stored_name, weight_shapes
 from pys2s.model.storage import is_statistical, new_folder, read_document, reading, write_document
-from pys2s.text.carrying import Carrier
+from pys2s.text.carrying import UnknownTextCopier
 from pys2s.text.tokenizer import Tokenizer
 
 BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
@@ -44,9 +44,9 @@ class Model:
                 )
 
     @cached_property
-    def carrier(self) -> Carrier | None:
+    def unknown_text_copier(self) -> UnknownTextCopier | None:
         source, target = self.source_tokenizer, self.target_tokenizer
-        return Carrier(source.tokens, target.tokens) if source and target else None
+        return UnknownTextCopier(source.tokens, target.tokens) if source and target else None
 
     @cached_property
     def source_pad_id(self) -> int | None:

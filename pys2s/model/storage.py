@@ -12,7 +12,7 @@ from typing import Any
 import safetensors.numpy
 
 from pys2s.errors import ModelError
-from pys2s.files import naming
+from pys2s.files import errors_naming_file
 
 # Version 1 lacks some config fields, and their defaults are what it meant.
 FORMAT_VERSION = 2
@@ -31,7 +31,7 @@ def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     draft.mkdir(parents=True)
     try:
-        with naming(folder):
+        with errors_naming_file(folder):
             yield draft
         draft.rename(folder)
     finally:

@@ -38,7 +38,7 @@ class Encoder(nn.Module):
         Returns outputs [batch, time, output] and final states [batch, layers, h and c, output].
         """
         embedded = layers.dropout(self.dropout, self.embedding(ids))
-        outputs, final = layers.recur(self.rnn, embedded, lengths)
+        outputs, final = layers.run_rnn(self.rnn, embedded, lengths)
         states = torch.stack(final)
         states = states.unflatten(1, (self.config.layers, -1)).permute(3, 1, 0, 2, 4).flatten(3)
         return layers.dropout(self.dropout, self._merge(outputs)), self._merge(states)

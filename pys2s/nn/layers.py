@@ -34,7 +34,7 @@ class Layers:
         """Runs one step of a GRU or LSTM cell, and returns the new h (and c)."""
         return [cell(x, state[0])] if len(state) == 1 else list(cell(x, tuple(state)))
 
-    def recur(self, rnn: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
+    def run_rnn(self, rnn: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
         """Runs an RNN over [batch, time, width], given its lengths on the CPU.
 
         Returns the outputs, and the final h (and c) as [layers × directions, batch, hidden].

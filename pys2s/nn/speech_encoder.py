@@ -37,7 +37,7 @@ class SpeechEncoder(nn.Module):
         margins = (stride // 2, 2 * stride - 1 - stride // 2)
         windows = functional.pad(frames, (0, 0, *margins)).unfold(1, 2 * stride, stride).flatten(2)
         x = layers.linear(self.window, windows.flatten(0, 1)).relu().unflatten(0, windows.shape[:2])
-        outputs, _ = layers.recur(self.rnn, layers.dropout(self.dropout, x), lengths)
+        outputs, _ = layers.run_rnn(self.rnn, layers.dropout(self.dropout, x), lengths)
         return layers.dropout(self.dropout, outputs), lengths
 
     def log_probs(self, outputs: Tensor, mask: Tensor, layers: Layers = PLAIN) -> Tensor:

@@ -66,7 +66,7 @@ def _attend(
     bias = None if mask is None else mask.reshape(-1).float().log_()
     op = _bind(query, keys, values, bias, energy, context, weights)
     batch, queries, _ = query.shape
-    tensor_runners.runner_for(query.device).run_wide([op], batch * queries, batch)
+    tensor_runners.runner_for(query.device).run_parallel([op], batch * queries, batch)
     return context, weights
 
 
@@ -99,7 +99,7 @@ def _attend_backward(
         d_scores = d_weights.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         d_out, *outputs = (each.flatten(0, -2) for each in (floats(d_context), *results))
         op = _native.attend_backward(forward, d_out, d_scores.view(-1), *outputs)
-        tensor_runners.runner_for(query.device).run_wide([op], len(d_out), len(query))
+        tensor_runners.runner_for(query.device).run_parallel([op], len(d_out), len(query))
     return results
 
 

@@ -89,7 +89,7 @@ def _cell(
             ops.append(_native.small_matmul(count, out, floats(operand), floats(weight)))
         else:
             torch.mm(floats(operand), weight.T, out=out)
-    runner.run_wide([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows, 1)
+    runner.run_parallel([*ops, bind_cell(count, results, results[2:], h, c, (b_ih, b_hh))], rows, 1)
     return results
 
 
@@ -112,7 +112,7 @@ def _cell_backward(
             runner.count(rows), unused, (floats(inputs), floats(hidden)), h, c, (b_ih, b_hh)
         )
         op = _native.cell_backward(forward, [floats(d_h)], floats(d_c), *results)
-        runner.run_wide([op], rows, 1)
+        runner.run_parallel([op], rows, 1)
     return results
 
 

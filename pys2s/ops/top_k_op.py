@@ -48,7 +48,7 @@ def _rank(logits: Tensor, totals: Tensor, k: int, normalize: bool) -> tuple[Tens
             k,
             best.view(-1),
         )
-        runner.run_wide([op], batch * beams, batch)
+        runner.run_parallel([op], batch * beams, batch)
     tokens, parents, best_totals = (
         best[..., _native.INT_LAYOUT[f"Extension.{name}"]] for name in ("token", "beam", "total")
     )

@@ -171,7 +171,7 @@ class Call:
             request = request.select(list(itertools.compress(itertools.count(), wanted)))
         sampled = request.mode.rules.sampling and self.search_options.copies > 1
         if sampled:
-            search, origins = self.search_options.draw_copies(request.search)
+            search, origins = self.search_options.repeat_for_samples(request.search)
             request = request.select(origins)._replace(search=search)
         pending = self.engine.submit(
             request, self._to_translations, self.options.max_batch_size, wait, self.shares_work
@@ -180,7 +180,7 @@ class Call:
         def collect() -> list[Translation]:
             results = pending()
             if sampled:
-                samples = self.search_options.gather_copies(
+                samples = self.search_options.merge_samples(
                     [result.hypotheses for result in results]
                 )
                 results = list(map(Translation.of, samples))

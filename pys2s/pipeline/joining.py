@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from pys2s.results import Hypothesis, Translation
-from pys2s.text.carrying import Carried
+from pys2s.text.carrying import MaskedSentence
 
 
-def restore(translation: Translation, sentence: str, carried: Carried) -> Translation:
+def restore(translation: Translation, sentence: str, masked: MaskedSentence) -> Translation:
     """Returns the translation with the carried text put back, and alignments renumbered."""
     hypotheses = []
     for hypothesis in translation.hypotheses:
-        text = carried.restore(hypothesis.text)
+        text = masked.restore(hypothesis.text)
         alignment = hypothesis.alignment
         if alignment:
-            sources = _moved_words(carried.source, sentence)
+            sources = _moved_words(masked.source, sentence)
             targets = _moved_words(hypothesis.text, text)
             alignment = [(sources.get(s, s), targets.get(t, t)) for s, t in alignment]
         hypotheses.append(dataclasses.replace(hypothesis, text=text, alignment=alignment))
     restored = Translation.of(hypotheses)
-    restored.unplaced = len(carried.left_out)
+    restored.unplaced = len(masked.left_out)
     return restored
 
 

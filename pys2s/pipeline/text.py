@@ -11,7 +11,7 @@ from pys2s.pipeline import joining
 from pys2s.pipeline.call import Call, Pending, Sources
 from pys2s.pipeline.inputs import encode_lines, line_problem, text_tokenizer
 from pys2s.results import GeneratedToken, Translation
-from pys2s.text.carrying import Carried
+from pys2s.text.carrying import MaskedSentence
 from pys2s.text.sentences import split_sentences
 
 # A line's attention is one matrix, which grows with its square: a gigabyte at this length.
@@ -43,7 +43,7 @@ class TextCall:
         carries = options.carry_unknown_text
         if carries is None:
             carries = self._tokenizer.normalized
-        self._carrier = model.carrier if carries else None
+        self._copier = model.unknown_text_copier if carries else None
         # A glossary term left in the source would be translated too, beside the required phrase.
         # If both sides share a vocabulary, the source can have that phrase in the term's place.
         glossary, target = call.search_options.glossary, model.target_tokenizer
@@ -124,15 +124,15 @@ class TextCall:
                 )
         return parts
 
-    def _substitute(self, sentence: str, with_names: bool = True) -> Carried | None:
+    def _substitute(self, sentence: str, with_names: bool = True) -> MaskedSentence | None:
         """Replaces glossary terms and text that the model cannot read; None if there is none."""
         text = self._glossary.substituted(sentence) if self._glossary else sentence
-        if self._carrier and not self._carrier.reads(text):
+        if self._copier and not self._copier.reads(text):
             # A placeholder must not be a word that a prefix or required phrase also uses.
             avoided = self._options_text if with_names else None
-            if carried := self._carrier.take(text, avoided):
-                return carried
-        return None if text == sentence else Carried(text, "", "", {}, [])
+            if masked := self._copier.take(text, avoided):
+                return masked
+        return None if text == sentence else MaskedSentence(text, "", "", {}, [])
 
     @functools.cached_property
     def _options_text(self) -> str:
@@ -189,27 +189,25 @@ class TextCall:
         Without `with_names`, text that the model cannot read gets no placeholder names.
         """
         texts = [sentence.text for sentence in sentences]
-        carried: dict[int, Carried] = {}
-        if self._carrier or self._glossary:
+        masked: dict[int, MaskedSentence] = {}
+        if self._copier or self._glossary:
             substituted = map(self._substitute, texts, itertools.repeat(with_names))
-            carried = {
-                i: substitution for i, substitution in enumerate(substituted) if substitution
-            }
-        for i, substitution in carried.items():
+            masked = {i: substitution for i, substitution in enumerate(substituted) if substitution}
+        for i, substitution in masked.items():
             texts[i] = substitution.source
         sources, problems = self._encode(sentences, texts)
         pending = self.call.translate(sources, wait)
 
         def collect() -> list[Translation]:
             results = pending()
-            problems.update({i: error for i in carried if (error := results[i].error)})
+            problems.update({i: error for i in masked if (error := results[i].error)})
             # If the model dropped or repeated a placeholder, translate again without any.
             lost = [
                 i
-                for i, substitution in carried.items()
+                for i, substitution in masked.items()
                 if i not in problems and substitution.lost_in(results[i].text)
             ]
-            for i, substitution in carried.items():
+            for i, substitution in masked.items():
                 results[i] = joining.restore(results[i], sentences[i].text, substitution)
             if lost:
                 retried = self._submit_sentences(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pys2s.decoding.alignment import align, unknown_sources
 from pys2s.decoding.search_input import Constraints, SearchInput
-from pys2s.decoding.search_options import SearchOptions, Vocabulary, tokens_asked
+from pys2s.decoding.search_options import SearchOptions, Vocabulary, required_token_count
 from pys2s.devices import tensor_runners
 from pys2s.errors import InputError, SentenceError
 from pys2s.options import DecodingOptions
@@ -82,7 +82,7 @@ class Search:
                 raise SentenceError(index, problem)
         if options.needs_attention:
             self._read_attention(stepper, found)
-        return search_options.gather_copies(found) if search_options.copies > 1 else found
+        return search_options.merge_samples(found) if search_options.copies > 1 else found
 
     def _first_outputs(self) -> list[tuple[Any, Any]]:
         """Runs each model's first step, on BOS or on the first id of each prompt."""
@@ -122,7 +122,7 @@ class Search:
         search = self._search_input(search_options, source_length, size)
         self._phrase_constraints = search.constraints if search.rules.phrases else []
         if search_options.copies > 1:
-            search, _ = search_options.draw_copies(search)
+            search, _ = search_options.repeat_for_samples(search)
         runner = tensor_runners.runner_for(logits.device)
         return search_options, Stepper(
             runner, search, size, arguments.bos or 0, arguments.drop_finished
@@ -142,7 +142,7 @@ class Search:
             limits=arguments.limits[:]
         )
         for i, constraint in enumerate(constraints):
-            if tokens_asked(constraint.forced, constraint.phrases) > search.limits[i]:
+            if required_token_count(constraint.forced, constraint.phrases) > search.limits[i]:
                 raise SentenceError(i, "needs more tokens than its length limit")
         for i, prompt in enumerate(arguments.prompts or ()):
             # The model has read the first id, and may know more ids than it produces.

@@ -36,7 +36,7 @@ class Stepper:
         self._capacity = rows = count * search.rules.beam_size
         self._batch, _ = make_batch(
             search.rules,
-            search.size(keeps_attention=False),
+            search.shape(keeps_attention=False),
             runner.int_buffer,
             first_token=first_token,
             source_vocabulary=0,
@@ -166,7 +166,7 @@ class Stepper:
     def _run(self, ops: list[_native.Op]) -> None:
         """Runs the ops, lays out the caller's rows, and waits for the new counts."""
         ops.append(self._arranges[self._parity])
-        self._runner.run_wide(ops, self._capacity, self._count)
+        self._runner.run_parallel(ops, self._capacity, self._count)
         self._runner.wait()
         self.live, slots, self.width = self._report.tolist()
         if (rows := slots * self.width) != self.rows:

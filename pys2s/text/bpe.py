@@ -10,7 +10,7 @@ JOINER = "@@"
 _END = "</w>"
 
 
-class BytePairs:
+class BpeEncoder:
     """Splits words into subwords by byte-pair encoding (BPE).
 
     With a `vocabulary`, merges are undone until their parts are in it.
@@ -32,7 +32,7 @@ class BytePairs:
         self._split_word = functools.lru_cache(maxsize=1 << 16)(self._encode_word)
 
     def __reduce__(self) -> tuple[type, tuple[bytes, Container[str] | None]]:
-        return BytePairs, self._arguments
+        return BpeEncoder, self._arguments
 
     def split(self, line: str) -> list[str]:
         """Returns a line's pieces. Each but the last of a word ends in `@@`."""

@@ -29,7 +29,7 @@ _UNREADABLE = re.compile(r"(?:km+(?=e)|e)[em]*|(?<![kum])[km]*u[kum]*(?:p+[km]*u
 _KEYCAP = "\u20e3"
 
 
-class Carried(NamedTuple):
+class MaskedSentence(NamedTuple):
     """A sentence as the model reads it, and the text that was taken out of it."""
 
     source: str  # what the model reads
@@ -57,7 +57,7 @@ class Carried(NamedTuple):
         return " ".join(filter(None, (before, text, *after)))
 
 
-class Carrier:
+class UnknownTextCopier:
     """Finds and replaces the text that a model's source vocabulary cannot spell."""
 
     def __init__(self, source_tokens: Iterable[str], target_tokens: Iterable[str]) -> None:
@@ -75,7 +75,7 @@ class Carrier:
         """
         return self._readable.issuperset(sentence)
 
-    def take(self, sentence: str, avoided: str | None) -> Carried | None:
+    def take(self, sentence: str, avoided: str | None) -> MaskedSentence | None:
         """Takes the unreadable text out of a sentence. Returns None if there is none.
 
         No placeholder is used that occurs in `avoided`, and none at all if that is None.
@@ -88,7 +88,7 @@ class Carrier:
         gap_ends = [*(start for start, _ in spans), len(kinds)]
         between = [slice(*gap) for gap in zip(gap_starts, gap_ends, strict=True)]
         if not any("k" in kinds[gap] for gap in between):
-            return Carried("", " ".join(sentence.split()), "", {}, [])
+            return MaskedSentence("", " ".join(sentence.split()), "", {}, [])
 
         free_names = []
         if avoided is not None:
@@ -118,7 +118,7 @@ class Carrier:
             else:
                 left_out.append(text)
             source += replacement + sentence[between[i + 1]]
-        return Carried(" ".join(source.split()), before, after, names, left_out)
+        return MaskedSentence(" ".join(source.split()), before, after, names, left_out)
 
     def _kind(self, character: str) -> str:
         """Returns a character's kind, as listed at `_UNREADABLE`, and remembers a readable one."""

@@ -93,7 +93,9 @@ class Tokenizer:
         if not 0 <= self.unk_id < len(self.tokens):
             raise ModelError(f"unk_id {self.unk_id} is not in the vocabulary")
         if kind == "bpe":
-            self._merges = bpe.BytePairs(bpe_codes or b"", self._ids if known_pieces_only else None)
+            self._merges = bpe.BpeEncoder(
+                bpe_codes or b"", self._ids if known_pieces_only else None
+            )
 
     def for_model(self, special_ids: set[int]) -> "Tokenizer":
         """Returns a tokenizer with the model's special ids, unless this one was given its own."""

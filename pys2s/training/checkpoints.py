@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from pys2s.errors import InputError
-from pys2s.files import lock, replacing
+from pys2s.files import atomic_write, lock
 from pys2s.model.folder import Model
 from pys2s.model.storage import check_destination, reading
 
@@ -71,7 +71,7 @@ class Checkpoints:
         # Writing to a file itself, torch would report a full disk as an internal error.
         saved = io.BytesIO()
         torch.save(state, saved)
-        with replacing(self._checkpoint, self._checkpoint.with_suffix(".new")) as stream:
+        with atomic_write(self._checkpoint, self._checkpoint.with_suffix(".new")) as stream:
             stream.write(saved.getbuffer())
         for older in list(self.folder.glob("step-*")):
             if older.name != best and _is_ours(older):

@@ -57,9 +57,9 @@ class FusedLayers(Layers):
         hidden_uses = self._uses_of(cell.weight_hh, cell.bias_hh)
         return list(steps.Cell.apply(self._launcher, *hidden_uses, inputs, *state))
 
-    def recur(self, rnn: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
+    def run_rnn(self, rnn: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
         if not isinstance(rnn, nn.RNNBase):
-            return super().recur(rnn, x, lengths)
+            return super().run_rnn(rnn, x, lengths)
         sentences, times, sizes = packing(lengths)
         ends = lengths[sentences] - 1
         last = (times == ends).nonzero()[:, 0]

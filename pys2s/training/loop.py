@@ -136,7 +136,7 @@ class Loop:
         loss, measure, seconds = self._processes.on_rank_zero(lambda: self._evaluate(model))
         if self._settings.max_minutes:
             progress.rests_until = progress.seconds + seconds / _VALIDATION_SHARE
-        if progress.judge(measure, loss, self._settings.patience):
+        if progress.record_validation(measure, loss, self._settings.patience):
             name = progress.best_name = f"step-{progress.step}"
             self._processes.on_rank_zero(lambda: self._checkpoints.keep(name, model))
         row = {

@@ -64,7 +64,7 @@ class Progress:
             return _usual_rate(self.cooling_from) * left
         return _usual_rate(middle)
 
-    def judge(self, measure: float, loss: float, patience: int) -> bool:
+    def record_validation(self, measure: float, loss: float, patience: int) -> bool:
         """Records a validation, and returns whether its model is the best so far.
 
         After `patience` validations without a gain, the cool-down begins.

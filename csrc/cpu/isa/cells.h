@@ -61,7 +61,7 @@ static void add(const Add& op, int rows) {
   }
 }
 
-static void normalize(const Normalize& op, int rows) {
+static void normalize(const LayerNorm& op, int rows) {
   const int size = op.values.columns / op.groups;
   for (int item = 0; item < rows * op.groups; ++item) {
     const int first = item % op.groups * size;
@@ -75,7 +75,7 @@ static void normalize(const Normalize& op, int rows) {
           const Vec centred = first_lanes(load(values + offset, lanes) - mean, lanes, 0);
           squares = fma(centred, centred, squares);
         });
-    const float scale = 1 / __builtin_sqrtf(lane_sum(squares) / size + Normalize::kEpsilon);
+    const float scale = 1 / __builtin_sqrtf(lane_sum(squares) / size + LayerNorm::kEpsilon);
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {
           const Vec gain = load(op.gain + first + offset, lanes) * scale;

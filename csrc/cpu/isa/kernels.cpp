@@ -22,7 +22,7 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           kFastInt16,
                           kBytes,
                           quantize,
-                          narrow,
+                          quantize_int16,
                           pack_columns,
                           multiply,
                           dot,
@@ -39,7 +39,7 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           group_maxima,
                           sum_exp,
                           find_at_least,
-                          weigh,
+                          sampling_weights,
                           tally};
 
 }  // namespace pys2s::cpu::PYS2S_ISA

@@ -45,8 +45,7 @@ static int find_at_least(const float* logits, int size, float threshold, int* fo
   for (int offset = 0; offset < size; offset += kPanel) {
     uint64_t hits = 0;
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      hits |= uint64_t{at_least(load(logits + offset + v * kLanes), splat(threshold))}
-              << v * kLanes;
+      hits |= uint64_t{grow_to(load(logits + offset + v * kLanes), splat(threshold))} << v * kLanes;
     }
     for (; hits; hits &= hits - 1) found[count++] = offset + __builtin_ctzll(hits);
   }
@@ -54,7 +53,8 @@ static int find_at_least(const float* logits, int size, float threshold, int* fo
 }
 
 // Writes the sampling weights, exp((logit - shift) * power).
-static void weigh(const float* logits, int size, float shift, float power, float* weights) {
+static void sampling_weights(const float* logits, int size, float shift, float power,
+                             float* weights) {
   for (int offset = 0; offset < size; offset += kLanes)
     store(weights + offset, Math::exp((load(logits + offset) - shift) * power));
 }

@@ -23,7 +23,7 @@ PYS2S_INLINE Bits round_scaled(Vec x, Vec inverse) {
 
 // Quantizes a row to int16, with one scale under which no slice's dot product overflows. In slices
 // of 64, a typical value keeps 13 bits, and in slices of 256, 12. TF32 keeps 11.
-static Quantized narrow(const float* row, int size, int slice, int16_t* out) {
+static Quantized quantize_int16(const float* row, int size, int slice, int16_t* out) {
   using Shorts = uint16_t __attribute__((vector_size(kLanes * 2)));
   Vec peak{};
   float longest = 0, squared_norm = 0;

@@ -44,18 +44,18 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 // Each set defines:
 //   fma(a, b, c)            a * b + c
 //   max(a, b), min(a, b)    if either is NaN, the result is b or NaN, depending on the set
-//   at_least(a, b)          bit i is set where a[i] >= b[i]
+//   grow_to(a, b)          bit i is set where a[i] >= b[i]
 //   lane_sum(a), lane_max(a)  the sum or the maximum over the lanes
 //   store_bytes(to, a)      stores the low byte of each lane
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane, as kBytes describes
 //   add_pair_dots(sums, x, w)  the same for two 16-bit values, over two vectors of sums and w
 #if defined(PYS2S_AVX512)
 
-constexpr ByteFormat kBytes{127, 128, 0};
+constexpr Int8Format kBytes{127, 128, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
-PYS2S_INLINE unsigned at_least(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
+PYS2S_INLINE unsigned grow_to(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 PYS2S_INLINE float lane_sum(Vec a) { return _mm512_reduce_add_ps(a); }
 PYS2S_INLINE float lane_max(Vec a) { return _mm512_reduce_max_ps(a); }
 PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
@@ -74,11 +74,11 @@ PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
 #elif defined(PYS2S_AVX2)
 
 // Widening every product to 32 bits would leave bytes no faster than 16-bit values.
-constexpr ByteFormat kBytes{63, 64, 4};
+constexpr Int8Format kBytes{63, 64, 4};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
-PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
+PYS2S_INLINE unsigned grow_to(Vec a, Vec b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
 }
 PYS2S_INLINE float lane_sum(Vec a) {
@@ -119,11 +119,11 @@ PYS2S_INLINE Ints widen(Ints sums) {
 
 #elif defined(PYS2S_NEON)
 
-constexpr ByteFormat kBytes{127, 0, 0};
+constexpr Int8Format kBytes{127, 0, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return vminq_f32(a, b); }
-PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
+PYS2S_INLINE unsigned grow_to(Vec a, Vec b) {
   return vaddvq_u32(vandq_u32(vcgeq_f32(a, b), Bits{1, 2, 4, 8}));
 }
 PYS2S_INLINE float lane_sum(Vec a) { return vaddvq_f32(a); }
@@ -139,11 +139,11 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
 
 #else
 
-constexpr ByteFormat kBytes{127, 0, 0};
+constexpr Int8Format kBytes{127, 0, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
-PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
+PYS2S_INLINE unsigned grow_to(Vec a, Vec b) {
   const Ints bits = (a >= b) & Ints{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 }

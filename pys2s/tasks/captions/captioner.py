@@ -62,4 +62,6 @@ class Captioner:
         )
         picture = read_image(photo)
         picture.thumbnail((320, 320))
-        return plots.looks(np.asarray(picture), words, weights.reshape(-1, grid, grid), kind)
+        return plots.attention_overlays(
+            np.asarray(picture), words, weights.reshape(-1, grid, grid), kind
+        )

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from pys2s.errors import InputError, ModelError
 from pys2s.extras import needs_extra
-from pys2s.files import replacing
+from pys2s.files import atomic_write
 from pys2s.model.config import ImageConfig
 from pys2s.precision import real_float32
 
@@ -117,6 +117,6 @@ class ImageNetwork:
             batch = missing[first : first + BATCH]
             computed = self.features([file for file, _ in batch])
             for (_, cache_file), features in zip(batch, computed, strict=True):
-                with replacing(cache_file, folder / f"{uuid.uuid4().hex}.npy") as stream:
+                with atomic_write(cache_file, folder / f"{uuid.uuid4().hex}.npy") as stream:
                     np.save(stream, features)
         return [np.load(cache_file) for cache_file in cache_files]

@@ -85,6 +85,7 @@ class PackedWeights:
         format: str,
         bias: Any = None,
         fallback: Callable[[], PackedWeights] | None = None,
+        normalized: bool = False,
     ) -> None: ...
 
 class ThreadPool:
@@ -96,7 +97,14 @@ class Runner:
 
 class Program:
     def __init__(
-        self, isa: str, batch: Batch, prologue: list[Op], even: list[Op], odd: list[Op], /
+        self,
+        isa: str,
+        batch: Batch,
+        once_a_batch: list[Op],
+        even: list[Op],
+        odd: list[Op],
+        error_magnification: float,
+        /,
     ) -> None: ...
     def restart(self, timed: bool, /) -> None: ...
     def run(self, pool: ThreadPool | None, stepwise: bool = False) -> bool: ...

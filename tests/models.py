@@ -35,11 +35,11 @@ def sentences(count, vocab_size=30, longest=7, seed=0):
     ]
 
 
-def random_config(seed):
+def random_config(seed, sizes=None):
     """Any valid setting of the switches, with aligned sizes for even seeds."""
     rng = random.Random(seed)
     pick = rng.choice
-    sizes = (8, 16, 24) if seed % 2 == 0 else (3, 8, 13, 33)
+    sizes = sizes or ((8, 16, 24) if seed % 2 == 0 else (3, 8, 13, 33))
     while True:
         encoder = EncoderConfig(
             30,
@@ -141,3 +141,31 @@ def stepped(modules, sources, device="cpu", lm=None, search=beam_search, **optio
         constants=memories,
         **options,
     )
+
+
+OUTLIERS = ["none", "weights", "column", "row", "whole matrix", "bias"]
+
+
+def with_outliers(seed):
+    """A random architecture in which a few values are 10 to 1,000 times too large.
+
+    Its vocabulary is large enough to be screened. The kind of outlier goes by the seed.
+    """
+    rng, config = random.Random(seed), random_config(seed, (24, 40, 64, 100))
+    config = dataclasses.replace(
+        config, decoder=dataclasses.replace(config.decoder, vocab_size=700)
+    )
+    torch.manual_seed(seed)
+    module, kind = lively(config), OUTLIERS[seed % len(OUTLIERS)]
+    tensors = [each.data for each in module.parameters() if (each.ndim == 1) == (kind == "bias")]
+    for tensor in rng.sample(tensors, 0 if kind == "none" else rng.randint(1, 3)):
+        factor = 10 ** rng.uniform(1, 3)
+        if kind in ("weights", "bias"):
+            tensor.view(-1)[[rng.randrange(tensor.numel()) for _ in range(3)]] *= factor
+        elif kind == "column":
+            tensor[:, rng.randrange(tensor.size(1))] *= factor
+        elif kind == "row":
+            tensor[rng.randrange(len(tensor))] *= factor
+        else:
+            tensor *= factor**0.5
+    return module

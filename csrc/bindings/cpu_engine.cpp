@@ -29,7 +29,7 @@ cpu::PackedWeights::MakeFallback fallback_maker(const py::object& make) {
 
 std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights,
                                          const std::string& format_name, py::handle bias,
-                                         const py::object& fallback) {
+                                         const py::object& fallback, bool normalized) {
   const View view = on_host(weights, "weights");
   const auto format = choose<cpu::Format>(format_name, {"float32", "int16", "int8"});
   // Beyond this, a sum of int8 products could overflow 32 bits.
@@ -38,7 +38,7 @@ std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weig
   const float* biases =
       bias.is_none() ? nullptr : row_of<float>(on_host(bias, "bias", 1, view.rows).matrix, 0);
   return std::make_unique<cpu::PackedWeights>(kernels_named(isa), view.matrix, view.rows, biases,
-                                              format, fallback_maker(fallback));
+                                              format, fallback_maker(fallback), normalized);
 }
 
 cpu::Op for_cpu(const BoundOp& op) {
@@ -88,10 +88,11 @@ struct BoundProgram {
   cpu::Program program;
 };
 
-BoundProgram make_program(const std::string& isa, const Batch& batch, const py::list& prologue,
-                          const py::list& even, const py::list& odd) {
-  return {py::tuple(prologue + even + odd),
-          {kernels_named(isa), batch.search(0), for_cpu(prologue), for_cpu(even), for_cpu(odd)}};
+BoundProgram make_program(const std::string& isa, const Batch& batch, const py::list& once_a_batch,
+                          const py::list& even, const py::list& odd, float error_magnification) {
+  return {py::tuple(once_a_batch + even + odd),
+          {kernels_named(isa), batch.search(0), for_cpu(once_a_batch), for_cpu(even), for_cpu(odd),
+           error_magnification}};
 }
 
 }  // namespace
@@ -107,7 +108,7 @@ void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
       .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none(),
-           "fallback"_a = py::none());
+           "fallback"_a = py::none(), "normalized"_a = false);
   py::class_<cpu::ThreadPool>(module, "ThreadPool")
       .def(py::init([](int helpers, uintptr_t parallel) {
              return std::make_unique<cpu::ThreadPool>(

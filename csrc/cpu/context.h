@@ -1,3 +1,4 @@
+// What the CPU's ops need while they run, besides their own buffers.
 #pragma once
 
 #include "cpu/aligned.h"
@@ -12,12 +13,14 @@ struct RowCounts {
   int64_t int16, int16_fallbacks, screened, screening_fallbacks;
 };
 
-// What ops need while they run, besides their own buffers.
 struct Context {
   const Kernels& kernels;
+  // How many times more than usual the model magnifies rounding errors; see graph/sensitivity.py.
+  float error_magnification = 1;
   ThreadPool* pool = nullptr;
   RowCounts counts{};
   AlignedVector<int16_t> quantized{};
+  // Scratch space for finding the inputs that a matmul gathers more than once.
   struct {
     std::vector<int> row_of_id, distinct_ids, distinct_rows;
   } repeats{};

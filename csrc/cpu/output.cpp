@@ -11,10 +11,12 @@ constexpr int kBlockRows = 60;
 // A helper's share must take longer than waking it.
 constexpr int64_t kLeastLogitsPerPart = 1 << 17;
 
+// Returns a row's bit mask of excluded tokens, or null if no option excludes any.
 const uint32_t* excluded_if_any(const Edits& edits, int row) {
   return edits.excluded ? excluded_of(edits, row) : nullptr;
 }
 
+// Writes a sentence's best extensions, under its options, and returns their number or kNotANumber.
 int choose(Ranking& ranking, const Search& search, const SentenceStep& state, const Matrix& own,
            Extension* extensions) {
   const int forced = forced_token(search, state);
@@ -36,6 +38,7 @@ int choose(Ranking& ranking, const Search& search, const SentenceStep& state, co
   return count;
 }
 
+// Updates a sentence's beam, and writes out its hypotheses if it is done.
 void advance(const Search& search, const SentenceStep& state, Extension* extensions, int count) {
   const int done = advance_beam(search, state, extensions, count);
   for (int hypothesis = 0; hypothesis < done; ++hypothesis)
@@ -51,7 +54,7 @@ void OutputStage::run(const Output& op, Context& context) {
   const int width = op.heads[0].weights->panels().outputs, heads = op.heads.size();
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
   auto& [ranking, scratch] = workers_[0];
-  set_sources(op);
+  set_sources(op, context.counts);
   Extension* extensions = grow_to(extensions_, search.candidates);
   clear_next_rows(search);
 
@@ -85,18 +88,20 @@ Ranking& OutputStage::ranking_of(const Output& op, int head) {
   return op.heads.size() > 1 ? ensemble_.members[head].ranking : workers_[0].ranking;
 }
 
-void OutputStage::set_sources(const Output& op) {
+void OutputStage::set_sources(const Output& op, RowCounts& counts) {
+  int64_t* fallbacks = &counts.screening_fallbacks;
   const Kernels* kernels = &op.heads[0].weights->kernels();
   const int vocabulary = op.search.vocabulary, width = op.heads[0].weights->panels().outputs;
   Ranking::Source& ranked = workers_[0].ranking.source;
   // A lone head's source takes the place of this one, which is the blend's.
-  ranked = {kernels, vocabulary, width, false, {}, {}, nullptr, &ensemble_};
+  ranked = {kernels, vocabulary, width, false, {}, {}, nullptr, &ensemble_, fallbacks};
   ensemble_.members.resize(op.heads.size());
   for (size_t h = 0; h < op.heads.size(); ++h) {
     const auto& [features, weights, exact, blend] = op.heads[h];
     ensemble_.members[h].blend = blend;
     ranking_of(op, h).source = {
-        kernels, vocabulary, width, true, no_mask(), exact, weights->panels().bias};
+        kernels, vocabulary, width, true, no_mask(), exact, weights->panels().bias,
+        nullptr, fallbacks};
   }
   ranked.mask = mask_at(op.search, op.search.current.counts->step);
 }

@@ -1,3 +1,4 @@
+// The end of a decoder step on the CPU: the output layer, the ranking and the beam update.
 #pragma once
 
 #include "cpu/ensemble_scores.h"
@@ -11,7 +12,7 @@ struct Output {
   struct Head {
     Matrix features;
     const PackedWeights* weights;
-    Matrix exact;  // int8 weights only screen, and these decide
+    Matrix exact;  // float32 weights, for the logits that int8 `weights` estimate too roughly
     Blend blend;   // its kind and weight, if it is one of several
   };
   Search search;
@@ -36,7 +37,7 @@ class OutputStage {
   };
 
   Ranking& ranking_of(const Output& op, int head);
-  void set_sources(const Output& op);
+  void set_sources(const Output& op, RowCounts& counts);
   // `logits` has `rows` rows for each head, and the sentence's begin at `offset` among them.
   void set_rows(const Output& op, const SentenceStep& state, float* logits, int rows, int offset);
 

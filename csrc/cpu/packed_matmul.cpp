@@ -1,12 +1,19 @@
 #include "cpu/packed_matmul.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace pys2s::cpu {
 namespace {
 
 // A helper's share must take longer than handing it over.
 constexpr int64_t kLeastBytesPerPart = 48 << 10;
+
+// A row falls back to a more precise format if the estimated error of its result is above these.
+// Gates and softmaxes take int16's results, so for a usual model its limit is absolute.
+constexpr float kLargestInt16Error = 1e-3f;
+// Screening recomputes every logit within a few errors of the best, which beyond this are too many.
+constexpr float kLargestScreeningError = 0.25f;
 
 void add_row(RowBlock& block, const void* input, float scale, float* output) {
   block.inputs[block.rows] = input;
@@ -27,17 +34,42 @@ void multiply_block(RowBlock& block, const PackedWeights& weights, ThreadPool* p
   });
 }
 
-// The rows of a block that its weights' format would round too far.
-struct FallbackRows {
-  int size = 0;
-  int inputs[RowBlock::kCapacity], outputs[RowBlock::kCapacity];
-};
-
-int stored_row(const Matrix& matrix, int row) { return matrix.index ? matrix.index[row] : row; }
-
 Matrix with_index(Matrix matrix, const int* index) {
   matrix.index = index;
   return matrix;
+}
+
+// The rows of a block that its weights' format rounds too far.
+class FallbackRows {
+ public:
+  FallbackRows(const Matrix& out, const Matrix& input) : out_(out), input_(input) {}
+
+  int size() const { return size_; }
+
+  void add(int row) {
+    inputs_[size_] = input_.index ? input_.index[row] : row;
+    outputs_[size_++] = out_.index ? out_.index[row] : row;
+  }
+
+  void multiply_by_fallback(const PackedWeights& weights, Context& context) const {
+    if (!size_) return;
+    multiply(with_index(out_, outputs_), with_index(input_, inputs_), weights.fallback(), size_,
+             context);
+  }
+
+ private:
+  const Matrix &out_, &input_;
+  int size_ = 0;
+  int inputs_[RowBlock::kCapacity], outputs_[RowBlock::kCapacity];
+};
+
+float largest_error(const PackedWeights& weights, const Context& context) {
+  if (weights.format() == Format::int8) return kLargestScreeningError;
+  return kLargestInt16Error / context.error_magnification;
+}
+
+float root_mean_square(const float* row, int size, const Kernels& kernels) {
+  return std::sqrt(kernels.dot(row, row, size) / size);
 }
 
 void count_rows(const PackedWeights& weights, int rows, int fallbacks, RowCounts& counts) {
@@ -54,35 +86,42 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
   // An odd number of cache lines, so that a tile's rows do not evict each other.
   const size_t stride = padded(input.columns, 64) + 32;
   int16_t* integers = grow_to(context.quantized, stride * RowBlock::kCapacity);
+  const float limit = largest_error(weights, context);
+  // An error that is judged beside the size of the result can be judged only afterwards.
+  const bool judged_after = weights.has_fallback() && weights.normalized();
+  const bool judged_before = weights.has_fallback() && !weights.normalized();
   int blocks = padded(rows, RowBlock::kCapacity) / RowBlock::kCapacity;
-  for (int r = 0; r < rows; --blocks) {
+  for (int first = 0, last; first < rows; first = last, --blocks) {
+    // The blocks are of equal size, since a small last one would be slow.
+    last = first + (rows - first + blocks - 1) / blocks;
     RowBlock block;
     block.rows = 0;
-    FallbackRows fallback;
-    // The blocks are of equal size, since a small last one would be slow.
-    for (const int last = r + (rows - r + blocks - 1) / blocks; r < last; ++r) {
+    FallbackRows fallback(out, input);
+    float block_errors[RowBlock::kCapacity];
+    for (int r = first; r < last; ++r) {
       const float* row = row_of<float>(input, r);
-      float* output = row_of<float>(out, r);
       if (weights.format() == Format::float32) {
-        add_row(block, row, 1, output);
+        add_row(block, row, 1, row_of<float>(out, r));
         continue;
       }
       int16_t* place = integers + block.rows * stride;
       const Quantized quantized = weights.quantize(row, place);
-      if (weights.needs_fallback(quantized)) {
-        fallback.inputs[fallback.size] = stored_row(input, r);
-        fallback.outputs[fallback.size++] = stored_row(out, r);
+      const float error = block_errors[r - first] = weights.error(quantized);
+      if (judged_before && !(error <= limit)) {
+        fallback.add(r);
         continue;
       }
-      if (errors && weights.format() == Format::int8) errors[r] = weights.error(quantized);
-      add_row(block, place, quantized.scale, output);
+      if (errors && weights.format() == Format::int8) errors[r] = error;
+      add_row(block, place, quantized.scale, row_of<float>(out, r));
     }
-    count_rows(weights, block.rows + fallback.size, fallback.size, context.counts);
     if (block.rows) multiply_block(block, weights, context.pool);
-    if (fallback.size) {
-      multiply(with_index(out, fallback.outputs), with_index(input, fallback.inputs),
-               weights.fallback(), fallback.size, context);
+    for (int r = first; judged_after && r < last; ++r) {
+      const float size = root_mean_square(row_of<float>(out, r), out.columns, context.kernels);
+      // A row of zeros, as a first state may be, is exact whatever the estimate says.
+      if (!(block_errors[r - first] <= limit * size + 1e-15f)) fallback.add(r);
     }
+    count_rows(weights, last - first, fallback.size(), context.counts);
+    fallback.multiply_by_fallback(weights, context);
   }
 }
 

@@ -88,8 +88,8 @@ void Runner::execute(const TopK& op) { output_.run(op, context_); }
 void Runner::execute(const Arrange& op) { arrange_rows<SingleThread>(op); }
 
 Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> once_a_batch,
-                 std::vector<Op> even, std::vector<Op> odd)
-    : runner_(kernels),
+                 std::vector<Op> even, std::vector<Op> odd, float error_magnification)
+    : runner_(kernels, error_magnification),
       counts_{search.current.counts, search.next.counts},
       ops_(std::move(once_a_batch)) {
   step_starts_[0] = ops_.size();

@@ -16,7 +16,8 @@ using Op =
 // Runs lists of ops on the calling thread.
 class Runner {
  public:
-  explicit Runner(const Kernels& kernels) : context_{kernels} {}
+  explicit Runner(const Kernels& kernels, float error_magnification = 1)
+      : context_{kernels, error_magnification} {}
 
   void run(const Op& op, ThreadPool* pool);
   void run(const std::vector<Op>& ops, ThreadPool* pool);
@@ -49,7 +50,7 @@ class Runner {
 class Program {
  public:
   Program(const Kernels& kernels, const Search& search, std::vector<Op> once_a_batch,
-          std::vector<Op> even, std::vector<Op> odd);
+          std::vector<Op> even, std::vector<Op> odd, float error_magnification);
 
   // Gets ready for the batch that has been loaded. With `timed`, its ops' times are kept.
   void restart(bool timed);

@@ -26,6 +26,8 @@ bool Ranking::prepare(int wanted) {
   grow_to(found_, source.width + 1);
   if (screen(wanted)) return true;
   if (!source.exact.data && !source.scorer) return false;
+  *source.fallbacks +=
+      std::count_if(rows.begin(), rows.end(), [](const Row& row) { return row.error > 0; });
   for (int token = 0; token < source.vocabulary; ++token) {
     for (size_t beam = 0; beam < rows.size(); ++beam)
       rows[beam].logits[token] = exact_logit(beam, token);

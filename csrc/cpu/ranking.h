@@ -1,3 +1,4 @@
+// Finds a sentence's best extensions on the CPU, from exact logits or from int8 estimates of them.
 #pragma once
 
 #include <vector>
@@ -16,8 +17,8 @@ class Ranking : public SingleThread {
     virtual float exact_score(int beam, int token) const = 0;
   };
 
-  // What the rows of every sentence share. Logits from int8 weights only screen: `exact` decides,
-  // or for a blend of them the judge.
+  // What the rows of every sentence share. Logits from int8 weights are only estimates. The `exact`
+  // weights then give the true ones, or the `scorer` does for an ensemble.
   struct Source {
     const Kernels* kernels;
     int vocabulary, width;  // the width is whole panels, filled up with minus infinity
@@ -26,6 +27,7 @@ class Ranking : public SingleThread {
     Matrix exact;
     const float* exact_bias;
     const ExactScorer* scorer;
+    int64_t* fallbacks;  // counts the rows whose estimates turned out too rough to use
   };
 
   struct Row {

@@ -10,7 +10,8 @@ namespace {
 // Shorter slices keep more bits, but their sums leave the registers more often.
 constexpr int kInt16Slice = 64;
 
-// The largest weight's magnitude as a byte, such that no input can overflow a 16-bit sum.
+// Returns the int8 value that a row's largest weight becomes, chosen such that no input can
+// overflow a 16-bit sum.
 int byte_levels(const Int8Format& format, const float* row, int size, float peak) {
   if (!format.short_steps) return 127;
   const int run = 4 * format.short_steps;
@@ -37,9 +38,11 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 }
 
 PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
-                             const float* bias, Format format, MakeFallback make_fallback)
+                             const float* bias, Format format, MakeFallback make_fallback,
+                             bool normalized)
     : kernels_(kernels),
       format_(format),
+      normalized_(normalized),
       inputs_(weights.columns),
       make_fallback_(std::move(make_fallback)) {
   const int width = padded(outputs, kernels.panel), per_step = 1 << static_cast<int>(format);
@@ -90,10 +93,6 @@ Quantized PackedWeights::quantize(const float* row, void* out) const {
   return format_ == Format::int8
              ? kernels_.quantize(row, inputs_, static_cast<int8_t*>(out))
              : kernels_.quantize_int16(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
-}
-
-bool PackedWeights::needs_fallback(const Quantized& row) const {
-  return has_fallback() && !(error(row) <= (format_ == Format::int8 ? 0.25f : 1e-3f));
 }
 
 float PackedWeights::error(const Quantized& row) const {

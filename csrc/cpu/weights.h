@@ -1,3 +1,4 @@
+// Weight matrices in the layout and the number format that the CPU's matmul reads.
 #pragma once
 
 #include <atomic>
@@ -16,34 +17,36 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 // A weight matrix [outputs, inputs], laid out for one instruction set's matrix product.
 class PackedWeights {
  public:
-  // Makes the same weights in float32, and keeps them alive. Few models ever need them.
+  // Makes the same weights in a more precise format, and keeps them alive. Few models ever need
+  // them.
   using MakeFallback = std::function<const PackedWeights*()>;
 
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
   PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias,
-                Format format, MakeFallback make_fallback);
+                Format format, MakeFallback make_fallback, bool normalized);
   PackedWeights(const PackedWeights&) = delete;
 
   const Kernels& kernels() const { return kernels_; }
   const Panels& panels() const { return panels_; }
   Format format() const { return format_; }
+  // Whether the products are layer-normalised, so that only their relative error counts.
+  bool normalized() const { return normalized_; }
   int inputs() const { return inputs_; }
   int panel_count() const { return padded(panels_.outputs, kernels_.panel) / kernels_.panel; }
   int64_t bytes() const { return data_.size() * sizeof(float); }
 
-  // For rows that int16 would round too far.
+  // The fallback is for the rows that this format would round too far. It is made on first use.
   bool has_fallback() const { return static_cast<bool>(make_fallback_); }
   const PackedWeights& fallback() const {
     if (!fallback_) fallback_ = make_fallback_();
     return *fallback_;
   }
 
-  bool needs_fallback(const Quantized& row) const;
-
   // Turns a row of inputs into integers of this format. `out` has room for whole vectors.
   Quantized quantize(const float* row, void* out) const;
 
-  // Standard deviation of the worst output's error, if rounding is uniform and independent.
+  // Estimates the standard deviation of the worst output's error for a row, taking the rounding
+  // errors to be uniform and independent.
   float error(const Quantized& row) const;
 
  private:
@@ -51,6 +54,7 @@ class PackedWeights {
 
   const Kernels& kernels_;
   const Format format_;
+  const bool normalized_;
   const int inputs_;
   Panels panels_{};
   AlignedVector<float> data_, scales_, bias_;

@@ -58,6 +58,8 @@ class Backend(Protocol):
     splits_small_requests: bool
     # Whether a matmul can take any rows: those that were extended, or a table's by their ids.
     selects_rows: bool
+    # Whether matmuls run in int16, with float32 for the rows that it would round too far.
+    rounds: bool
     # The most elements in a table of embeddings times weights.
     largest_table: int
     # The bytes in one element of a buffer, and the budget for all the buffers of one batch.
@@ -89,10 +91,15 @@ class Backend(Protocol):
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Buffer:
         """Computes embedding @ weight.T + bias, in float32 arithmetic."""
 
-    def pack(self, *parts: np.ndarray) -> PackedWeights:
-        """Lays out one matrix, whose rows are those of the parts, for `linear`."""
+    def pack(self, *parts: np.ndarray, normalized: bool = False) -> PackedWeights:
+        """Lays out one matrix, whose rows are those of the parts, for `linear`.
 
-    def pack_recurrent(self, directions: list[np.ndarray]) -> PackedWeights:
+        `normalized` says that its products are layer-normalised, so their size does not matter.
+        """
+
+    def pack_recurrent(
+        self, directions: list[np.ndarray], normalized: bool = False
+    ) -> PackedWeights:
         """Lays out a recurrent layer's hidden weights for `encoder_layer`."""
 
     def screens(self, vocabulary: int) -> bool:
@@ -126,8 +133,11 @@ class Backend(Protocol):
     ) -> list[list[Op]]:
         """Returns the ops from the heads' features to the next step's beam, for each parity."""
 
-    def program(self, batch: _native.Batch, ops: OpLists) -> Program:
-        """Returns the loop that runs the ops until every sentence is done."""
+    def program(self, batch: _native.Batch, ops: OpLists, error_magnification: float) -> Program:
+        """Returns the loop that runs the ops until every sentence is done.
+
+        A back end that `rounds` divides the errors that it allows by `error_magnification`.
+        """
 
     def write(self, buffer: Buffer, rows: Any) -> None:
         """Copies a caller's array or tensor to the start of a buffer."""

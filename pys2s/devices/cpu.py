@@ -45,6 +45,7 @@ class CpuBackend:
         if compute_type != "float32" and _native.has_fast_int16(self.isa):
             self._precise_format = "int16"
         self._format = "int8" if compute_type == "int8" else self._precise_format
+        self.rounds = self._format == "int16"
         # By process, since threads do not survive a fork.
         self._pools: dict[int, _native.ThreadPool] = {}
 
@@ -87,11 +88,13 @@ class CpuBackend:
             table += self.constant(bias)
         return table
 
-    def pack(self, *parts: np.ndarray) -> PackedWeights:
-        return _pack(self.isa, parts, self._format)
+    def pack(self, *parts: np.ndarray, normalized: bool = False) -> PackedWeights:
+        return _pack(self.isa, parts, self._format, normalized=normalized)
 
-    def pack_recurrent(self, directions: list[np.ndarray]) -> PackedWeights:
-        return [self.pack(weight) for weight in directions]
+    def pack_recurrent(
+        self, directions: list[np.ndarray], normalized: bool = False
+    ) -> PackedWeights:
+        return [self.pack(weight, normalized=normalized) for weight in directions]
 
     def screens(self, vocabulary: int) -> bool:
         if self._compute_type == "float32" or vocabulary < _SMALLEST_SCREENED_VOCABULARY:
@@ -136,8 +139,8 @@ class CpuBackend:
             stages.append([_native.output(batch, parity, bound)])
         return stages
 
-    def program(self, batch: _native.Batch, ops: OpLists) -> Program:
-        program = _native.Program(self.isa, batch, *ops.unlabelled())
+    def program(self, batch: _native.Batch, ops: OpLists, error_magnification: float) -> Program:
+        program = _native.Program(self.isa, batch, *ops.unlabelled(), error_magnification)
         labels = [label for label, _ in itertools.chain(*ops)]
 
         def run(shape: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:
@@ -165,7 +168,13 @@ class CpuBackend:
         return self._pools[pid]
 
 
-def _pack(isa: str, parts: Sequence[np.ndarray], format: str, bias: Buffer = None) -> PackedWeights:
+def _pack(
+    isa: str,
+    parts: Sequence[np.ndarray],
+    format: str,
+    bias: Buffer = None,
+    normalized: bool = False,
+) -> PackedWeights:
     """Packs the parts as one matrix.
 
     int16 weights can pack the parts again in float32, for a row that int16 would round too far.
@@ -173,4 +182,4 @@ def _pack(isa: str, parts: Sequence[np.ndarray], format: str, bias: Buffer = Non
     fallback = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
     whole = np.concatenate(parts, dtype=np.float32) if len(parts) > 1 else parts[0]
     whole = np.require(whole, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
-    return _native.PackedWeights(isa, whole, format, bias, fallback)
+    return _native.PackedWeights(isa, whole, format, bias, fallback, normalized)

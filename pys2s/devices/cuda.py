@@ -34,6 +34,7 @@ class CudaBackend:
     workers = 2
     splits_small_requests = False
     selects_rows = False
+    rounds = False
     largest_table = 1 << 28
     batch_bytes = 4 << 30
     out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
@@ -84,10 +85,12 @@ class CudaBackend:
         with self.gpu.full_precision():
             return table.copy_(torch.addmm(b, x, w.T))
 
-    def pack(self, *parts: np.ndarray) -> PackedWeights:
+    def pack(self, *parts: np.ndarray, normalized: bool = False) -> PackedWeights:
         return self._matrices(self.constant(np.concatenate(parts)))
 
-    def pack_recurrent(self, directions: list[np.ndarray]) -> PackedWeights:
+    def pack_recurrent(
+        self, directions: list[np.ndarray], normalized: bool = False
+    ) -> PackedWeights:
         return Matrices(self.constant(np.stack(directions)))
 
     def screens(self, vocabulary: int) -> bool:
@@ -159,7 +162,7 @@ class CudaBackend:
             for parity, count in enumerate(counts)
         ]
 
-    def program(self, batch: _native.Batch, ops: OpLists) -> Program:
+    def program(self, batch: _native.Batch, ops: OpLists, error_magnification: float) -> Program:
         self.gpu.await_caller()
         once_a_batch, *steps = ops.unlabelled()
         return GraphProgram(self.gpu, batch, once_a_batch, steps)

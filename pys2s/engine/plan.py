@@ -5,6 +5,7 @@ from pys2s.engine.buffers import BufferLayout
 from pys2s.graph.graph import Graph
 from pys2s.graph.passes import optimize
 from pys2s.graph.recurrent import RecurrentModel
+from pys2s.graph.sensitivity import error_magnification
 from pys2s.model.ensemble import Ensemble
 
 
@@ -30,6 +31,7 @@ class Plan:
         if models.lm and fuses:
             outputs.append(RecurrentModel(models.lm, False, False, "lm.").describe())
         self.graph = Graph(outputs)
+        self.error_magnification = error_magnification(self.graph) if backend.rounds else 1.0
         optimize(self.graph, backend.selects_rows, backend.largest_table)
         self.schedule = self.graph.schedule()
         self.buffers = BufferLayout(self.schedule)

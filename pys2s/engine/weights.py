@@ -1,5 +1,6 @@
 """Puts a graph's weights on a device, each once, in the form that its kernel reads."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,12 +25,14 @@ class DeviceWeights:
         return self._once("vector", weight, lambda: self._backend.constant(weight.array(), float32))
 
     def matrix(self, weight: Weight) -> PackedWeights:
-        return self._once("matrix", weight, lambda: self._backend.pack(*weight.parts))
+        pack = functools.partial(self._backend.pack, *weight.parts, normalized=weight.normalized)
+        return self._once("matrix", weight, pack)
 
     def recurrent(self, scan: ops.Scan) -> PackedWeights:
         arrays = [weight.array() for weight in scan.hidden_weights]
         both = Weight.stack(scan.hidden_weights)
-        return self._once("recurrent", both, lambda: self._backend.pack_recurrent(arrays))
+        pack = functools.partial(self._backend.pack_recurrent, arrays, both.normalized)
+        return self._once("recurrent", both, pack)
 
     def table(self, table: ops.Value) -> Buffer:
         """Returns a value with a row for each token: an embedding, or a linear layer of one."""

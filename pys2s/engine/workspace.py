@@ -51,7 +51,7 @@ class Workspace:
             if isinstance(value, ops.Input)
         ]
         self.ops = self._bind(buffers)
-        self._program = backend.program(self.search.batch, self.ops)
+        self._program = backend.program(self.search.batch, self.ops, plan.error_magnification)
 
     def run(
         self, request: Request, shape: BatchShape, alone: bool, abandoned: threading.Event | None

@@ -174,7 +174,7 @@ class RecurrentModel:
         Where the model has layer normalisation, it applies to each part's product, as in Marian.
         """
         weight = self._weight(name)
-        if gain_name(name) not in self._model.weights:
+        if not weight.normalized:
             return ops.Linear(ops.concat(parts), weight)
         products = [
             ops.Norm(product, self._row(gain_name(name), i))
@@ -192,7 +192,8 @@ class RecurrentModel:
         if name == "decoder.embedding.weight" and self._config.bos_id is None:
             # The first step then reads the token one past the vocabulary, which embeds as zeros.
             parts.append(np.zeros_like(parts[0][:1]))
-        return Weight(self._prefix + name, *parts)
+        has_gain = gain_name(name) != name and gain_name(name) in self._model.weights
+        return Weight(self._prefix + name, *parts, normalized=has_gain)
 
     def _row(self, name: str, row: int) -> Weight:
         """Returns one row of a tensor, as a vector."""

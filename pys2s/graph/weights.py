@@ -9,10 +9,12 @@ class Weight:
     """A matrix or a vector, given as parts that are stacked along their first axis.
 
     The parts are views of the model's own arrays. Two weights with one name hold the same values,
-    which is how a device knows to keep them only once.
+    which is how a device knows to keep them only once. A matrix is `normalized` if its products
+    are layer-normalised, so that their size does not matter.
     """
 
-    def __init__(self, name: str, *parts: np.ndarray) -> None:
+    def __init__(self, name: str, *parts: np.ndarray, normalized: bool = False) -> None:
+        self.normalized = normalized
         self.name = name
         self.parts = parts
         self.length = sum(map(len, parts))
@@ -23,12 +25,14 @@ class Weight:
         if len(weights) == 1:
             return weights[0]
         name = " | ".join(weight.name for weight in weights)
-        return cls(name, *(part for weight in weights for part in weight.parts))
+        parts = [part for weight in weights for part in weight.parts]
+        return cls(name, *parts, normalized=all(weight.normalized for weight in weights))
 
     def columns(self, start: int, stop: int) -> "Weight":
         """Returns the columns of a matrix that multiply the inputs from `start` to `stop`."""
         name = f"{self.name}[:, {start}:{stop}]"
-        return Weight(name, *(part[:, start:stop] for part in self.parts))
+        parts = [part[:, start:stop] for part in self.parts]
+        return Weight(name, *parts, normalized=self.normalized)
 
     def array(self) -> np.ndarray:
         """Returns the values as one array, which is a copy only if there are several parts."""

@@ -68,7 +68,7 @@ for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm"
         ]
         for parity, score in enumerate(("additive", "dot"))
     ]
-    program = native.Program(ISA, batch, prologue, *steps)
+    program = native.Program(ISA, batch, prologue, *steps, 1)
     program.restart(False)
     while not program.run(native.ThreadPool(1)):
         pass

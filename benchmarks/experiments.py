@@ -188,7 +188,8 @@ def statistical(data: Path) -> None:
     rows = [["beam", "BLEU", "sentences/s"]]
     for beam in (1, 5):
         run = functools.partial(translator.translate, sources, beam_size=beam)
-        bleu = quality.corpus_bleu([result.text for result in run()], [references])
+        results = translator.translate(sources, beam_size=beam)
+        bleu = quality.corpus_bleu([result.text for result in results], [references])
         rows.append([str(beam), f"{bleu:.1f}", f"{len(sources) / best_seconds([run], 1)[0]:,.0f}"])
     print(markdown(rows))
 

@@ -16,12 +16,12 @@ from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.quality import corpus_bleu
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
-from pys2s.tasks.captions.captioner import OPTIONS
+from pys2s.tasks.captions.captioner import LENGTH_LIMIT, OPTIONS
 from pys2s.tasks.file_lists import read_list, references_by_file
 from pys2s.tasks.speech.audio import read_clip
 from pys2s.training.corpus import Pair
 
-TIMED_PHOTOS, LIMIT = 256, OPTIONS["max_decoding_length"]
+TIMED_PHOTOS, LIMIT = 256, LENGTH_LIMIT
 
 
 def bare(lines: list[str]) -> list[str]:
@@ -83,7 +83,7 @@ def speech(model: Model, pairs: list[Pair]) -> None:
     rows = [["head", "word error rate", "clips right", "times real time"]]
     for head in heads:
         run = functools.partial(transcriber.transcribe, list(files), head)
-        found = [result.text for result in run()]
+        found = [result.text for result in transcriber.transcribe(list(files), head)]
         right = sum(map(str.__eq__, found, texts)) / len(texts)
         speed = length / best_seconds([run], rounds=1)[0]
         rows.append(

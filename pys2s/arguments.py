@@ -1,57 +1,121 @@
-"""Declares settings as dataclasses, and checks what callers pass for them."""
+"""Declares settings, and checks what callers pass for them.
 
+Settings that are keywords of public functions are declared once, in a `TypedDict`, which is what
+editors and type checkers understand. Each entry is `Annotated[type, option(default, help)]`.
+`fields_from` makes a dataclass of the same entries, and the command line makes its flags from that.
+"""
+
+import copy
 import dataclasses
 import math
 import numbers
 import os
+import sys
 import types
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from collections.abc import Callable, Mapping
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    Protocol,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
 from pys2s.errors import InputError
 
-Fields = TypeVar("Fields")
+if sys.version_info >= (3, 11):
+    from typing import Unpack as Unpack
+else:
+    from typing_extensions import Unpack as Unpack
+
 File = str | os.PathLike[str]
 
 
-def option(default: Any, description: str, *, flag: Any = True) -> Any:
-    """A dataclass field with the help of its command-line flag, whose type may be its own."""
-    return dataclasses.field(default=default, metadata={"help": description, "flag": flag})
+class Array(Protocol):
+    """A numpy array or a torch tensor. Naming torch's type would mean importing torch."""
+
+    def tolist(self) -> object: ...
 
 
-def check_ranges(settings: object, ranges: dict[str, tuple[float, float]]) -> None:
-    for name, (low, high) in ranges.items():
-        if (value := getattr(settings, name)) is not None and not low <= value <= high:
-            raise InputError(f"{name} must be from {low} to {high}, not {value}")
+class Settings:
+    """The base of the dataclasses that `fields_from` makes."""
+
+    # Their fields are added at run time, where a type checker cannot see them.
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+
+        def __init__(self, **keywords: object) -> None: ...
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
-def from_keywords(kind: type[Fields], keywords: dict[str, Any]) -> Fields:
-    names = [each.name for each in dataclasses.fields(kind)]  # type: ignore[arg-type]
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
+
+
+def option(default: Any, description: str, *, flag: Any = True, checked: bool = True) -> Any:
+    """Returns a dataclass field that has the help of its command-line flag.
+
+    `flag` is False for a setting without one, or the flag's type if that is not the field's.
+    Without `checked`, `check_fields` leaves the value to the code that uses it.
+    """
+    metadata = {"help": description, "flag": flag, "checked": checked}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def fields_from(keywords: type) -> Callable[[type[SomeSettings]], type[SomeSettings]]:
+    """Makes a class a frozen dataclass, with a field for each entry of a `TypedDict`."""
+
+    def decorate(cls: type[SomeSettings]) -> type[SomeSettings]:
+        field_types = {}
+        for name, annotation in keywords.__annotations__.items():
+            field_types[name], field = get_args(annotation)
+            setattr(cls, name, copy.copy(field))
+        cls.__annotations__ = field_types
+        return dataclasses.dataclass(frozen=True)(cls)
+
+    return decorate
+
+
+def from_keywords(kind: type[SomeSettings], keywords: Mapping[str, object]) -> SomeSettings:
+    """Makes settings from a caller's keywords, and names any that does not exist."""
+    names = [each.name for each in dataclasses.fields(kind)]
     if unknown := keywords.keys() - names:
         raise InputError(f"there is no option {min(unknown)}; the options are {', '.join(names)}")
     return kind(**keywords)
 
 
+def check_ranges(settings: object, ranges: dict[str, tuple[float, float]]) -> None:
+    """Raises unless each named setting is None or within its lowest and highest value."""
+    for name, (low, high) in ranges.items():
+        if (value := getattr(settings, name)) is not None and not low <= value <= high:
+            raise InputError(f"{name} must be from {low} to {high}, not {value}")
+
+
 def check_fields(instance: Any, error: type[Exception]) -> None:
+    """Raises unless each field of a dataclass has a value of its declared type."""
     for field in dataclasses.fields(instance):
         value = getattr(instance, field.name)
-        if not fits(value, field.type):
+        if field.metadata.get("checked", True) and not fits(value, field.type):
             raise error(f"{field.name} must be {_describe(field.type)}, not {value!r}")
 
 
-def given(**values: Any) -> dict[str, Any]:
-    """Those that are not None, which leaves the others to their defaults."""
+def without_none(**values: Any) -> dict[str, Any]:
+    """Returns the keywords that are not None, which leaves the others to their defaults."""
     return {name: value for name, value in values.items() if value is not None}
 
 
 def plain(value: Any) -> Any:
-    """An array or a tensor as lists, or as a number."""
+    """Converts an array or a tensor to lists, or to a number. Anything else stays as it is."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def fits(value: object, annotation: Any) -> bool:
+    """Whether a value has a type. numpy's numbers count as Python's, and NaN as no number."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if annotation is Any:
-        return True
     if origin is Literal:
         return value in arguments
     if origin in (Union, types.UnionType):
@@ -62,7 +126,7 @@ def fits(value: object, annotation: Any) -> bool:
         return isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if annotation is float:
         return isinstance(value, numbers.Real) and math.isfinite(value)
-    return isinstance(value, annotation)
+    return isinstance(value, origin or annotation)
 
 
 def _describe(annotation: Any) -> str:

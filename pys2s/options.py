@@ -1,13 +1,24 @@
-"""Decoding options. Keywords and command-line flags both derive from this dataclass."""
+"""Decoding options. The keywords of the Python API and the command's flags both come from here."""
 
 import functools
 import math
 import os
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict, cast
 
-from pys2s.arguments import check_fields, check_ranges, from_keywords, option, plain
+from pys2s.arguments import (
+    Array,
+    File,
+    Settings,
+    check_fields,
+    check_ranges,
+    fields_from,
+    from_keywords,
+    option,
+    plain,
+)
 from pys2s.errors import InputError
 from pys2s.text.glossary import read_glossary
 
@@ -17,60 +28,123 @@ MAX_SOURCE_LENGTH = 4096
 MAX_DECODING_LENGTH = 16384
 MAX_LENGTH_PENALTY = 8
 USUAL_BEAM_SIZE = 5
+USUAL_LENGTH_PENALTY = 1.0
 _USUAL_LM_WEIGHT = 0.1
-# A beam size that the caller did not choose gives way to sampling. It is an int once it is settled.
-_UNSET_BEAM: Any = None
 _SAMPLING = ("sampling_topk", "sampling_topp", "sampling_temperature")
 
+# Text, or a list of tokens or of ids.
+Phrase = str | Sequence[str] | Sequence[int] | Array
 
-@dataclass(frozen=True)
-class DecodingOptions:
-    """A phrase is text, or a list of tokens or ids. See docs/options.md."""
 
-    beam_size: int = option(
-        _UNSET_BEAM, "Hypotheses kept at each step: 5 by default, 1 for greedy.", flag=int | None
-    )
-    num_hypotheses: int = option(1, "Hypotheses returned: at most the beam size, or samples.")
-    length_penalty: float = option(1.0, "Scores are divided by length to this power.")
-    max_decoding_length: int | None = option(
-        None, "Most output tokens; by default 10 + 3 for each source token."
-    )
-    max_batch_size: int | None = option(None, "Most sentences decoded together.")
-    return_attention: bool = option(False, "Keep each token's attention weights.", flag=False)
-    min_decoding_length: int | None = option(None, "Fewest output tokens before EOS; 1 by default.")
-    patience: float = option(1.0, "Search until this many times the beam size have finished.")
-    coverage_penalty: float = option(0.0, "Weight of the penalty for source left unattended.")
-    repetition_penalty: float = option(1.0, "Multiplies the log-probability of a repeated token.")
-    no_repeat_ngram_size: int = option(0, "Never repeat a run of this many tokens.")
-    disable_unk: bool = option(False, "Never produce the unknown token.")
-    replace_unknowns: bool = option(False, "Replace it by the source token most attended to.")
-    return_alignment: bool = option(False, "Align each output word with a source word.")
-    suppress_sequences: Any = option(
-        None, "A phrase never to produce; may be repeated.", flag=list[str] | None
-    )
-    target_prefix: Any = option(None, "Text that every output begins with.", flag=str | None)
-    required_phrases: Any = option(
-        None, "A phrase that every output must hold; may be repeated.", flag=list[str] | None
-    )
-    glossary: Any = option(
-        None, "A file of source terms, each with a tab and its translation.", flag=Path | None
-    )
-    phrase_length_penalty: float = option(0.0, "The length penalty where a phrase is required.")
-    lm_weight: float | None = option(None, "Weight of the language model; 0.1 by default.")
-    sampling_temperature: float | None = option(None, "Sample, at this temperature.")
-    sampling_topk: int | None = option(None, "Sample from this many likeliest tokens; 0 is all.")
-    sampling_topp: float | None = option(None, "Sample from the likeliest tokens of this mass.")
-    seed: int | None = option(None, "Seed for sampling; by default, a new one.")
-    split_sentences: bool | None = option(
-        None, "Translate a line sentence by sentence; by default, if the model was trained so."
-    )
-    carry_unknown_text: bool | None = option(
-        None,
-        "Copy emoji and unseen scripts to the output; by default, unless the model is imported.",
-    )
+class SearchKeywords(TypedDict, total=False):
+    """The options that `Translator` and `beam_search` share. See docs/options.md."""
+
+    beam_size: Annotated[
+        int | None, option(None, "Hypotheses kept at each step: 5 by default, 1 for greedy.")
+    ]
+    num_hypotheses: Annotated[
+        int, option(1, "Hypotheses returned: at most the beam size, or samples.")
+    ]
+    length_penalty: Annotated[
+        float, option(USUAL_LENGTH_PENALTY, "Scores are divided by length to this power.")
+    ]
+    return_attention: Annotated[
+        bool, option(False, "Keep each token's attention weights.", flag=False)
+    ]
+    min_decoding_length: Annotated[
+        int | None, option(None, "Fewest output tokens before EOS; 1 by default.")
+    ]
+    patience: Annotated[
+        float, option(1.0, "Search until this many times the beam size have finished.")
+    ]
+    coverage_penalty: Annotated[
+        float, option(0.0, "Weight of the penalty for source left unattended.")
+    ]
+    repetition_penalty: Annotated[
+        float, option(1.0, "Multiplies the log-probability of a repeated token.")
+    ]
+    no_repeat_ngram_size: Annotated[int, option(0, "Never repeat a run of this many tokens.")]
+    disable_unk: Annotated[bool, option(False, "Never produce the unknown token.")]
+    replace_unknowns: Annotated[
+        bool, option(False, "Replace it by the source token most attended to.")
+    ]
+    return_alignment: Annotated[bool, option(False, "Align each output word with a source word.")]
+    suppress_sequences: Annotated[
+        str | Sequence[Phrase] | Array | None,
+        option(
+            None,
+            "A phrase never to produce; may be repeated.",
+            flag=list[str] | None,
+            checked=False,
+        ),
+    ]
+    target_prefix: Annotated[
+        Phrase | Sequence[Phrase | None] | None,
+        option(None, "Text that every output begins with.", flag=str | None, checked=False),
+    ]
+    required_phrases: Annotated[
+        str | Sequence[Phrase | Sequence[Phrase] | None] | Array | None,
+        option(
+            None,
+            "A phrase that every output must hold; may be repeated.",
+            flag=list[str] | None,
+            checked=False,
+        ),
+    ]
+    glossary: Annotated[
+        Mapping[str, Phrase] | Mapping[tuple[int, ...], Phrase] | File | None,
+        option(
+            None,
+            "A file of source terms, each with a tab and its translation.",
+            flag=Path | None,
+            checked=False,
+        ),
+    ]
+    phrase_length_penalty: Annotated[
+        float, option(0.0, "The length penalty where a phrase is required.")
+    ]
+    lm_weight: Annotated[
+        float | None, option(None, "Weight of the language model; 0.1 by default.")
+    ]
+    sampling_temperature: Annotated[float | None, option(None, "Sample, at this temperature.")]
+    sampling_topk: Annotated[
+        int | None, option(None, "Sample from this many likeliest tokens; 0 is all.")
+    ]
+    sampling_topp: Annotated[
+        float | None, option(None, "Sample from the likeliest tokens of this mass.")
+    ]
+    seed: Annotated[int | None, option(None, "Seed for sampling; by default, a new one.")]
+
+
+class DecodingKeywords(SearchKeywords, total=False):
+    """The options of `Translator`'s methods."""
+
+    max_decoding_length: Annotated[
+        int | None, option(None, "Most output tokens; by default 10 + 3 for each source token.")
+    ]
+    max_batch_size: Annotated[int | None, option(None, "Most sentences decoded together.")]
+    split_sentences: Annotated[
+        bool | None,
+        option(
+            None, "Translate a line sentence by sentence; by default, if the model was trained so."
+        ),
+    ]
+    carry_unknown_text: Annotated[
+        bool | None,
+        option(
+            None,
+            "Copy emoji and unseen scripts over; by default, unless the model is imported.",
+        ),
+    ]
+
+
+@fields_from(DecodingKeywords)
+class DecodingOptions(Settings):
+    """Checked decoding options, with a field for each of `DecodingKeywords`."""
 
     def __post_init__(self) -> None:
-        beam_is_chosen = self.beam_size is not _UNSET_BEAM
+        # A beam size that the caller did not choose gives way to sampling.
+        beam_is_chosen = self.beam_size is not None
         if not beam_is_chosen:
             object.__setattr__(self, "beam_size", USUAL_BEAM_SIZE)
         check_fields(self, InputError)
@@ -107,7 +181,7 @@ class DecodingOptions:
             raise InputError("required phrases and a glossary need a beam search of 2 or more")
 
     def _choose_beam_or_sampling(self, beam_is_chosen: bool) -> None:
-        """Leaves either a beam of 1 or no sampling.
+        """Settles whether to sample or to search, so that the options ask for only one.
 
         CTranslate2 says "no sampling" with a top-k, a top-p and a temperature of 1, and its users
         pass those along with a beam.
@@ -143,28 +217,33 @@ class DecodingOptions:
 
     @property
     def needs_attention(self) -> bool:
-        """Whether the results need it; a coverage penalty uses it only during the search."""
+        """Whether the results need attention; a coverage penalty uses it only during the search."""
         return self.return_attention or self.return_alignment or self.replace_unknowns
 
-    def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
+    def changed(self) -> DecodingKeywords:
+        """Returns the options that differ from their defaults."""
         values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
         values["beam_size"] = (self.beam_size, 1 if self.sampling else USUAL_BEAM_SIZE)
-        return {
+        changed = {
             name: value
             for name, (value, default) in values.items()
             if value is not default and (default is None or value != default)
         }
+        return cast(DecodingKeywords, changed)
 
 
-def parse_options(**keywords: Any) -> DecodingOptions:
+def parse_options(**keywords: object) -> DecodingOptions:
+    """Checks a caller's keywords. Those that are all numbers are checked only the first time."""
     if all(isinstance(value, int | float | None) for value in keywords.values()):
         return _parse_numbers(**keywords)
     return _parse(**keywords)
 
 
 def _as_lists(value: Any) -> Any:
-    """Arrays have no truth value, and their `repr`, which tells requests apart, is abridged."""
+    """Converts arrays and tuples to lists, at any depth.
+
+    An array has no truth value, and its `repr`, which tells requests apart, is abridged.
+    """
     return list(map(_as_lists, value)) if isinstance(value, list | tuple) else plain(value)
 
 

@@ -35,8 +35,9 @@ class Hypothesis:
     timestamps: list[int] | None = None  # from CTC: the frame at which each token begins
 
     @classmethod
-    def empty(cls, score: float = 0.0, **extras: Any) -> "Hypothesis":
-        return cls("", [], [], [], score, score, False, **extras)
+    def empty(cls, score: float = 0.0) -> "Hypothesis":
+        """Returns a hypothesis with no tokens."""
+        return cls("", [], [], [], score, score, False)
 
 
 def build_hypotheses(
@@ -89,8 +90,8 @@ class Translation:
     def __init__(
         self,
         text: str,
-        raw: Any,
-        expand: Callable[[Any], list[Hypothesis]] = list,
+        raw: Iterable[object],
+        expand: Callable[..., list[Hypothesis]] = list,
         truncated: bool = False,
         unplaced: int = 0,
         error: str | None = None,

@@ -1,18 +1,19 @@
-"""The front door."""
+"""`Translator`: the Python interface for translating and scoring."""
 
 import functools
 import itertools
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, Union, overload
 
+from pys2s.arguments import Array, Unpack
 from pys2s.devices.hardware import thread_count
 from pys2s.devices.selection import open_backends
 from pys2s.engine.engine import Engine
 from pys2s.errors import InputError
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
-from pys2s.options import DecodingOptions, parse_options
+from pys2s.options import DecodingKeywords, DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Call, Sources
 from pys2s.pipeline.serving import Server
@@ -23,8 +24,10 @@ from pys2s.results import GeneratedToken, Hypothesis, Translation, checked
 if TYPE_CHECKING:
     from pys2s.nn import Seq2Seq
 
-    ModelLike = str | os.PathLike[str] | Seq2Seq | Model
-
+ModelLike = Union[str, os.PathLike[str], "Seq2Seq", Model]
+# Text, or a list of tokens or of ids.
+Sentence = str | Sequence[str] | Sequence[int] | Array
+Sentences = Iterable[Sentence] | Array
 OnError = Literal["stop", "skip"]
 
 
@@ -32,17 +35,17 @@ class Translator:
     """Runs a model folder or a `Seq2Seq`, or a list of them as an ensemble; by default, the bundled
     French-to-English model. `lm` is a language model to fuse with it.
 
-    Every method takes the fields of `DecodingOptions` as keywords, and may be called from several
+    Every method takes the options of docs/options.md as keywords, and may be called from several
     threads at once.
     """
 
     def __init__(
         self,
-        model: "ModelLike | Sequence[ModelLike] | None" = None,
+        model: ModelLike | Sequence[ModelLike] | None = None,
         device: str = "cpu",
         compute_type: str = "default",
         threads: int | None = None,
-        lm: "ModelLike | None" = None,
+        lm: ModelLike | None = None,
     ) -> None:
         self._arguments = (str(device), compute_type, threads)
         self.threads = thread_count(threads)
@@ -61,20 +64,22 @@ class Translator:
         return ", ".join(backend.description for backend in self.engine.backends)
 
     @overload
-    def translate(self, text: str, **options: Any) -> Translation: ...
+    def translate(self, text: str, **options: Unpack[DecodingKeywords]) -> Translation: ...  # type: ignore[overload-overlap]
 
     @overload
-    def translate(self, text: Iterable[str], **options: Any) -> list[Translation]: ...
+    def translate(
+        self, text: Iterable[str], **options: Unpack[DecodingKeywords]
+    ) -> list[Translation]: ...
 
     def translate(
-        self, text: str | Iterable[str], **options: Any
+        self, text: str | Iterable[str], **options: Unpack[DecodingKeywords]
     ) -> Translation | list[Translation]:
         """Translates one line, or a list of them. Threads that each send one line share batches."""
         if not isinstance(text, str):
             return translate_all(self.open_text(parse_options(**options)), text)
         return self._own_server().translate(text, *self._request(options)).checked(0)
 
-    async def translate_async(self, text: str, **options: Any) -> Translation:
+    async def translate_async(self, text: str, **options: Unpack[DecodingKeywords]) -> Translation:
         """Translates one line without blocking the event loop. Tasks share batches."""
         import asyncio  # already loaded for such a caller, and slow to load for any other
 
@@ -82,7 +87,7 @@ class Translator:
         return (await asyncio.wrap_future(answer)).checked(0)
 
     def translate_iterable(
-        self, lines: Iterable[str], on_error: OnError = "stop", **options: Any
+        self, lines: Iterable[str], on_error: OnError = "stop", **options: Unpack[DecodingKeywords]
     ) -> Iterator[Translation]:
         """Translates lazily and in order, reading at most two windows of lines ahead.
 
@@ -99,9 +104,11 @@ class Translator:
             return results
         return (result.checked(index) for index, result in enumerate(results))
 
-    def generate_tokens(self, text: str, **options: Any) -> Iterator[GeneratedToken]:
+    def generate_tokens(
+        self, text: str, **options: Unpack[DecodingKeywords]
+    ) -> Iterator[GeneratedToken]:
         """Yields one line's greedy or sampled tokens as they are chosen."""
-        settings = parse_options(**{"beam_size": 1} | options)
+        settings = parse_options(**{"beam_size": 1, **options})
         widths = {settings.beam_size, settings.num_hypotheses, settings.patience}
         if widths != {1} or settings.needs_attention:
             raise InputError("generate_tokens follows a single hypothesis, and keeps no attention")
@@ -109,9 +116,9 @@ class Translator:
 
     def translate_batch(
         self,
-        batch: Iterable[Sequence[str] | Sequence[int]],
-        lengths: Iterable[int] | None = None,
-        **options: Any,
+        batch: Iterable[Sequence[str] | Sequence[int] | Array] | Array,
+        lengths: Iterable[int] | Array | None = None,
+        **options: Unpack[DecodingKeywords],
     ) -> list[Translation]:
         """Translates lists of tokens or of ids. The model adds its own special tokens.
 
@@ -128,7 +135,11 @@ class Translator:
         return checked(call.translate(sources, wait=True)())
 
     def decode(
-        self, memory: Any, state: Any = None, mask: Any = None, **options: Any
+        self,
+        memory: Array | None,
+        state: Array | tuple[Array, Array] | None = None,
+        mask: Array | None = None,
+        **options: Unpack[DecodingKeywords],
     ) -> list[Translation]:
         """Decodes from your own encoder's output, in numpy or torch.
 
@@ -139,15 +150,19 @@ class Translator:
         return self._open(parse_options(**options)).decode(memory, state, mask)
 
     @overload
-    def score(self, sources: str | None, targets: str, **options: Any) -> Hypothesis: ...
+    def score(  # type: ignore[overload-overlap]
+        self, sources: str | None, targets: str, **options: Unpack[DecodingKeywords]
+    ) -> Hypothesis: ...
 
     @overload
     def score(
-        self, sources: Iterable[Any] | None, targets: Iterable[Any], **options: Any
+        self, sources: Sentences | None, targets: Sentences, **options: Unpack[DecodingKeywords]
     ) -> list[Hypothesis]: ...
 
-    def score(self, sources: Any, targets: Any, **options: Any) -> Any:
-        """The `Hypothesis` that each target would be, given its source.
+    def score(
+        self, sources: Sentences | None, targets: Sentences, **options: Unpack[DecodingKeywords]
+    ) -> Hypothesis | list[Hypothesis]:
+        """Returns the `Hypothesis` that each target would be, given its source.
 
         A sentence is text, or a list of tokens or ids. Text targets get EOS; lists are taken as
         they are. Two strings give one result. A model without an encoder takes `None` as sources.
@@ -155,7 +170,8 @@ class Translator:
         if sources is not None and isinstance(sources, str) != isinstance(targets, str):
             raise InputError("sources and targets must both be lists, or both be strings")
         if isinstance(targets, str):
-            return self.score(sources if sources is None else [sources], [targets], **options)[0]
+            source_list = [sources] if isinstance(sources, str) else None
+            return self.score(source_list, [targets], **options)[0]
         call, model, config = self._open(parse_options(**options)), self.model, self.model.config
         pad_id = None if config.pad_id == config.eos_id else config.pad_id
         targets = inputs.without_padding(list(inputs.iterate(targets)), pad_id, lists_too=False)
@@ -177,7 +193,7 @@ class Translator:
         return call.score(ids, forced)
 
     def open_text(self, options: DecodingOptions) -> TextCall:
-        """For jobs, which feed the pipeline themselves."""
+        """Returns the object that translates windows of lines, for jobs on whole files."""
         return TextCall(self._open(options))
 
     def _without_padding(self, sources: list[Any]) -> list[Any]:
@@ -189,8 +205,8 @@ class Translator:
     def _open(self, options: DecodingOptions) -> Call:
         return Call(self.engine, options, self.threads)
 
-    def _request(self, options: dict[str, Any]) -> tuple[Hashable, Any]:
-        """What a single line's batch must have in common with it, and how to open that batch."""
+    def _request(self, options: DecodingKeywords) -> tuple[Hashable, Any]:
+        """Returns the key that lines in one batch share, and a function that opens such a batch."""
         settings = parse_options(**options)
         # These go by a line's number, which is 0 for every caller.
         alone = settings.sampling or settings.target_prefix is not None or settings.required_phrases

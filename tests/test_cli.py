@@ -158,3 +158,15 @@ def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, arguments, given, m
 def test_the_version_and_a_file_in_the_models_place():
     assert re.fullmatch(rb"pys2s [\d.]+\n", pys2s("--version").stdout)
     assert b"pass -i" in pys2s("translate", __file__).stderr
+
+
+def test_the_graph_and_its_profile_have_the_same_names():
+    graph = pys2s("info", "--graph").stdout.decode()
+    assert "features: hypothesis x 256 = tanh(additive_attention(" in graph
+    assert "were extended" in graph
+    assert b"were extended" not in pys2s("info", "--graph", "--device", "cuda").stdout
+    profile = pys2s("bench", "--profile", "--sentences", 8).stdout.decode()
+    for name in re.findall(r"^  (\S+: \w+ x \d+) =", graph, re.MULTILINE):
+        assert re.search(rf"{name} +\d+\.\d +\d+\.\d%", profile)
+    assert sum(map(float, re.findall(r" (\d+\.\d)%", profile))) == pytest.approx(100, abs=1)
+    assert re.search(r"screening: (0 of [\d,]+ rows fell back|not used)", profile)

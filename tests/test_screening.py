@@ -2,9 +2,13 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 
+from pys2s import Translator
+from pys2s.devices.profile import Profile
+from pys2s.nn import preset_config
 from tests import models
 
 VOCABULARY = 2000
@@ -110,3 +114,55 @@ def test_draws_from_near_ties(cpu, top_k):
 
 def test_a_beam_wider_than_a_rows_groups(cpu):
     assert_keeps_float32s_answers(cpu, peaked_model(), 2e-3, ties=2, beam_size=40)
+
+
+def largest_error(cpu, module, seed=0):
+    """Of the log-probability of a token, on the outputs that float32 finds."""
+    sources = models.sentences(6, longest=12, seed=seed)
+    exact, default = (cpu.translator(module, kind) for kind in ("float32", "default"))
+    results = exact.translate_batch(sources, min_decoding_length=8, max_decoding_length=12)
+    wanted = [result.hypotheses[0] for result in results]
+    found = default.score(sources, [each.ids for each in wanted])
+    return max(
+        np.abs(np.subtract(ours.token_log_probs, theirs.token_log_probs)).max()
+        for ours, theirs in zip(found, wanted, strict=True)
+    )
+
+
+# Without the guard for large weights, the later seeds are off by 0.07 to 36.
+@pytest.mark.parametrize("seed", [*range(24), 28, 70, 130, 190, 220, 322, 392, 490, 2872])
+def test_any_architecture_with_outliers(cpu, seed):
+    assert largest_error(cpu, models.with_outliers(seed), seed) < 3e-3
+
+
+def fallback_shares(module):
+    translator = Translator(module)
+    profile = translator.engine.backend.profile = Profile()
+    translator.translate_batch(models.sentences(6), max_decoding_length=6)
+    rows = profile.rows
+    if not rows["int16"]:
+        pytest.skip("this CPU multiplies in float32")
+    return rows["int16_fallbacks"] / rows["int16"], rows["screening_fallbacks"] / rows["screened"]
+
+
+def test_fallbacks_are_counted():
+    assert fallback_shares(None) == (0, 0)
+    int16, screening = fallback_shares(model_with_an_outlying_feature())
+    assert 0 < int16 < 1 and screening == 1
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_the_size_of_normalised_products_does_not_matter(cpu, scale):
+    config = preset_config("conditional", 700, 64, 64)
+    module = models.lively(
+        dataclasses.replace(
+            config,
+            encoder=dataclasses.replace(config.encoder, layer_norm=True),
+            decoder=dataclasses.replace(config.decoder, layer_norm=True),
+        )
+    )
+    for name, weight in module.named_parameters():
+        if "weight_hh" in name or "query.weight" in name:
+            weight.data *= scale
+    assert largest_error(cpu, module) < 3e-3
+    assert fallback_shares(module) == (0, 0)

@@ -36,7 +36,7 @@ class Replaying(TorchDecoder):
 
     def __init__(self, logits: Tensor, beam: int) -> None:
         module = Seq2Seq(preset_config("lm", logits.size(1), 1, 1))
-        super().__init__(module, pys2s.DecodingOptions(beam))
+        super().__init__(module, pys2s.DecodingOptions(beam_size=beam))
         self._logits = logits
 
     def encode(self, sources: list[list[int]]) -> tuple[Any, Any]:

@@ -85,7 +85,11 @@ def text_races(inputs: Inputs) -> Iterator[Race]:
     ours = Translator(bundled, threads=1)
     yield Race(
         "`generate_tokens`",
-        {"PyTorch": uncompared(rivals.OnePath(bundled, DecodingOptions(1)).translate, lines, 1)},
+        {
+            "PyTorch": uncompared(
+                rivals.OnePath(bundled, DecodingOptions(beam_size=1)).translate, lines, 1
+            )
+        },
         {"64 lines": lambda: [list(ours.generate_tokens(line)) for line in lines]},
     )
     for name, count in (("everyday", 1024), ("news", 256)):

@@ -12,7 +12,7 @@ from pys2s.decoding.alignment import pharaoh
 from pys2s.errors import InputError
 from pys2s.evaluation.files import read_texts
 from pys2s.jobs.output import open_output
-from pys2s.options import USUAL_BEAM_SIZE, DecodingOptions
+from pys2s.options import USUAL_BEAM_SIZE, USUAL_LENGTH_PENALTY, DecodingOptions
 from pys2s.text.lines import read_aligned
 
 Source = Annotated[Path, typer.Option(help="The source sentences.")]
@@ -105,7 +105,7 @@ def analyze(
         Path | None, typer.Option("--output", "-o", help="Write each line's verdict here.")
     ] = None,
     beam_size: int = USUAL_BEAM_SIZE,
-    length_penalty: float = DecodingOptions.length_penalty,
+    length_penalty: float = USUAL_LENGTH_PENALTY,
     beams: Annotated[str, typer.Option(help="Beam sizes to sweep; empty for none.")] = "1,2,5,10",
     length_penalties: Annotated[str, typer.Option(help="Length penalties to sweep.")] = "0,1",
     field: Field = "text",

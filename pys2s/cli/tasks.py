@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pys2s
-from pys2s.arguments import given
+from pys2s.arguments import without_none
 from pys2s.cli.progress import training_progress
 from pys2s.cli.runtime import NewModel, OutputFile, Runtime
 from pys2s.errors import InputError
@@ -40,7 +40,7 @@ def caption(
     runtime: Runtime,
 ) -> None:
     """Write a caption for each photo. With several, its name and a tab come first."""
-    options = given(beam_size=beam_size, length_penalty=length_penalty)
+    options = without_none(beam_size=beam_size, length_penalty=length_penalty)
     if draw and len(photos) > 1:
         raise InputError("--draw takes one photo")
     captioner = _open(pys2s.Captioner, model, runtime)
@@ -73,7 +73,7 @@ def transcribe(
     runtime: Runtime,
 ) -> None:
     """Write the words of each clip. With several, its name and a tab come first."""
-    options = given(beam_size=beam_size, lm=arpa, hot_words=hot_word)
+    options = without_none(beam_size=beam_size, lm=arpa, hot_words=hot_word)
     transcriber = _open(pys2s.Transcriber, model, runtime)
     _write_results(clips, output, lambda batch: transcriber.transcribe(batch, head, **options))
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pys2s import _native
-from pys2s.arguments import check_fields, check_ranges, plain
+from pys2s.arguments import Array, check_fields, check_ranges, plain
 from pys2s.ctc.labels import label_texts
 from pys2s.devices.hardware import MAX_THREADS, available_cpus
 from pys2s.errors import InputError, SentenceError
@@ -56,8 +56,8 @@ _cached_settings = functools.lru_cache(maxsize=16, typed=True)(_Settings)
 
 
 def ctc_beam_search(
-    log_probs: Any,
-    lengths: Any = None,
+    log_probs: Array | Sequence[Array] | Sequence[Sequence[Sequence[float]]],
+    lengths: Sequence[int] | Array | None = None,
     blank_id: int = 0,
     beam_size: int = 16,
     num_hypotheses: int = 1,

@@ -140,7 +140,8 @@ class CpuBackend:
         return stages
 
     def program(self, batch: _native.Batch, ops: OpLists, error_magnification: float) -> Program:
-        program = _native.Program(self.isa, batch, *ops.unlabelled(), error_magnification)
+        once_a_batch, even, odd = ops.unlabelled()
+        program = _native.Program(self.isa, batch, once_a_batch, even, odd, error_magnification)
         labels = [label for label, _ in itertools.chain(*ops)]
 
         def run(shape: BatchShape, alone: bool, stepwise: bool) -> Iterator[int]:

@@ -20,6 +20,15 @@ def open_backends(devices: str, compute_type: str, threads: int) -> list[Backend
     return [open_backend(name, compute_type, threads) for name in names]
 
 
+def backend_type(kind: str) -> type[Backend]:
+    """Returns the back end of `cpu` or of `cuda`, without opening a device."""
+    if kind == "cpu":
+        return CpuBackend
+    from pys2s.devices.cuda import CudaBackend
+
+    return CudaBackend
+
+
 def open_backend(device: str, compute_type: str, threads: int) -> Backend:
     match = re.fullmatch(r"cpu|cuda(?::(\d+))?", device)
     if not match:

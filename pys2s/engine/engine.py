@@ -14,7 +14,7 @@ from typing import Any
 from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Backend
 from pys2s.engine.batching import MemoryBudget, split_into_batches
-from pys2s.engine.plan import Plan
+from pys2s.engine.plan import Plan, describe
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.engine.weights import DeviceWeights
 from pys2s.engine.workers import Workers
@@ -59,7 +59,7 @@ class Engine:
         self.backend = backends[0]
         self.workers = sum(backend.workers for backend in backends)
         self.weights = [DeviceWeights(backend) for backend in backends]
-        self._plans: dict[tuple[bool, bool, bool], Plan] = {}
+        self.plans: dict[tuple[bool, bool, bool], Plan] = {}
         self._process = _Process(backends)
         # Lowered whenever a batch runs out of memory.
         self._rows_that_fit = 1 << 20
@@ -67,9 +67,10 @@ class Engine:
     def plan(self, mode: Mode) -> Plan:
         """Returns the graph that runs in a mode."""
         key = (mode.from_text, mode.given_state, mode.lm_weight != 0)
-        return self._plans.get(key) or self._plans.setdefault(
-            key, Plan(self.models, self.backend, *key)
-        )
+        if key not in self.plans:
+            # If two threads get here, both go on with the first one's plan.
+            self.plans.setdefault(key, Plan(self.models, describe(self.models, *key), self.backend))
+        return self.plans[key]
 
     def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
         """Returns the most sentences in a batch, if they are short enough for its memory."""

@@ -9,29 +9,32 @@ from pys2s.graph.sensitivity import error_magnification
 from pys2s.model.ensemble import Ensemble
 
 
-class Plan:
-    """What runs, and where it writes. One plan serves batches of any size, on any worker.
+def describe(
+    models: Ensemble, from_text: bool = True, given_state: bool = False, fuses: bool = False
+) -> Graph:
+    """Returns one graph for all the models of a search, before any pass.
 
     `from_text` and `given_state` are as in `Mode`. With `fuses`, the language model runs too.
     """
+    outputs = []
+    for number, model in enumerate(models.members, 1):
+        prefix = f"model{number}." if number > 1 else ""
+        outputs.append(RecurrentModel(model, from_text, given_state, prefix).describe())
+    if models.lm and fuses:
+        outputs.append(RecurrentModel(models.lm, False, False, "lm.").describe())
+    return Graph(outputs)
 
-    def __init__(
-        self,
-        models: Ensemble,
-        backend: Backend,
-        from_text: bool = True,
-        given_state: bool = False,
-        fuses: bool = False,
-    ) -> None:
+
+class Plan:
+    """What runs, and where it writes. One plan serves batches of any size, on any worker.
+
+    The graph is one that `describe` made of the models. The passes change it.
+    """
+
+    def __init__(self, models: Ensemble, graph: Graph, backend: Backend) -> None:
         self.models = models
-        outputs = [
-            RecurrentModel(model, from_text, given_state, f"model{i + 1}." if i else "").describe()
-            for i, model in enumerate(models.members)
-        ]
-        if models.lm and fuses:
-            outputs.append(RecurrentModel(models.lm, False, False, "lm.").describe())
-        self.graph = Graph(outputs)
-        self.error_magnification = error_magnification(self.graph) if backend.rounds else 1.0
-        optimize(self.graph, backend.selects_rows, backend.largest_table)
-        self.schedule = self.graph.schedule()
+        self.graph = graph
+        self.error_magnification = error_magnification(graph) if backend.rounds else 1.0
+        optimize(graph, backend.selects_rows, backend.largest_table)
+        self.schedule = graph.schedule()
         self.buffers = BufferLayout(self.schedule)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pys2s.arguments import plain
+from pys2s.arguments import Unpack, plain
 from pys2s.errors import InputError
+from pys2s.options import DecodingKeywords
 from pys2s.results import Hypothesis, Translation
 from pys2s.translator import Translator
 
@@ -18,9 +19,9 @@ class Difference(NamedTuple):
 
     sentence: int
     position: int  # of the first word, token or id that differs
-    source: Any
-    theirs: Any
-    ours: Any
+    source: object
+    theirs: object
+    ours: object
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ class Comparison:
 
 
 def compare(
-    decode: Callable[[Any], Any],
-    ours: Translator | Callable[[Any], Any],
-    sources: Sequence[Any],
+    decode: Callable[..., object],
+    ours: Translator | Callable[..., object],
+    sources: Sequence[object],
     batched: bool = False,
     eos_id: int | None = None,
-    **options: Any,
+    **options: Unpack[DecodingKeywords],
 ) -> Comparison:
     """Times a user's `decode` function and ours on the sources, and compares their outputs.
 
@@ -70,12 +71,15 @@ def compare(
     """
     if not len(sources):
         raise InputError("there are no sources to compare on")
+    run_ours: Any
     if isinstance(ours, Translator):
         eos_id = ours.model.config.eos_id if eos_id is None else eos_id
-        ours = ours.translate if isinstance(sources[0], str) else ours.translate_batch
-    runs = (
+        run_ours = ours.translate if isinstance(sources[0], str) else ours.translate_batch
+    else:
+        run_ours = ours
+    runs: tuple[Callable[[], Any], ...] = (
         lambda: decode(sources) if batched else [decode(source) for source in sources],
-        lambda: ours(sources, **options),
+        lambda: run_ours(sources, **options),
     )
     seconds = [float("inf")] * 2
     outputs: list[list[Any]] = [[], []]

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from pys2s.arguments import Unpack
+from pys2s.options import DecodingKeywords
 from pys2s.translator import Translator
 
 # Takes lines and a batch size, or None for its own choice.
@@ -26,7 +28,7 @@ class Measurement(NamedTuple):
     outputs: list[str]
 
 
-def native(translator: Translator, **options: Any) -> Contender:
+def native(translator: Translator, **options: Unpack[DecodingKeywords]) -> Contender:
     """Returns a contender that runs the translator.
 
     Like the baselines, it decodes every line as it is, even a repeated one.
@@ -36,7 +38,7 @@ def native(translator: Translator, **options: Any) -> Contender:
 
     def translate(lines: Sequence[str], batch_size: int | None) -> list[str]:
         ids = source.encode(lines, translator.threads)
-        results = translator.translate_batch(ids, None, **options | {"max_batch_size": batch_size})
+        results = translator.translate_batch(ids, **options | {"max_batch_size": batch_size})
         return [result.text for result in results]
 
     return Contender(translate, (options.get("max_batch_size"),))

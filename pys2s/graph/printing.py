@@ -20,7 +20,7 @@ class Printer:
         uses: collections.Counter[str] = collections.Counter()
         for op in self._schedule.once_a_batch + self._schedule.every_step:
             if not isinstance(op, ops.State):
-                name = op.name or type(op).__name__.lower()
+                name = op.name or getattr(op, "function", type(op).__name__.lower())
                 uses[name] += 1
                 self._names[op] = name if uses[name] == 1 else f"{name}_{uses[name]}"
 

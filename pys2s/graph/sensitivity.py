@@ -31,16 +31,26 @@ def error_magnification(graph: Graph) -> float:
 
     The graph must be as the model describes it, before any pass.
     """
-    factors = [factor for op in graph.values() for factor in _factors(op) if factor > 1]
+    values = graph.values()
+    recurrent = {_hidden_product(op) for op in values if isinstance(op, ops.Cell)}
+    factors = [factor for op in values for factor in _factors(op, op in recurrent)]
     return min(math.prod(factors), _LARGEST_MAGNIFICATION)
 
 
-def _factors(op: ops.Value) -> Iterator[float]:
+def _hidden_product(cell: ops.Cell) -> ops.Value:
+    """Returns the linear that a cell's hidden gates come from."""
+    value = cell.inputs[1]
+    while isinstance(value, ops.Add | ops.Norm):
+        value = value.inputs[0]
+    return value
+
+
+def _factors(op: ops.Value, is_recurrent: bool) -> Iterator[float]:
     """Yields the magnification that is due to each of the op's weights."""
     match op:
         # A matrix that multiplies embeddings has exact inputs, and so no error to magnify.
         case ops.Linear() if not isinstance(op.inputs[0], ops.Lookup):
-            yield _of_matrix(op.weight, is_recurrent=isinstance(op.inputs[0], ops.State))
+            yield _of_matrix(op.weight, is_recurrent)
         case ops.Output():
             yield _of_matrix(op.weight, is_recurrent=False)
         case ops.Attention() if op.energy:

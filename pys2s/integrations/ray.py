@@ -2,10 +2,11 @@
 
 import collections
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from pys2s.arguments import Unpack
 from pys2s.decoding.search_options import has_per_line_options
 from pys2s.errors import DeviceError, InputError, Pys2sError
 from pys2s.extras import needs_extra
@@ -13,9 +14,9 @@ from pys2s.jobs.formats import Format
 from pys2s.jobs.translation import Worker
 from pys2s.jobs.windows import Window, render_windows
 from pys2s.model.ensemble import Ensemble
-from pys2s.options import DecodingOptions, parse_options
+from pys2s.options import DecodingKeywords, DecodingOptions, parse_options
 from pys2s.pipeline.stream import fill_window
-from pys2s.translator import Translator
+from pys2s.translator import ModelLike, OnError, Translator
 
 with needs_extra("ray"):
     import pyarrow
@@ -70,8 +71,8 @@ _opened: dict[_WorkerSpec, Translator] = {}
 
 
 def translate_dataset(
-    dataset: Any,
-    model: Any = None,
+    dataset: ray.data.Dataset,
+    model: ModelLike | Sequence[ModelLike] | None = None,
     column: str = "text",
     output_column: str = "translation",
     *,
@@ -79,10 +80,10 @@ def translate_dataset(
     compute_type: str = "default",
     threads: int = 1,
     workers: int | None = None,
-    lm: Any = None,
-    on_error: str = "stop",
-    **options: Any,
-) -> Any:
+    lm: ModelLike | None = None,
+    on_error: OnError = "stop",
+    **options: Unpack[DecodingKeywords],
+) -> ray.data.Dataset:
     """Returns the dataset with a column of translations, in the same order.
 
     A null stays null. With `on_error="skip"`, a row that cannot be translated gets a null too.

@@ -71,7 +71,9 @@ _ROW_WISE = {
 }
 
 
-def generate(model: Any, *inputs: Any, **arguments: Any) -> Any:
+def generate(
+    model: generation.GenerationMixin, *inputs: object, **arguments: object
+) -> Tensor | transformers.utils.ModelOutput:
     """Runs `model.generate` on our search, with the same arguments and results.
 
     A setting that it cannot honour is refused.

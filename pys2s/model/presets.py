@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Literal
 
-from pys2s.arguments import given
+from pys2s.arguments import without_none
 from pys2s.errors import ModelError
 from pys2s.model.config import DecoderConfig, EncoderConfig, ModelConfig, Score
 
@@ -44,11 +44,11 @@ def preset_config(
     sizes = (vocab_size, embedding_size, hidden_size)
     encoder = None
     if name != "lm":
-        chosen = _ENCODERS.get(name, {}) | given(layers=layers, reverse=reverse)
+        chosen = _ENCODERS.get(name, {}) | without_none(layers=layers, reverse=reverse)
         encoder = EncoderConfig(*sizes, suffix_ids=(ModelConfig.eos_id,), **chosen)
     # These decoders are as deep as their encoders, or have none.
     depth = layers if name in ("sutskever", "lm") else None
-    fields = _DECODERS[name] | given(score=score, layers=depth)
+    fields = _DECODERS[name] | without_none(score=score, layers=depth)
     decoder = DecoderConfig(
         *sizes,
         memory_size=encoder.output_size if encoder and "readout_context" in fields else 0,

@@ -4,17 +4,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from pys2s.arguments import Unpack, plain
 from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.shapes import tied_names, weight_shapes
 from pys2s.nn.decoder import Decoder
 from pys2s.nn.encoder import Encoder
-from pys2s.nn.from_modules.roles import convert_modules
+from pys2s.nn.from_modules.roles import Roles, convert_modules
 from pys2s.nn.layers import PLAIN, Layers, Memory, State
 from pys2s.nn.normalized import linear
 from pys2s.nn.speech_encoder import SpeechEncoder
@@ -65,7 +67,9 @@ class Seq2Seq(nn.Module):
             if isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=0.1)
 
-    def encode(self, sources: Sequence[Any], layers: Layers = PLAIN) -> Encoded:
+    def encode(
+        self, sources: Sequence[Sequence[int] | np.ndarray | Tensor], layers: Layers = PLAIN
+    ) -> Encoded:
         """Returns the memory and the decoder's start state for a batch of sources.
 
         A source is a list of ids, or an array [time, width] of an image's or a clip's features. A
@@ -89,7 +93,7 @@ class Seq2Seq(nn.Module):
         if not self.config.encoder:
             zeros = weight.new_zeros(len(sources), self.config.decoder.state_size)
             return None, self.decoder.start(zeros)
-        ids, lengths = pad([self.config.encoder.prepare(ids) for ids in sources])
+        ids, lengths = pad([self.config.encoder.prepare(plain(ids)) for ids in sources])
         mask = _length_mask(lengths).to(weight.device)
         values, final = self.encoder(ids.to(weight.device), lengths, layers)
         summary = final.flatten(1) if self.config.start == "last" else _masked_mean(values, mask)
@@ -194,7 +198,7 @@ class Seq2Seq(nn.Module):
         *,
         source_tokenizer: Tokenizer | None = None,
         target_tokenizer: Tokenizer | None = None,
-        **roles: Any,
+        **roles: Unpack[Roles],
     ) -> "Seq2Seq":
         """Copies a hand-written model's parts, given by role. See docs/own-modules.md."""
 
@@ -216,7 +220,7 @@ class Seq2Seq(nn.Module):
 
             roles["check"] = check_on_default_device
         with torch.device("cpu"):
-            return convert_modules(build, **roles)
+            return convert_modules(build, roles)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Seq2Seq":

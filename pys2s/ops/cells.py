@@ -1,7 +1,5 @@
 """Drop-in cells. What the kernels do not take, such as float64, goes to PyTorch's own."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
 from pys2s.ops.cell_ops import gru_step, lstm_step
@@ -25,7 +23,9 @@ class GRUCell(nn.GRUCell):
 class LSTMCell(nn.LSTMCell):
     """`nn.LSTMCell` on the fused kernel."""
 
-    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
         if not _is_supported(input):
             return super().forward(input, hx)
         h, c = (input.new_zeros(input.shape[0], self.hidden_size),) * 2 if hx is None else hx

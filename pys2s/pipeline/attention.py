@@ -1,5 +1,6 @@
 """Turns the engine's attention weights into word alignments and replacements for unknowns."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ def empty_hypothesis(options: DecodingOptions) -> Hypothesis:
     """Returns a hypothesis without tokens, with empty attention and alignment if asked for."""
     attention = np.zeros((0, 0), np.float32) if options.return_attention else None
     alignment: list[tuple[int, int]] | None = [] if options.return_alignment else None
-    return Hypothesis.empty(attention=attention, alignment=alignment)
+    return dataclasses.replace(Hypothesis.empty(), attention=attention, alignment=alignment)
 
 
 def process_for_sources(

@@ -1,50 +1,54 @@
 """Beam search and sampling for anyone's PyTorch model. See docs/step-functions.md."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from pys2s.arguments import plain
+from pys2s.arguments import Array, Unpack, plain
 from pys2s.errors import InputError
-from pys2s.options import DecodingOptions, parse_options
+from pys2s.options import DecodingOptions, SearchKeywords, parse_options
 from pys2s.results import Hypothesis
 from pys2s.step_functions.caller import CallerModel, StepFunction, find_batch
 from pys2s.step_functions.loop import Search, SearchArguments, is_id
+
+# A list of ids for each sentence.
+IdLists = Sequence[Sequence[int] | Array] | Array
+Arguments = ParamSpec("Arguments")
 
 _TEXT_OPTIONS = ("max_batch_size", "split_sentences", "carry_unknown_text")
 
 
 def beam_search(
     step: StepFunction,
-    state: Any = None,
+    state: object = None,
     bos_id: int | None = None,
-    eos_id: int | Sequence[int] | None = None,
+    eos_id: int | Sequence[int] | Array | None = None,
     *,
-    max_decoding_length: int | Sequence[int] | Tensor,
-    prompt: Any = None,
-    constants: Any = None,
-    batch_dim: Any = 0,
-    constants_dim: Any = 0,
-    reorder: Callable[[Any, Tensor], Any] | None = None,
+    max_decoding_length: int | Sequence[int] | Array,
+    prompt: IdLists | None = None,
+    constants: object = None,
+    batch_dim: object = 0,
+    constants_dim: object = 0,
+    reorder: Callable[..., object] | None = None,
     batch_size: int | None = None,
-    device: Any = None,
+    device: torch.device | str | None = None,
     drop_finished: bool = True,
     normalize: bool = True,
     pad_id: int | None = None,
     unk_id: int | None = None,
-    source_ids: Any = None,
-    lm: tuple[Any, ...] | None = None,
+    source_ids: IdLists | None = None,
+    lm: tuple[object, ...] | None = None,
     stopping: Literal["usual", "early", "never"] = "usual",
-    **options: Any,
+    **options: Unpack[SearchKeywords],
 ) -> list[list[Hypothesis]]:
     """Runs beam search over a step function, and returns each sentence's best hypotheses.
 
     `step(tokens, state)`, or `step(tokens, state, constants)`, takes one token for each row and
     returns `(logits, state)` or `(logits, state, attention)`. A list of logits is an ensemble.
-    `options` are the fields of `DecodingOptions`.
+    docs/step-functions.md explains the other arguments, and docs/options.md the options.
     """
     if (bos_id is None) == (prompt is None):
         raise InputError("pass either bos_id or a prompt")
@@ -62,7 +66,7 @@ def beam_search(
     if batch_size is not None:
         hints["batch_size"] = batch_size
     if lm and options.get("lm_weight") != 0:
-        models.append(CallerModel(*lm))
+        models.append(CallerModel(*lm))  # type: ignore[arg-type]
     count, device = find_batch(models, hints, device, prompt)
     if not count:
         return []
@@ -91,19 +95,28 @@ def beam_search(
         return Search(arguments, models, device).run()
 
 
-def sample(
-    step: StepFunction, state: Any = None, *ids: Any, **arguments: Any
-) -> list[list[Hypothesis]]:
-    """Samples `num_hypotheses` outputs for each sentence, and returns them best first.
+def _sampling_version(
+    search: Callable[Arguments, list[list[Hypothesis]]],
+) -> Callable[Arguments, list[list[Hypothesis]]]:
+    """Makes `sample` from `beam_search`, so that it has the same typed arguments."""
 
-    Takes the arguments of `beam_search`.
-    """
-    if arguments.get("sampling_temperature") is None:
-        arguments["sampling_temperature"] = 1.0
-    if arguments.get("beam_size") not in (None, 1):
-        raise InputError("sample has no beam: leave beam_size out, or use beam_search")
-    arguments["beam_size"] = 1
-    return beam_search(step, state, *ids, **arguments)
+    def sample(*args: Arguments.args, **kwargs: Arguments.kwargs) -> list[list[Hypothesis]]:
+        """Samples `num_hypotheses` outputs for each sentence, and returns them best first.
+
+        Takes the arguments of `beam_search`.
+        """
+        if kwargs.get("sampling_temperature") is None:
+            kwargs["sampling_temperature"] = 1.0
+        if kwargs.get("beam_size") not in (None, 1):
+            raise InputError("sample has no beam: leave beam_size out, or use beam_search")
+        kwargs["beam_size"] = 1
+        return search(*args, **kwargs)
+
+    sample.__qualname__ = "sample"  # which pickle looks it up by
+    return functools.update_wrapper(sample, search, assigned=["__annotations__"])
+
+
+sample = _sampling_version(beam_search)
 
 
 def _check_options(options: DecodingOptions, lm: Any, sources: Any) -> None:

@@ -1,6 +1,6 @@
 """A caller's model: its step function, and what that carries from step to step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 from pys2s.errors import InputError
 from pys2s.step_functions.state import Constants, batch_axes, gather
 
-StepFunction = Callable[..., Any]
+# It returns the logits, the new state, and perhaps the attention.
+StepFunction = Callable[..., Sequence[object]]
 
 
 class CallerModel:

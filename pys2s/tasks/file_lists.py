@@ -5,11 +5,10 @@ import functools
 import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from pys2s.arguments import File, from_keywords
+from pys2s.arguments import File
 from pys2s.errors import InputError
 from pys2s.model.folder import Model
 from pys2s.nn.seq2seq import Seq2Seq
@@ -18,7 +17,7 @@ from pys2s.text.tokenizer import normalize
 from pys2s.training import corpus, trainer
 from pys2s.training.batches import Example
 from pys2s.training.corpus import Pair
-from pys2s.training.settings import Observer
+from pys2s.training.settings import CommonSettings, Observer
 
 
 def read_list(
@@ -41,17 +40,15 @@ def read_list(
 
 
 def train_on_list(
-    task_type: Any,
-    settings_type: Any,
+    task_type: Callable[..., trainer.Task],
+    settings: CommonSettings,
     data: File,
     output: File,
-    valid_data: File | None = None,
-    folder: File | None = None,
-    observer: Observer | None = None,
-    **keywords: Any,
+    valid_data: File | None,
+    folder: File | None,
+    observer: Observer | None,
 ) -> None:
     """Reads a list of files and texts, splits off validation data, and trains a task on it."""
-    settings = from_keywords(settings_type, keywords)
 
     def open_task(observer: Observer) -> trainer.Task:
         read = functools.partial(

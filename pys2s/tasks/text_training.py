@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pys2s.arguments import File, from_keywords
+from pys2s.arguments import File, Unpack, from_keywords
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
 from pys2s.model.config import ModelConfig
@@ -26,7 +26,7 @@ from pys2s.training.batches import Example
 from pys2s.training.copying import CopyAugmenter
 from pys2s.training.corpus import Pair
 from pys2s.training.loop import TrainingData
-from pys2s.training.settings import Observer, TrainingSettings
+from pys2s.training.settings import Observer, TrainingKeywords, TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
 from pys2s.translator import Translator
 
@@ -45,9 +45,9 @@ def train(
     valid_target: File | None = None,
     output: File,
     observer: Observer | None = None,
-    **settings: Any,
+    **settings: Unpack[TrainingKeywords],
 ) -> None:
-    """Trains on aligned files, and saves the best model. `settings` are `TrainingSettings`."""
+    """Trains on aligned files, and saves the best model. See docs/training.md."""
     chosen = from_keywords(TrainingSettings, settings)
     files = [Path(each) if each else None for each in (source, target, valid_source, valid_target)]
     if chosen.preset == "statistical":

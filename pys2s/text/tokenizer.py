@@ -228,7 +228,7 @@ class Tokenizer:
         )
         return repr(settings).encode() + (self._subword_model or b"")
 
-    def save(self, folder: Path, name: str) -> dict[str, Any]:
+    def save(self, folder: Path, name: str) -> dict[str, object]:
         """Writes this tokenizer's files and returns its entry for config.json."""
         if self._subword_model:
             (folder / f"{name}.{'bpe' if self.kind == 'bpe' else 'spm'}").write_bytes(
@@ -258,9 +258,9 @@ class Tokenizer:
         return settings
 
     @classmethod
-    def load(cls, folder: Path, entry: dict[str, Any]) -> "Tokenizer":
+    def load(cls, folder: Path, entry: dict[str, object]) -> "Tokenizer":
         """Reads the tokenizer that `save` wrote, given its entry in config.json."""
-        settings = dict(entry)
+        settings: dict[str, Any] = dict(entry)
         name = Path(settings.pop("name")).name
         files = []
         try:

@@ -15,7 +15,7 @@ from pys2s.nn.from_modules.parts import CELL_TENSORS, Parts
 from pys2s.nn.from_modules.starts import Start, starts
 from pys2s.nn.layers import Layers, State
 
-Check = Callable[[Any, Tensor], Any]
+Check = Callable[..., object]
 Build = Callable[[ModelConfig, Weights], Any]
 
 # Relative to the spread of the logits. Rounding in float32 stays well below it.

@@ -2,25 +2,36 @@
 
 import functools
 import os
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import overload
 
 import numpy as np
 
+from pys2s.arguments import Unpack
 from pys2s.decoding.alignment import word_attention
 from pys2s.errors import InputError, ModelError
+from pys2s.options import DecodingKeywords
 from pys2s.results import Hypothesis, Translation
-from pys2s.tasks.captions.images import BATCH, ImageNetwork, read_image
-from pys2s.translator import Translator
+from pys2s.tasks.captions.images import BATCH, ImageNetwork, Photo, read_image
+from pys2s.translator import ModelLike, Translator
 
 # A caption has no source length to limit its own, and the usual penalty makes it too long.
-OPTIONS: dict[str, Any] = {"max_decoding_length": 60, "length_penalty": 0.4}
+LENGTH_LIMIT = 60
+OPTIONS: DecodingKeywords = {"max_decoding_length": LENGTH_LIMIT, "length_penalty": 0.4}
 
 
 class Captioner:
     """Captions photos, which are files or PIL images. Takes the arguments of `Translator`."""
 
-    def __init__(self, model: Any, device: str = "cpu", *arguments: Any, **keywords: Any) -> None:
-        self.translator = Translator(model, device, *arguments, **keywords)
+    def __init__(
+        self,
+        model: ModelLike | Sequence[ModelLike],
+        device: str = "cpu",
+        compute_type: str = "default",
+        threads: int | None = None,
+        lm: ModelLike | None = None,
+    ) -> None:
+        self.translator = Translator(model, device, compute_type, threads, lm)
         if not (image := self.translator.model.config.image):
             raise ModelError("this model does not caption pictures: see train-captions")
         self._image = image
@@ -30,9 +41,19 @@ class Captioner:
     def network(self) -> ImageNetwork:
         return ImageNetwork(self._image, self._device)
 
-    def caption(self, photos: Any, **options: Any) -> Any:
+    @overload
+    def caption(self, photos: Photo, **options: Unpack[DecodingKeywords]) -> Translation: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def caption(
+        self, photos: Iterable[Photo], **options: Unpack[DecodingKeywords]
+    ) -> list[Translation]: ...
+
+    def caption(
+        self, photos: Photo | Iterable[Photo], **options: Unpack[DecodingKeywords]
+    ) -> Translation | list[Translation]:
         """Returns a `Translation` for a photo, or a list of them for a list."""
-        if isinstance(photos, str | os.PathLike) or not hasattr(photos, "__iter__"):
+        if isinstance(photos, str | os.PathLike) or not isinstance(photos, Iterable):
             return self.caption([photos], **options)[0]
         photos = list(photos)
         features = [
@@ -40,11 +61,13 @@ class Captioner:
         ]
         return self.decode(np.concatenate(features), **options) if features else []
 
-    def decode(self, features: np.ndarray, **options: Any) -> list[Translation]:
+    def decode(
+        self, features: np.ndarray, **options: Unpack[DecodingKeywords]
+    ) -> list[Translation]:
         """Returns captions for features that `network.features` computed."""
         return self.translator.decode(features, **OPTIONS | options)
 
-    def draw(self, photo: Any, hypothesis: Hypothesis, kind: str = "png") -> bytes:
+    def draw(self, photo: Photo, hypothesis: Hypothesis, kind: str = "png") -> bytes:
         """Returns an image of each word's attention over the photo.
 
         The hypothesis must come from a call with `return_attention`.

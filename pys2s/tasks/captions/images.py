@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from pys2s.arguments import File
 from pys2s.errors import InputError, ModelError
 from pys2s.extras import needs_extra
 from pys2s.files import atomic_write
@@ -24,10 +25,12 @@ with needs_extra("transformers"):
     from PIL import Image, ImageOps
     from transformers.image_processing_base import ImageProcessingMixin
 
+Photo = File | Image.Image
+
 BATCH = 16
 
 
-def read_image(photo: Any) -> Any:
+def read_image(photo: Photo) -> Image.Image:
     """Reads a file or a PIL image as upright RGB, with white where it is transparent."""
     if not isinstance(photo, Image.Image):
         try:
@@ -75,13 +78,13 @@ class ImageNetwork:
 
     @torch.no_grad()
     @real_float32()
-    def features(self, photos: Sequence[Any]) -> np.ndarray:
+    def features(self, photos: Sequence[Photo]) -> np.ndarray:
         """Returns features [photos, 1 + grid², width]. Photos are resized, never cropped."""
         size, grid = self._config.size, self._config.grid
         images = [
             read_image(photo).resize((size, size), Image.Resampling.BICUBIC) for photo in photos
         ]
-        pixels = torch.tensor(np.stack(images)).permute(0, 3, 1, 2) / 255
+        pixels = torch.tensor(np.array(images)).permute(0, 3, 1, 2) / 255
         pixels = (pixels - self._mean) / self._std
         hidden = self._network(pixels.to(self._device), **self._arguments).last_hidden_state
         if hidden.ndim == 3:

@@ -2,11 +2,10 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from pys2s.arguments import File
+from pys2s.arguments import File, Unpack, from_keywords
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
 from pys2s.model.config import ImageConfig
@@ -19,16 +18,25 @@ from pys2s.tasks.file_lists import make_examples, references_by_file, train_on_l
 from pys2s.training import trainer
 from pys2s.training.corpus import Pair
 from pys2s.training.loop import TrainingData
-from pys2s.training.settings import CaptionSettings, Observer
+from pys2s.training.settings import CaptionKeywords, CaptionSettings, Observer
 from pys2s.training.vocabulary import learn_tokenizer
 
 
-def train_captions(*, data: File, output: File, **others: Any) -> None:
+def train_captions(
+    *,
+    data: File,
+    output: File,
+    valid_data: File | None = None,
+    folder: File | None = None,
+    observer: Observer | None = None,
+    **settings: Unpack[CaptionKeywords],
+) -> None:
     """Trains a captioning model on a list of photos and captions, and saves it as `output`.
 
-    Also takes `valid_data`, `folder`, and the fields of `CaptionSettings`.
+    The files' names are relative to `folder`, or else to the list.
     """
-    train_on_list(_CaptionTask, CaptionSettings, data, output, **others)
+    chosen = from_keywords(CaptionSettings, settings)
+    train_on_list(_CaptionTask, chosen, data, output, valid_data, folder, observer)
 
 
 class _CaptionTask:

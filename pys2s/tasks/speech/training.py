@@ -3,9 +3,8 @@
 import dataclasses
 import itertools
 import random
-from typing import Any
 
-from pys2s.arguments import File
+from pys2s.arguments import File, Unpack, from_keywords
 from pys2s.errors import InputError
 from pys2s.extras import needs_extra
 from pys2s.model.config import AudioConfig
@@ -15,23 +14,33 @@ from pys2s.nn.seq2seq import Seq2Seq
 from pys2s.tasks.file_lists import make_examples, train_on_list
 from pys2s.tasks.speech import audio
 from pys2s.tasks.speech.transcriber import Transcriber
+from pys2s.text.tokenizer import TokenizerKind
 from pys2s.training import corpus
 from pys2s.training.batches import Example
 from pys2s.training.corpus import Pair
 from pys2s.training.loop import TrainingData
-from pys2s.training.settings import Observer, SpeechSettings
+from pys2s.training.settings import Observer, SpeechKeywords, SpeechSettings
 from pys2s.training.vocabulary import SPECIAL_TOKENS, learn_tokenizer
 
 with needs_extra("speech"):
     import jiwer
 
 
-def train_speech(*, data: File, output: File, **others: Any) -> None:
+def train_speech(
+    *,
+    data: File,
+    output: File,
+    valid_data: File | None = None,
+    folder: File | None = None,
+    observer: Observer | None = None,
+    **settings: Unpack[SpeechKeywords],
+) -> None:
     """Trains a speech recogniser on a list of clips and texts, and saves it as `output`.
 
-    Also takes `valid_data`, `folder`, and the fields of `SpeechSettings`.
+    The files' names are relative to `folder`, or else to the list.
     """
-    train_on_list(_SpeechTask, SpeechSettings, data, output, **others)
+    chosen = from_keywords(SpeechSettings, settings)
+    train_on_list(_SpeechTask, chosen, data, output, valid_data, folder, observer)
 
 
 class _SpeechTask:
@@ -69,12 +78,12 @@ class _SpeechTask:
         settings = self._settings
         texts = [pair.target for pair in self._pairs]
         words_fit = len(set(" ".join(texts).split())) + len(SPECIAL_TOKENS) <= settings.vocab_size
-        kind = settings.tokenizer or ("whitespace" if words_fit else "characters")
+        kind: TokenizerKind = settings.tokenizer or ("whitespace" if words_fit else "characters")
         tokenizer = learn_tokenizer(texts, kind, settings.vocab_size)
         # A model of CTC alone keeps the smallest possible decoder, which holds its vocabulary.
-        sizes = (
-            (1, 1) if settings.ctc_weight == 1 else (settings.embedding_size, settings.hidden_size)
-        )
+        sizes: tuple[int, int] = (settings.embedding_size, settings.hidden_size)
+        if settings.ctc_weight == 1:
+            sizes = (1, 1)
         config = memory_config(len(tokenizer.tokens), *sizes, self._audio.output_size, attends=True)
         config = dataclasses.replace(config, audio=self._audio, length_factor=1.0)
         return Seq2Seq(config, None, tokenizer).to_model()

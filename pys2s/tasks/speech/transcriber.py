@@ -2,26 +2,40 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 
+from pys2s.arguments import Array, File, Unpack
 from pys2s.ctc.search import ctc_beam_search
 from pys2s.errors import InputError, ModelError
 from pys2s.nn.layers import Memory
 from pys2s.nn.seq2seq import Encoded, Seq2Seq, pad
-from pys2s.options import MAX_SOURCE_LENGTH
+from pys2s.options import MAX_SOURCE_LENGTH, DecodingKeywords
 from pys2s.precision import real_float32
 from pys2s.results import Hypothesis, Translation
 from pys2s.tasks.speech.audio import FRAME_SECONDS, log_mels, read_clip
-from pys2s.translator import Translator
+from pys2s.text.ngrams import NgramModel
+from pys2s.translator import ModelLike, Translator
 
 Head = Literal["ctc", "attention", "both"]
+# A sound file, or samples and their rate.
+ClipLike = File | tuple[Array, int]
 
 _BATCH_FRAMES = 20_000
 _CLIPS_AT_A_TIME = 256
+
+
+class TranscriptionKeywords(DecodingKeywords, total=False):
+    """The attention decoder's options, and the further ones of `ctc_beam_search`."""
+
+    min_probability: float | None
+    lm: NgramModel | File | None
+    word_bonus: float | None
+    hot_words: Sequence[str] | None
+    hot_word_weight: float
 
 
 class Transcriber:
@@ -30,25 +44,50 @@ class Transcriber:
     Takes the arguments of `Translator`.
     """
 
-    def __init__(self, model: Any, device: str = "cpu", *arguments: Any, **keywords: Any) -> None:
-        self.translator = Translator(model, device, *arguments, **keywords)
-        model = self.translator.model
-        if not model.config.audio or not model.target_tokenizer:
+    def __init__(
+        self,
+        model: ModelLike | Sequence[ModelLike],
+        device: str = "cpu",
+        compute_type: str = "default",
+        threads: int | None = None,
+        lm: ModelLike | None = None,
+    ) -> None:
+        self.translator = Translator(model, device, compute_type, threads, lm)
+        opened = self.translator.model
+        if not opened.config.audio or not opened.target_tokenizer:
             raise ModelError("this model does not transcribe speech: see train-speech")
         if self.translator.models.members[1:] or self.translator.models.lm:
             raise InputError("speech takes no ensemble or lm model; CTC takes an ARPA file")
-        self._audio, self._tokenizer = model.config.audio, model.target_tokenizer
-        self._module = Seq2Seq.from_model(model).to(device.split(",")[0])
+        self._audio, self._tokenizer = opened.config.audio, opened.target_tokenizer
+        self._module = Seq2Seq.from_model(opened).to(device.split(",")[0])
         # What one of a hypothesis's `timestamps` counts.
         self.step_seconds = self._audio.stride * FRAME_SECONDS
         space = " " if self._tokenizer.kind == "whitespace" else ""
         self._labels = [space + token for token in self._tokenizer.tokens]
 
-    def transcribe(self, clips: Any, head: Head | None = None, **options: Any) -> Any:
+    @overload
+    def transcribe(  # type: ignore[overload-overlap]
+        self, clips: ClipLike, head: Head | None = None, **options: Unpack[TranscriptionKeywords]
+    ) -> Translation: ...
+
+    @overload
+    def transcribe(
+        self,
+        clips: Iterable[ClipLike],
+        head: Head | None = None,
+        **options: Unpack[TranscriptionKeywords],
+    ) -> list[Translation]: ...
+
+    def transcribe(
+        self,
+        clips: ClipLike | Iterable[ClipLike],
+        head: Head | None = None,
+        **options: Unpack[TranscriptionKeywords],
+    ) -> Translation | list[Translation]:
         """Returns a `Translation` for a clip, or a list of them for a list.
 
         By default, `head` is all that the model has. With attention alone, `options` are
-        `DecodingOptions`; otherwise they are those of `ctc_beam_search`.
+        `Translator`'s; otherwise they are those of `ctc_beam_search`.
         """
         if isinstance(clips, str | os.PathLike | tuple):
             return self.transcribe([clips], head, **options)[0]
@@ -63,18 +102,24 @@ class Transcriber:
     @torch.no_grad()
     @real_float32()
     def decode(
-        self, features: Sequence[np.ndarray], head: Head | None = None, **options: Any
+        self,
+        features: Sequence[np.ndarray],
+        head: Head | None = None,
+        **options: Unpack[TranscriptionKeywords],
     ) -> list[Translation]:
         """Returns transcripts for features that `log_mels` computed."""
         head = self._choose_head(head)
-        results = [Translation.of([Hypothesis.empty(timestamps=[])]) for _ in features]
+        results = [
+            Translation.of([dataclasses.replace(Hypothesis.empty(), timestamps=[])])
+            for _ in features
+        ]
         for batch in _batches(features):
             encoded = self._module.encode([features[i] for i in batch])
             assert encoded[0]
             if head == "attention":
-                found = self._decode_attention(encoded[0], options)
+                found = self._decode_attention(encoded[0], dict(options))
             else:
-                found = self._decode_ctc(encoded[0], encoded, head == "both", options)
+                found = self._decode_ctc(encoded[0], encoded, head == "both", dict(options))
             for i, result in zip(batch, found, strict=True):
                 results[i] = result
         return results

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, overload
 
+from pys2s.arguments import Unpack
 from pys2s.devices.hardware import thread_count
 from pys2s.errors import InputError
-from pys2s.options import DecodingOptions, parse_options
+from pys2s.options import DecodingKeywords, DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Pending
 from pys2s.pipeline.stream import translate_all
@@ -30,7 +31,17 @@ class PhraseTranslator:
         self.threads = thread_count(threads)
         self.models = model if isinstance(model, PhraseModel) else PhraseModel.load(model)
 
-    def translate(self, text: str | Iterable[str], **options: Any) -> Any:
+    @overload
+    def translate(self, text: str, **options: Unpack[DecodingKeywords]) -> Translation: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def translate(
+        self, text: Iterable[str], **options: Unpack[DecodingKeywords]
+    ) -> list[Translation]: ...
+
+    def translate(
+        self, text: str | Iterable[str], **options: Unpack[DecodingKeywords]
+    ) -> Translation | list[Translation]:
         """Returns a `Translation` for a line, or a list of them for several."""
         if isinstance(text, str):
             return self.translate([text], **options)[0]

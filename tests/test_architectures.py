@@ -89,9 +89,12 @@ def test_attention_over_a_reversed_source_is_in_reading_order(target):
 
 
 @pytest.mark.parametrize("name", [*models.PRESETS, "lm"])
-@pytest.mark.parametrize(("kind", "tolerance"), [(0, 1e-4), (1, 0.03), (2, 0.2)])
-def test_forced_scores_in_every_compute_type(target, name, kind, tolerance):
-    types = {"cpu": ("float32", "default", "int8"), "cuda": ("float32", "float16", "bfloat16")}
+@pytest.mark.parametrize("kind", range(3))
+def test_forced_scores_in_every_compute_type(target, name, kind):
+    compute_type, tolerance = {
+        "cpu": [("float32", 1e-4), ("default", 3e-3), ("int8", 0.06)],
+        "cuda": [("float32", 1e-4), ("float16", 0.01), ("bfloat16", 0.06)],
+    }[target.device][kind]
     module = models.preset(name, vocab_size=600)
     sources, targets = models.sentences(5, 600), models.sentences(5, 600, seed=1)
     targets[0] = [3, 1, 2, 3]  # special tokens are scored like any other
@@ -99,7 +102,7 @@ def test_forced_scores_in_every_compute_type(target, name, kind, tolerance):
     expected = (
         module(module.encode(sources), ids).log_softmax(2).gather(2, ids[:, :, None])[:, :, 0]
     )
-    translator = target.translator(module, types[target.device][kind])
+    translator = target.translator(module, compute_type)
     scored = translator.score(None if name == "lm" else sources, targets)
     for hypothesis, wanted, row in zip(scored, targets, expected.tolist(), strict=True):
         assert hypothesis.ids == wanted

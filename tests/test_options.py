@@ -241,7 +241,7 @@ def test_a_sample_has_the_models_own_log_probability_and_top_1_is_greedy(target)
     for sample, forced in zip(
         drawn, translator.score(sources, [h.ids for h in drawn]), strict=True
     ):
-        assert sample.log_prob == pytest.approx(forced.log_prob, abs=2e-2)
+        assert sample.log_prob == pytest.approx(forced.log_prob, abs=5e-3)
     greedy, top = (
         translator.translate_batch(sources, **o) for o in ({"beam_size": 1}, {"sampling_topk": 1})
     )

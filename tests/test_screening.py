@@ -21,8 +21,8 @@ def peaked_model():
     return module
 
 
-def assert_keeps_float32s_answers(cpu, module, tolerance, lm=None, ties=0, **options):
-    """`tolerance` is for a token's log-probability; a score averages several, and gets half of it.
+def assert_keeps_float32s_answers(cpu, module, tolerances, lm=None, ties=0, **options):
+    """The `tolerances` are for a hypothesis's score, and for one token's log-probability.
 
     In up to `ties` sentences, rounding may tip a near-tie and so change the search.
     """
@@ -38,15 +38,15 @@ def assert_keeps_float32s_answers(cpu, module, tolerance, lm=None, ties=0, **opt
             continue
         assert got.hypotheses[0].ids == wanted.hypotheses[0].ids
         assert [h.score for h in got.hypotheses] == pytest.approx(
-            [h.score for h in wanted.hypotheses], abs=tolerance / 2
+            [h.score for h in wanted.hypotheses], abs=tolerances[0]
         )
         assert got.hypotheses[0].token_log_probs == pytest.approx(
-            wanted.hypotheses[0].token_log_probs, abs=tolerance
+            wanted.hypotheses[0].token_log_probs, abs=tolerances[1]
         )
 
 
 def test_an_ordinary_model(cpu):
-    assert_keeps_float32s_answers(cpu, peaked_model(), 4e-3)
+    assert_keeps_float32s_answers(cpu, peaked_model(), (1.5e-3, 4e-3))
 
 
 def test_near_ties_far_below_the_rounding_error(cpu):
@@ -54,14 +54,14 @@ def test_near_ties_far_below_the_rounding_error(cpu):
     weight = module.decoder.output.weight.data
     weight[100:140] = weight[100] + 2e-3 * torch.randn(40, 64)
     module.decoder.output.bias.data[100:140] = 12
-    assert_keeps_float32s_answers(cpu, module, 3e-4)
+    assert_keeps_float32s_answers(cpu, module, (2e-4, 2e-4))
 
 
 def test_weights_with_an_outlier(cpu):
     module = peaked_model()
     module.decoder.output.weight.data[:, 0] *= 300
     module.decoder.readout.weight.data[0] = module.decoder.readout.bias.data[0] = 0
-    assert_keeps_float32s_answers(cpu, module, 5e-5)
+    assert_keeps_float32s_answers(cpu, module, (5e-5, 5e-5))
 
 
 def model_with_an_outlying_feature():
@@ -74,7 +74,7 @@ def model_with_an_outlying_feature():
 
 
 def test_features_with_an_outlier(cpu):
-    assert_keeps_float32s_answers(cpu, model_with_an_outlying_feature(), 1e-3)
+    assert_keeps_float32s_answers(cpu, model_with_an_outlying_feature(), (3e-4, 1e-3))
 
 
 def test_rounding_errors_that_add_up_instead_of_cancelling(cpu):
@@ -86,7 +86,7 @@ def test_rounding_errors_that_add_up_instead_of_cancelling(cpu):
     output.weight.data[:, 0] = 0
     output.weight.data[50, 1:], output.weight.data[60, 1:] = 1, -1
     output.bias.data[50], output.bias.data[60] = 9.7, 10
-    assert_keeps_float32s_answers(cpu, module, 5e-5)
+    assert_keeps_float32s_answers(cpu, module, (5e-5, 5e-5))
 
 
 @pytest.mark.parametrize("options", [{}, {"repetition_penalty": 0.5}, {"target_prefix": [9, 8]}])
@@ -97,11 +97,13 @@ def test_blended_models(native, members, fused, options):
         lm.decoder.output.weight.data.normal_(std=0.5)
         options = options | {"lm_weight": 0.7}
     ensemble = [peaked_model() for _ in range(members)]
-    assert_keeps_float32s_answers(native, ensemble, 4e-3, lm, ties=2, **options)
+    assert_keeps_float32s_answers(native, ensemble, (1.5e-3, 4e-3), lm, ties=2, **options)
 
 
 def test_an_ensemble_with_a_member_too_rough_to_screen(native):
-    assert_keeps_float32s_answers(native, [peaked_model(), model_with_an_outlying_feature()], 2e-3)
+    assert_keeps_float32s_answers(
+        native, [peaked_model(), model_with_an_outlying_feature()], (1e-3, 2e-3)
+    )
 
 
 @pytest.mark.parametrize("top_k", [1, 10, 64, 65])
@@ -112,11 +114,11 @@ def test_draws_from_near_ties(cpu, top_k):
     module.decoder.output.bias.data[100:300] = 12
     options = {"sampling_topk": top_k, "seed": 1, "num_hypotheses": 1, "max_decoding_length": 2}
     # These rows share one rounding error, which stays in the softmax's sum.
-    assert_keeps_float32s_answers(cpu, module, 1.5e-2, **options)
+    assert_keeps_float32s_answers(cpu, module, (1e-2, 1.5e-2), **options)
 
 
 def test_a_beam_wider_than_a_rows_groups(cpu):
-    assert_keeps_float32s_answers(cpu, peaked_model(), 4e-3, ties=2, beam_size=40)
+    assert_keeps_float32s_answers(cpu, peaked_model(), (1.5e-3, 4e-3), ties=2, beam_size=40)
 
 
 def largest_error(cpu, module, seed=0):

@@ -1,0 +1,95 @@
+"""Times our side of the survey's rows on this checkout and on another, which take turns.
+
+Each checkout runs its own survey, in a process of its own, so both must be built and have the same
+rows. This file is also that process's program, so it imports nothing of a checkout until then.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import time
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+
+def serve(connection: Connection) -> None:
+    """Names each case in turn, and times it for as long as the parent asks."""
+    import torch
+
+    from benchmarks.survey.command import GROUPS
+    from benchmarks.survey.inputs import Inputs
+    from pys2s import _native
+
+    shared, groups = connection.recv()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    _native.keep_freed_memory()
+    inputs, cpus = Inputs(shared), sorted(os.sched_getaffinity(0))
+    for race in (race for group in groups or GROUPS for race in GROUPS[group](inputs)):
+        os.sched_setaffinity(0, cpus[-race.cores :])
+        torch.set_num_threads(race.cores)
+        for case, run in race.ours.items():
+            connection.send(f"{race.interface}, {case}")
+            while connection.recv():
+                began = time.perf_counter()
+                run()
+                connection.send(time.perf_counter() - began)
+        os.sched_setaffinity(0, cpus)
+    connection.send(None)
+
+
+def start(checkout: Path) -> Connection:
+    ours, theirs = Pipe()
+    command = [sys.executable, Path(__file__).resolve(), "--serve", str(theirs.fileno())]
+    # Without the safe path, this folder's modules would hide those of the same name.
+    settings = os.environ | {"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
+    subprocess.Popen(command, cwd=checkout, env=settings, pass_fds=[theirs.fileno()])
+    return ours
+
+
+def best_times(workers: list[Connection], seconds: float) -> list[float]:
+    """Returns each worker's best time for its present case, over at least four rounds."""
+    best = [float("inf")] * len(workers)
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while rounds < 4 or time.perf_counter() < deadline:
+        for i, worker in enumerate(workers):
+            worker.send(True)
+            best[i] = min(best[i], worker.recv())
+        rounds += 1
+    return best
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", type=Path, help="another checkout, with its extensions built")
+    parser.add_argument("shared", type=Path, help="the folder with data/ and fixtures/")
+    parser.add_argument("--groups", nargs="+", help="of the survey; by default, all")
+    parser.add_argument("--only", default="", help="a regular expression for the cases")
+    parser.add_argument("--seconds", type=float, default=2, help="the least time for a case")
+    arguments = parser.parse_args()
+    workers = [start(arguments.other.resolve()), start(Path(__file__).resolve().parents[1])]
+    for worker in workers:
+        worker.send((arguments.shared.resolve(), arguments.groups))
+    print("| case | other, ms | this, ms | time |\n| --- | --- | --- | --- |")
+    while True:
+        other_case, case = (worker.recv() for worker in workers)
+        if other_case != case:
+            raise SystemExit(f"the surveys differ: {other_case} beside {case}")
+        if case is None:
+            return
+        if re.search(arguments.only, case):
+            other, this = best_times(workers, arguments.seconds)
+            cells = [case, f"{other * 1000:.1f}", f"{this * 1000:.1f}", f"{this / other - 1:+.1%}"]
+            print(f"| {' | '.join(cells)} |", flush=True)
+        for worker in workers:
+            worker.send(False)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--serve"]:
+        serve(Connection(int(sys.argv[2])))
+    else:
+        main()

@@ -43,7 +43,7 @@ def serve(connection: Connection) -> None:
 
 def start(checkout: Path) -> Connection:
     ours, theirs = Pipe()
-    command = [sys.executable, Path(__file__).resolve(), "--serve", str(theirs.fileno())]
+    command = [sys.executable, str(Path(__file__).resolve()), "--serve", str(theirs.fileno())]
     # Without the safe path, this folder's modules would hide those of the same name.
     settings = os.environ | {"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
     subprocess.Popen(command, cwd=checkout, env=settings, pass_fds=[theirs.fileno()])

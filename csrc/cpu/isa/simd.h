@@ -44,7 +44,7 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 // Each set defines:
 //   fma(a, b, c)            a * b + c
 //   max(a, b), min(a, b)    if either is NaN, the result is b or NaN, depending on the set
-//   grow_to(a, b)          bit i is set where a[i] >= b[i]
+//   at_least(a, b)          bit i is set where a[i] >= b[i]
 //   lane_sum(a), lane_max(a)  the sum or the maximum over the lanes
 //   store_bytes(to, a)      stores the low byte of each lane
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane, as kBytes describes
@@ -55,7 +55,7 @@ constexpr Int8Format kBytes{127, 128, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
-PYS2S_INLINE unsigned grow_to(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 PYS2S_INLINE float lane_sum(Vec a) { return _mm512_reduce_add_ps(a); }
 PYS2S_INLINE float lane_max(Vec a) { return _mm512_reduce_max_ps(a); }
 PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
@@ -78,7 +78,7 @@ constexpr Int8Format kBytes{63, 64, 4};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
-PYS2S_INLINE unsigned grow_to(Vec a, Vec b) {
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
 }
 PYS2S_INLINE float lane_sum(Vec a) {
@@ -123,7 +123,7 @@ constexpr Int8Format kBytes{127, 0, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return vminq_f32(a, b); }
-PYS2S_INLINE unsigned grow_to(Vec a, Vec b) {
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
   return vaddvq_u32(vandq_u32(vcgeq_f32(a, b), Bits{1, 2, 4, 8}));
 }
 PYS2S_INLINE float lane_sum(Vec a) { return vaddvq_f32(a); }
@@ -143,7 +143,7 @@ constexpr Int8Format kBytes{127, 0, 0};
 PYS2S_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 PYS2S_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 PYS2S_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
-PYS2S_INLINE unsigned grow_to(Vec a, Vec b) {
+PYS2S_INLINE unsigned at_least(Vec a, Vec b) {
   const Ints bits = (a >= b) & Ints{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 }

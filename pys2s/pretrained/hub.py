@@ -242,7 +242,7 @@ def _unchecked_files(snapshot: Path) -> list[str]:
     optional = ["generation_config.json", "tokenizer_config.json"]
     if "source.spm" in names:
         optional.append("target_vocab.json")
-    elif "vocab.json" not in names:
+    else:
         optional.append("tokenizer.json")
     return [
         name

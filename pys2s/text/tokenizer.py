@@ -68,7 +68,7 @@ class Tokenizer:
         if kind not in get_args(TokenizerKind):
             kinds = ", ".join(get_args(TokenizerKind))
             raise ModelError(f"unknown tokenizer {kind!r:.30}; the kinds are {kinds}")
-        self.kind = kind
+        self.kind: str = kind
         self._default_special_ids = special_ids is None
         self._spaces_only = kind == "bpe" if spaces_only is None else spaces_only
         self._strip = strip
@@ -125,7 +125,7 @@ class Tokenizer:
         """Returns each line's tokens. One that the vocabulary lacks stays as it was written."""
         lines = self._clean(lines)
         if self.kind == "sentencepiece":
-            return _map_batch(self._sentencepiece.encode, lines, threads, out_type=str)
+            return map_batch(self._sentencepiece.encode, lines, threads, out_type=str)
         if self.kind == "characters":
             return list(map(list, lines))
         if self.kind == "bpe":
@@ -136,8 +136,8 @@ class Tokenizer:
         """Returns the text of each list of tokens."""
         if self.kind == "sentencepiece":
             return [
-                _one_line(text).strip()
-                for text in _map_batch(self._sentencepiece.decode, sentences, threads)
+                one_line(text).strip()
+                for text in map_batch(self._sentencepiece.decode, sentences, threads)
             ]
         if self.kind == "bpe":
             return list(map(bpe.join, sentences))
@@ -147,17 +147,21 @@ class Tokenizer:
     def encode(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
         """Returns each line's ids."""
         if self._uses_sentencepiece_ids:
-            return _map_batch(self._sentencepiece.encode, self._clean(lines), threads, out_type=int)
+            return map_batch(self._sentencepiece.encode, self._clean(lines), threads, out_type=int)
         special, unknown = self.special_ids, self.unk_id
         return [
             [unknown if i in special else i for i in self.to_ids(tokens)]
             for tokens in self.split(lines, threads)
         ]
 
+    def encode_phrase(self, text: str) -> list[int]:
+        """Returns the ids of a phrase as it stands after another word."""
+        return self.encode([text])[0]
+
     def decode(self, sentences: Sequence[Sequence[int]], threads: int = 1) -> list[str]:
         """Returns the text of each list of ids."""
         if self._uses_sentencepiece_ids:
-            return list(map(_one_line, _map_batch(self._sentencepiece.decode, sentences, threads)))
+            return list(map(one_line, map_batch(self._sentencepiece.decode, sentences, threads)))
         tokens, special = self.tokens, self.special_ids
         return self.join(
             [[tokens[i] for i in ids if i not in special] for ids in sentences], threads
@@ -289,7 +293,7 @@ def _fold_capitals(line: str) -> str:
     return line.lower() if shouted else line
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """Replaces line breaks with spaces.
 
     A model can spell a line break in bytes, which would shift every later line of a file.
@@ -297,7 +301,7 @@ def _one_line(text: str) -> str:
     return text.replace("\n", " ").replace("\r", " ")
 
 
-def _map_batch(function: Any, items: Sequence[Any], threads: int, **options: Any) -> list[Any]:
+def map_batch(function: Any, items: Sequence[Any], threads: int, **options: Any) -> list[Any]:
     """Applies a SentencePiece method to each item, on its threads if there are enough items."""
     if threads > 1 and len(items) >= _THREADED_LINES:
         return list(function(list(items), num_threads=threads, **options))

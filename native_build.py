@@ -59,7 +59,16 @@ def binding_unit(name: str) -> Unit:
 def isa_unit(source: Path, isa: str, machine: str) -> Unit:
     """Returns the unit that compiles `source` for one instruction set."""
     flags = INSTRUCTION_SETS.get(machine, {}).get(isa, [])
-    return cxx_unit(source, "-O3", *flags, f"-DPYS2S_ISA={isa}", f"-DPYS2S_{isa.upper()}", name=isa)
+    # Without errno to set, the square roots of a vector's lanes become one instruction.
+    return cxx_unit(
+        source,
+        "-O3",
+        "-fno-math-errno",
+        *flags,
+        f"-DPYS2S_ISA={isa}",
+        f"-DPYS2S_{isa.upper()}",
+        name=isa,
+    )
 
 
 def native_units(machine: str = platform.machine()) -> list[Unit]:

@@ -80,7 +80,7 @@ def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     search = SearchBuffers(
         preset_config("luong", VOCABULARY),
         backend,
-        Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
+        Mode(Rules((3,), beam_size=BEAM, patience=BEAM), first_token=2),
         BatchShape(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0, 8),
     )
     search.batch.load([[4] * LENGTH] * SENTENCES, [8] * SENTENCES)

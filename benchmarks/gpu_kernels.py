@@ -57,7 +57,7 @@ def loaded_workspace(backend: CudaBackend, model: Model, sentences: int) -> Work
         Plan(models, describe(models), backend),
         backend,
         DeviceWeights(backend),
-        Mode(Rules((3,), beam_size=BEAM, patience=BEAM)),
+        Mode(Rules((3,), beam_size=BEAM, patience=BEAM), first_token=2),
         BatchShape(sentences, sentences * LENGTH, LENGTH, sentences * 8, 0, 8),
     )
     sources = torch.randint(4, 1000, (sentences, LENGTH)).tolist()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+BIAS_PADDING: int
 LOGIT_TILE: int
 INT_LAYOUT: dict[str, int]
 SMALL_MATMUL_ROWS: int
@@ -51,6 +52,8 @@ class Settings:
         top_p: float = 1,
         top_k: int = 0,
         phrase_length_penalty: float = 0,
+        counts_prompt: bool = False,
+        forces_eos: bool = False,
     ) -> None: ...
 
 class Batch:
@@ -85,8 +88,14 @@ class PackedWeights:
         format: str,
         bias: Any = None,
         fallback: Callable[[], PackedWeights] | None = None,
-        normalized: bool = False,
+        relative_error: bool = False,
+        rotated: bool = False,
     ) -> None: ...
+
+class KeyValues:
+    def __init__(self, heads: int, head_size: int, int16: bool) -> None: ...
+    @property
+    def token_bytes(self) -> int: ...
 
 class ThreadPool:
     def __init__(self, helpers: int, parallel: int = 0) -> None: ...
@@ -170,7 +179,9 @@ def instruction_sets() -> list[str]: ...
 def start(batch: Batch) -> Op: ...
 def small_matmul(count: Any, out: Any, input: Any, weights: Any, groups: int = 1) -> Op: ...
 def split(count: Any, out: Any, input: Any) -> Op: ...
-def add(count: Any, out: Any, terms: list[Any], activation: str = "none") -> Op: ...
+def add(
+    count: Any, out: Any, terms: list[Any], activation: str = "none", gate: Any = None
+) -> Op: ...
 def cell(
     count: Any, kind: str, h: Any, c: Any, input: list[Any], hidden: list[Any], previous: Any
 ) -> Op: ...
@@ -216,7 +227,39 @@ def attend_backward(
 def cell_backward(
     forward: Op, d_h: list[Any], d_c: Any, d_input: Any, d_hidden: Any, d_previous: Any
 ) -> Op: ...
-def normalize(count: Any, values: Any, gain: Any, groups: int = 1) -> Op: ...
+def normalize(
+    count: Any,
+    values: Any,
+    gain: Any,
+    groups: int = 1,
+    input: list[Any] = ...,
+    bias: Any = None,
+    epsilon: float = ...,
+    centres: bool = True,
+) -> Op: ...
+def embed(
+    batch: Batch,
+    parity: int,
+    of_source: bool,
+    out: Any,
+    tokens: Any,
+    positions: Any,
+    scale: float,
+    unplaced_token: int,
+) -> Op: ...
+def multi_head(
+    batch: Batch,
+    parity: int,
+    kind: str,
+    stored: KeyValues,
+    out: Any = None,
+    query: list[Any] = ...,
+    keys: list[Any] = ...,
+    values: list[Any] = ...,
+    scale: float = 1,
+    bias: Any = None,
+    weights: Any = None,
+) -> Op: ...
 def packed_matmul(count: Any, out: Any, input: Any, weights: PackedWeights) -> Op: ...
 def encoder_layer(recurrence: Op, weights: list[PackedWeights], gain: Any = None) -> Op: ...
 def edit(

@@ -30,6 +30,13 @@ MAX_LENGTH_PENALTY = 8
 USUAL_BEAM_SIZE = 5
 USUAL_LENGTH_PENALTY = 1.0
 _USUAL_LM_WEIGHT = 0.1
+# A pretrained model has its own defaults for these options.
+_USUAL = {
+    "beam_size": USUAL_BEAM_SIZE,
+    "length_penalty": USUAL_LENGTH_PENALTY,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+}
 _SAMPLING = ("sampling_topk", "sampling_topp", "sampling_temperature")
 
 # Text, or a list of tokens or of ids.
@@ -40,13 +47,14 @@ class SearchKeywords(TypedDict, total=False):
     """The options that `Translator` and `beam_search` share. See docs/options.md."""
 
     beam_size: Annotated[
-        int | None, option(None, "Hypotheses kept at each step: 5 by default, 1 for greedy.")
+        int | None,
+        option(None, "Hypotheses kept at each step; 1 is greedy. By default 5, or the model's."),
     ]
     num_hypotheses: Annotated[
         int, option(1, "Hypotheses returned: at most the beam size, or samples.")
     ]
     length_penalty: Annotated[
-        float, option(USUAL_LENGTH_PENALTY, "Scores are divided by length to this power.")
+        float | None, option(None, "Scores are divided by length to this power: 1, or the model's.")
     ]
     return_attention: Annotated[
         bool, option(False, "Keep each token's attention weights.", flag=False)
@@ -61,9 +69,11 @@ class SearchKeywords(TypedDict, total=False):
         float, option(0.0, "Weight of the penalty for source left unattended.")
     ]
     repetition_penalty: Annotated[
-        float, option(1.0, "Multiplies the log-probability of a repeated token.")
+        float | None, option(None, "Multiplies the log-probability of a repeated token.")
     ]
-    no_repeat_ngram_size: Annotated[int, option(0, "Never repeat a run of this many tokens.")]
+    no_repeat_ngram_size: Annotated[
+        int | None, option(None, "Never repeat a run of this many tokens.")
+    ]
     disable_unk: Annotated[bool, option(False, "Never produce the unknown token.")]
     replace_unknowns: Annotated[
         bool, option(False, "Replace it by the source token most attended to.")
@@ -116,7 +126,15 @@ class SearchKeywords(TypedDict, total=False):
     seed: Annotated[int | None, option(None, "Seed for sampling; by default, a new one.")]
 
 
-class DecodingKeywords(SearchKeywords, total=False):
+class TaskKeywords(TypedDict, total=False):
+    """The options that tell a pretrained model what to do."""
+
+    source_language: Annotated[str | None, option(None, "For a multilingual model, such as en.")]
+    target_language: Annotated[str | None, option(None, "For a multilingual model, such as de.")]
+    source_prefix: Annotated[str | None, option(None, "An instruction to put before every source.")]
+
+
+class DecodingKeywords(SearchKeywords, TaskKeywords, total=False):
     """The options of `Translator`'s methods."""
 
     max_decoding_length: Annotated[
@@ -140,15 +158,19 @@ class DecodingKeywords(SearchKeywords, total=False):
 
 @fields_from(DecodingKeywords)
 class DecodingOptions(Settings):
-    """Checked decoding options, with a field for each of `DecodingKeywords`."""
+    """Checked decoding options, with a field for each of `DecodingKeywords`.
+
+    `defaulted` names the options that the caller left to the model. They hold the usual values.
+    """
 
     def __post_init__(self) -> None:
-        # A beam size that the caller did not choose gives way to sampling.
-        beam_is_chosen = self.beam_size is not None
-        if not beam_is_chosen:
-            object.__setattr__(self, "beam_size", USUAL_BEAM_SIZE)
+        defaulted = frozenset(name for name in _USUAL if getattr(self, name) is None)
+        object.__setattr__(self, "defaulted", defaulted)
+        for name in defaulted:
+            object.__setattr__(self, name, _USUAL[name])
         check_fields(self, InputError)
-        self._choose_beam_or_sampling(beam_is_chosen)
+        # A beam size that the caller did not choose gives way to sampling.
+        self._choose_beam_or_sampling(beam_is_chosen="beam_size" not in defaulted)
         ranges: dict[str, tuple[float, float]] = {
             "beam_size": (1, MAX_BEAM_SIZE),
             "num_hypotheses": (1, MAX_SAMPLES),
@@ -221,15 +243,20 @@ class DecodingOptions(Settings):
         return self.return_attention or self.return_alignment or self.replace_unknowns
 
     def changed(self) -> DecodingKeywords:
-        """Returns the options that differ from their defaults."""
+        """Returns the options that the caller set, less those that are known to do nothing."""
         values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
-        values["beam_size"] = (self.beam_size, 1 if self.sampling else USUAL_BEAM_SIZE)
         changed = {
             name: value
             for name, (value, default) in values.items()
-            if value is not default and (default is None or value != default)
+            if name not in self.defaulted
+            and value is not default
+            and (default is None or value != default)
         }
         return cast(DecodingKeywords, changed)
+
+    def updated(self, **changes: object) -> "DecodingOptions":
+        """Returns these options with some of them set anew."""
+        return parse_options(**{**self.changed(), **changes})
 
 
 def parse_options(**keywords: object) -> DecodingOptions:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from pys2s.text.tokenizer import Tokenizer
 class Hypothesis:
     """One output sequence, with its scores.
 
-    `tokens`, `ids` and `token_log_probs` have an entry for each token, and end in EOS unless
-    `truncated`.
+    `tokens`, `ids` and `token_log_probs` have an entry for each token. `truncated` says that the
+    length limit cut it short; otherwise it ends in EOS.
 
     `attention` is [tokens, source positions], and `alignment` has (source word, output word) pairs,
     if they were asked for. A model without a tokenizer leaves `text` and `tokens` empty.
@@ -40,9 +40,7 @@ class Hypothesis:
         return cls("", [], [], [], score, score, False)
 
 
-def build_hypotheses(
-    native: Any, eos: Container[int], tokenizer: Tokenizer | None = None
-) -> list[Hypothesis]:
+def build_hypotheses(native: Any, tokenizer: Tokenizer | None = None) -> list[Hypothesis]:
     """Builds one sentence's hypotheses from its entry in `Batch.results`.
 
     Each native hypothesis may have its attention appended.
@@ -55,10 +53,10 @@ def build_hypotheses(
             memoryview(log_probs).cast("f").tolist(),  # type: ignore[arg-type]
             score,
             log_prob,
-            ids[-1] not in eos,
+            truncated,
             *attention,
         )
-        for ids, log_probs, score, log_prob, *attention in native
+        for ids, log_probs, score, log_prob, truncated, *attention in native
     ]
 
 

@@ -10,9 +10,10 @@ from pys2s.arguments import Array, Unpack
 from pys2s.devices.hardware import thread_count
 from pys2s.devices.selection import open_backends
 from pys2s.engine.engine import Engine
-from pys2s.errors import InputError
+from pys2s.errors import DeviceError, InputError
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
+from pys2s.model.pretrained import PretrainedModel
 from pys2s.options import DecodingKeywords, DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Call, Sources
@@ -22,9 +23,10 @@ from pys2s.pipeline.text import TextCall
 from pys2s.results import GeneratedToken, Hypothesis, Translation, checked
 
 if TYPE_CHECKING:
-    from pys2s.nn import Seq2Seq
+    from torch.nn import Module
 
-ModelLike = Union[str, os.PathLike[str], "Seq2Seq", Model]
+# The module is a `pys2s.nn.Seq2Seq`, or a model that transformers has loaded.
+ModelLike = Union[str, os.PathLike[str], "Module", Model, PretrainedModel]
 # Text, or a list of tokens or of ids.
 Sentence = str | Sequence[str] | Sequence[int] | Array
 Sentences = Iterable[Sentence] | Array
@@ -32,8 +34,10 @@ OnError = Literal["stop", "skip"]
 
 
 class Translator:
-    """Runs a model folder or a `Seq2Seq`, or a list of them as an ensemble; by default, the bundled
-    French-to-English model. `lm` is a language model to fuse with it.
+    """Runs a model: a folder, a Hub id, a `Seq2Seq`, or one that transformers has loaded.
+
+    A list of them is an ensemble, and the default is the bundled French-to-English model. `lm` is a
+    language model to fuse with it. `revision` pins a branch, tag or commit of a Hub id.
 
     Every method takes the options of docs/options.md as keywords, and may be called from several
     threads at once.
@@ -46,12 +50,17 @@ class Translator:
         compute_type: str = "default",
         threads: int | None = None,
         lm: ModelLike | None = None,
+        revision: str | None = None,
     ) -> None:
         self._arguments = (str(device), compute_type, threads)
         self.threads = thread_count(threads)
-        backends = open_backends(str(device), compute_type, self.threads)
-        self.models = Ensemble.open(model, lm)
+        self.models = Ensemble.open(model, lm, revision)
         self.model = self.models.first
+        if isinstance(self.model, PretrainedModel) and str(device).startswith("cuda"):
+            raise DeviceError(
+                f"a {self.model.config.family} model cannot run on cuda yet: use device cpu"
+            )
+        backends = open_backends(str(device), compute_type, self.threads)
         self.engine = Engine(self.models, backends)
         self._server = Server(self.engine.workers)
 
@@ -173,13 +182,13 @@ class Translator:
             source_list = [sources] if isinstance(sources, str) else None
             return self.score(source_list, [targets], **options)[0]
         call, model, config = self._open(parse_options(**options)), self.model, self.model.config
-        pad_id = None if config.pad_id == config.eos_id else config.pad_id
+        pad_id = None if config.pad_id == model.eos_id else config.pad_id
         targets = inputs.without_padding(list(inputs.iterate(targets)), pad_id, lists_too=False)
         forced = inputs.encode_any(
             targets,
             model.target_tokenizer,
             config.decoder.vocab_size,
-            [config.eos_id],
+            [model.eos_id],
             self.threads,
         )
         if sources is None and not config.encoder:

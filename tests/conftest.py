@@ -10,7 +10,8 @@ from tests.emulator import EmulatedGpu
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 INSTRUCTION_SETS = _native.instruction_sets()
-CPUS = ["foreign"] if foreign.PYTHON else INSTRUCTION_SETS
+# Only Transformers use AMX. For the other models, that instruction set is avx512.
+CPUS = ["foreign"] if foreign.PYTHON else [name for name in INSTRUCTION_SETS if name != "amx"]
 ON_GPU = pytest.param(
     "cuda",
     marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],

@@ -249,7 +249,11 @@ py::list Batch::results() const {
       }
       const py::bytes packed(reinterpret_cast<const char*>(log_probs.data()),
                              length * sizeof(float));
-      hypotheses[h] = untracked(py::make_tuple(untracked(ids), packed, ending.score, log_prob));
+      const bool truncated = !is_eos(search_, ending.last.token) ||
+                             (ending.length == sentence.limit &&
+                              has_forced_eos(search_.staged.header->settings, sentence));
+      hypotheses[h] =
+          untracked(py::make_tuple(untracked(ids), packed, ending.score, log_prob, truncated));
     }
     sentences[s] = untracked(hypotheses);
   }
@@ -266,9 +270,11 @@ std::vector<int> Batch::beams(int s, int hypothesis) const {
 }
 
 std::vector<int64_t> Batch::attention_offsets(int s, int hypothesis) const {
+  const std::vector<int> ranks = beams(s, hypothesis);
+  const Sentence& sentence = search_.staged.sentences[s];
   std::vector<int64_t> offsets;
-  for (const int beam : beams(s, hypothesis))
-    offsets.push_back(attention_offset(search_, search_.staged.sentences[s], offsets.size(), beam));
+  for (size_t step = sentence.prompt; step < ranks.size(); ++step)
+    offsets.push_back(attention_offset(search_, sentence, step, ranks[step]));
   return offsets;
 }
 

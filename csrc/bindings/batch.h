@@ -42,7 +42,7 @@ class Batch {
             const py::sequence& suppressed, const Settings& settings);
 
   // For each sentence, its hypotheses as (ids, token log-probabilities as float32 bytes, score,
-  // log-probability).
+  // log-probability, whether the length limit cut it short).
   py::list results() const;
 
   // For each token of a hypothesis, where its attention weights begin.

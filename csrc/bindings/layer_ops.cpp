@@ -10,13 +10,16 @@ using namespace pybind11::literals;
 
 CellKind cell_kind(const std::string& name) { return choose<CellKind>(name, {"gru", "lstm"}); }
 
-BoundOp add(Array count, Array out, const py::list& terms, const std::string& activation) {
+BoundOp add(Array count, Array out, const py::list& terms, const std::string& activation,
+            Array gate) {
   Binder bind;
   Add op{bind.count(count),
          bind.any_matrix(out, "out"),
          {},
-         choose<Activation>(activation, {"none", "tanh", "maxout", "relu"})};
+         choose<Activation>(activation,
+                            {"none", "tanh", "maxout", "relu", "gelu", "gelu_tanh", "silu"})};
   op.sum = bind.sum(terms, "terms", op.out.columns * (op.activation == Activation::maxout ? 2 : 1));
+  if (!gate.is_none()) op.gate = bind.matrix(gate, "gate", op.out.columns);
   const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
   require(in == op.out.type || in == Type::float32 || op.out.type == Type::float32, "out",
           "differs in type from the terms");
@@ -44,11 +47,16 @@ BoundOp split(Array count, Array out, Array input) {
   return bind.finish(op);
 }
 
-BoundOp normalize(Array count, Array values, Array gain, int groups) {
+BoundOp normalize(Array count, Array values, Array gain, int groups, const py::list& input,
+                  Array bias, float epsilon, bool centres) {
   Binder bind;
   LayerNorm op{bind.count(count), bind.matrix(values, "values"), nullptr, groups};
   require(groups > 0 && op.values.columns % groups == 0, "groups", "does not fit");
   op.gain = bind.floats(gain, "gain", op.values.columns);
+  op.input = bind.sum(input, "input", op.values.columns);
+  if (!bias.is_none()) op.bias = bind.floats(bias, "bias", op.values.columns);
+  op.epsilon = epsilon;
+  op.centres = centres;
   return bind.finish(op);
 }
 
@@ -202,7 +210,7 @@ void register_layer_ops(py::module_& module) {
   module.def("small_matmul", &small_matmul, "count"_a, "out"_a, "input"_a, "weights"_a,
              "groups"_a = 1);
   module.def("split", &split, "count"_a, "out"_a, "input"_a);
-  module.def("add", &add, "count"_a, "out"_a, "terms"_a, "activation"_a = "none");
+  module.def("add", &add, "count"_a, "out"_a, "terms"_a, "activation"_a = "none", "gate"_a = none);
   module.def("cell", &cell, "count"_a, "kind"_a, "h"_a, "c"_a, "input"_a, "hidden"_a, "previous"_a);
   module.def("recurrence", &recurrence, "batch"_a, "kind"_a, "directions"_a, "outputs"_a, "h"_a,
              "c"_a, "input"_a, "input_bias"_a, "hidden"_a, "hidden_bias"_a);
@@ -215,7 +223,9 @@ void register_layer_ops(py::module_& module) {
              "d_keys"_a, "d_values"_a, "d_energy"_a);
   module.def("cell_backward", &cell_backward, "forward"_a, "d_h"_a, "d_c"_a, "d_input"_a,
              "d_hidden"_a, "d_previous"_a);
-  module.def("normalize", &normalize, "count"_a, "values"_a, "gain"_a, "groups"_a = 1);
+  module.def("normalize", &normalize, "count"_a, "values"_a, "gain"_a, "groups"_a = 1,
+             "input"_a = py::list(), "bias"_a = none, "epsilon"_a = LayerNorm::kEpsilon,
+             "centres"_a = true);
   module.def("packed_matmul", &packed_matmul, "count"_a, "out"_a, "input"_a, "weights"_a);
   module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a, "gain"_a = none);
 }

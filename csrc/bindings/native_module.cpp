@@ -10,7 +10,8 @@ using namespace pybind11::literals;
 
 Settings make_settings(float length_penalty, int min_length, const std::string& stopping,
                        float repetition_penalty, float coverage_penalty, int no_repeat_ngram_size,
-                       float temperature, float top_p, int top_k, float phrase_length_penalty) {
+                       float temperature, float top_p, int top_k, float phrase_length_penalty,
+                       bool counts_prompt, bool forces_eos) {
   return {length_penalty,
           phrase_length_penalty,
           min_length,
@@ -20,7 +21,9 @@ Settings make_settings(float length_penalty, int min_length, const std::string& 
           no_repeat_ngram_size,
           temperature,
           top_p,
-          top_k};
+          top_k,
+          counts_prompt,
+          forces_eos};
 }
 
 // The sizes of structs and the offsets of their fields, in int32s, for Python to read buffers by.
@@ -47,7 +50,7 @@ void register_batch(py::module_& module) {
       .def(py::init(&make_settings), "length_penalty"_a = 1, "min_length"_a = 1,
            "stopping"_a = "usual", "repetition_penalty"_a = 1, "coverage_penalty"_a = 0,
            "no_repeat_ngram_size"_a = 0, "temperature"_a = 1, "top_p"_a = 1, "top_k"_a = 0,
-           "phrase_length_penalty"_a = 0);
+           "phrase_length_penalty"_a = 0, "counts_prompt"_a = false, "forces_eos"_a = false);
   py::class_<Batch>(module, "Batch")
       .def(py::init<const Capacity&, const Rules&, const py::function&>())
       .def_property_readonly("beam_size", [](const Batch& batch) { return batch.rules.beam_size; })
@@ -56,7 +59,7 @@ void register_batch(py::module_& module) {
                              [](const Batch& batch) { return batch.capacity.source_tokens; })
       .def("load", &Batch::load, "sources"_a, "limits"_a, "constraints"_a = py::list(),
            "suppressed"_a = py::tuple(),
-           "settings"_a = make_settings(1, 1, "usual", 1, 0, 0, 1, 1, 0, 0))
+           "settings"_a = make_settings(1, 1, "usual", 1, 0, 0, 1, 1, 0, 0, false, false))
       .def("results", &Batch::results)
       .def("beams", &Batch::beams)
       .def("attention_offsets", &Batch::attention_offsets);
@@ -68,6 +71,7 @@ PYBIND11_MODULE(_native, module) {
   register_exit_handler();
   register_batch(module);
   register_layer_ops(module);
+  register_transformer_ops(module);
   register_search_ops(module);
   register_cpu(module);
   register_training(module);

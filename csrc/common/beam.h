@@ -135,6 +135,17 @@ PYS2S_INLINE int append_rows(const Search& search, int s, int first_parent,
   return first;
 }
 
+// How many of a sentence's first steps do not count in its length.
+PYS2S_INLINE int uncounted_steps(const Settings& settings, const Sentence& sentence) {
+  return settings.counts_prompt ? 0 : sentence.prompt;
+}
+
+// Whether the sentence's last allowed token is EOS, at no cost to its score.
+PYS2S_INLINE bool has_forced_eos(const Settings& settings, const Sentence& sentence) {
+  return settings.forces_eos && sentence.forced < sentence.limit &&
+         sentence.phrase_end == sentence.phrase_offset;
+}
+
 // The state of sentence `s` at the current step. It is a copy, so that a GPU can load it early and
 // rank the extensions meanwhile.
 struct SentenceStep {
@@ -143,6 +154,8 @@ struct SentenceStep {
   BeamState progress;
   float length_penalty;
   Stopping stopping;
+  int uncounted_steps;
+  bool forces_eos;
 };
 
 PYS2S_INLINE SentenceStep sentence_step(const Search& search, int s) {
@@ -154,7 +167,9 @@ PYS2S_INLINE SentenceStep sentence_step(const Search& search, int s) {
           sentence,
           search.progress[s],
           has_phrases ? settings.phrase_length_penalty : settings.length_penalty,
-          settings.stopping};
+          settings.stopping,
+          uncounted_steps(settings, sentence),
+          has_forced_eos(settings, sentence)};
 }
 
 // The token that the sentence must take at this step, or -1 if it is free to choose.
@@ -166,7 +181,7 @@ PYS2S_INLINE int forced_token(const Search& search, const SentenceStep& state) {
 
 // The length-normalised score of a hypothesis that is `steps` long, its prompt included.
 PYS2S_INLINE float score_of(const SentenceStep& state, float total, int steps) {
-  return total / powf(steps - state.sentence.prompt, state.length_penalty);
+  return total / powf(steps - state.uncounted_steps, state.length_penalty);
 }
 
 // Whether the stopping rule lets the best live hypothesis go on against `score_to_beat`.
@@ -190,6 +205,10 @@ PYS2S_INLINE int advance_beam(const Search& search, const SentenceStep& state,
   if (step < sentence.prompt && count != kNotANumber) {
     candidates[0] = {forced_token(search, state), 0, 0, 0};
     count = 1;
+  } else if (state.forces_eos && step + 1 == sentence.limit && count != kNotANumber) {
+    for (count = 0; count < progress.live; ++count)
+      candidates[count] = {search.eos[0], count, 0,
+                           search.current.total[progress.first_row + count]};
   }
 
   int live = 0, finished = progress.finished;

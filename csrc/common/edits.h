@@ -120,7 +120,8 @@ PYS2S_DEVICE void edit_row(const Edit& op, int r) {
   const Tokens past{ids, step};
   for (int i = 0; i < kMostBanned; ++i) hide(row, search.banned[i]);
   ban_sequences(search, past, row);
-  if (offer_phrases(op, sentence, past, row) || step - sentence.prompt < settings.min_length) {
+  const bool too_short = step - uncounted_steps(settings, sentence) < settings.min_length;
+  if (offer_phrases(op, sentence, past, row) || too_short) {
     for (int i = 0; i < kMostEos && search.eos[i] >= 0; ++i) hide(row, search.eos[i]);
   }
   for (int i = 0; settings.repetition_penalty != 1 && i < step; ++i)

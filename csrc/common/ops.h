@@ -8,7 +8,8 @@
 
 namespace pys2s {
 
-enum class Activation { none, tanh, maxout, relu };
+// Those after relu run only on the CPU. gelu_tanh is GELU's approximation by tanh.
+enum class Activation { none, tanh, maxout, relu, gelu, gelu_tanh, silu };
 enum class Score { uniform, dot, additive };
 
 // Takes in the staged batch and gives each sentence its first row.
@@ -16,12 +17,13 @@ struct Start {
   Search search;
 };
 
-// out = activation(sum). Maxout pools neighbouring pairs, so its terms are twice as wide.
+// out = activation(sum) * gate. Maxout pools neighbouring pairs, so its terms are twice as wide.
 struct Add {
   const int* count;
   Matrix out;
   Sum sum;
   Activation activation;
+  Matrix gate;  // no data means one; the CPU's alone
 };
 
 // out = input * weights', with the weights unpacked, as PyTorch stores them. CUDA takes at most
@@ -61,13 +63,18 @@ struct CellBackward {
   Matrix d_input, d_hidden, d_previous;
 };
 
-// Layer normalisation in place, with a gain and no bias, over each group of columns on its own.
+// Layer normalisation of `values` in place, over each group of columns on its own.
 struct LayerNorm {
   static constexpr float kEpsilon = 1e-9f;
   const int* count;
   Matrix values;
   const float* gain;
   int groups;
+  // The rest is the CPU's alone.
+  Sum input{};  // if it has terms, it is read in place of `values`
+  const float* bias = nullptr;
+  float epsilon = kEpsilon;
+  bool centres = true;  // without this, it is RMS normalisation
 };
 
 // One encoder layer over the batch's sentences. Columns hold the directions side by side.

@@ -26,6 +26,8 @@ struct Settings {
   int no_repeat_ngram_size;
   float temperature, top_p;
   int top_k;
+  // Two of transformers' rules: a prompt counts in the length, and the last token allowed is EOS.
+  bool counts_prompt, forces_eos;
 };
 
 // A batch's sizes and settings.
@@ -45,7 +47,7 @@ struct Sentence {
   int64_t attention_offset;
   uint64_t seed;
   int forced;  // this many first steps take given tokens
-  int prompt;  // this many of those count for neither score nor length
+  int prompt;  // this many of those score 0, and are left out of the results
   int phrase_offset, phrase_end;
 };
 

@@ -12,6 +12,8 @@ namespace pys2s::cpu {
 //   float32   [panel][depth][output]
 //   int16     [panel][depth / 2][output][2]
 //   int8      [panel][depth / 4][output][4]
+//
+// For AMX, both integer formats are laid out as int8 is, in narrower panels of kStrip outputs.
 struct Panels {
   const void* data;
   const float* bias;    // may be null
@@ -21,6 +23,11 @@ struct Panels {
   int outputs;
   int slice;  // of the depth, whose int16 products are summed in 32 bits
 };
+
+constexpr int kStrip = 32;
+
+// A rotation mixes runs of this many inputs; see isa/bytes.h.
+constexpr int kRotation = 64;
 
 // How an instruction set multiplies int8 values. Weights run from -127 to 127.
 struct Int8Format {
@@ -36,6 +43,8 @@ struct RowBlock {
   int rows;
   int step_bytes;  // from one four bytes of an input to the next
   bool adds;       // whether to add to what the outputs hold
+  // AMX's alone: the inputs lie this many bytes apart, in a buffer with room for kCapacity.
+  int64_t input_stride;
   const void* inputs[kCapacity];
   float scales[kCapacity];
   float* outputs[kCapacity];
@@ -57,6 +66,40 @@ struct Quantized {
   float squared_norm;
 };
 
+// A row's largest magnitude, and its squared norm.
+struct Extent {
+  float peak;
+  float squared_norm;
+};
+
+// How multi-head attention stores one head of a query, a key or a value: its elements in float32
+// or int16, padded with zeros to whole cache lines, and then their scale as a float.
+struct HeadLayout {
+  int count, size;  // of the heads
+  bool int16;
+  int scale_offset, bytes;
+};
+
+// One head's attention, for rows that attend to the same positions.
+struct HeadAttention {
+  HeadLayout layout;
+  float scale;  // of the scores
+  int rows;
+  const char* queries;
+  int64_t query_stride;
+  // The key of position t is at positions[t] + offset, and its value follows it.
+  const char* const* positions;
+  int64_t offset;
+  int length;
+  // The keys and values to prefetch, in the same form; may be null.
+  const char* const* ahead;
+  int64_t ahead_offset;
+  const float* bias;  // row r adds bias[t - r] to its score of position t; may be null
+  float* out;
+  int64_t out_stride;
+  float* weights;  // [rows][length]; this head's share of the mean is added; may be null
+};
+
 // Logits fall into this many groups, by token id modulo the same number.
 constexpr int kGroups = 16;
 
@@ -65,6 +108,7 @@ constexpr int kPadding = 16;
 
 // Attention takes up to this many of a sentence's rows at a time.
 constexpr int kAttentionRows = 5;
+constexpr int kHeadScratchRows = 6;
 
 // One instruction set's kernels, which are defined in isa/.
 struct Kernels {
@@ -73,8 +117,10 @@ struct Kernels {
   bool fast_int16;  // whether an int16 matmul is faster than a float32 one
   Int8Format bytes;
 
-  // Quantize a row to int8 and to int16.
-  Quantized (*quantize)(const float* row, int size, int8_t* out);
+  // Quantization (isa/bytes.h and isa/packing.h). Each `out` has room for whole vectors.
+  Extent (*measure)(const float* row, int size);
+  Extent (*rotate)(const float* row, int size, float* out);
+  int (*round_to_bytes)(const float* row, int size, float factor, int offset, int8_t* out);
   Quantized (*quantize_int16)(const float* row, int size, int slice, int16_t* out);
   void (*pack_columns)(const Columns&);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
@@ -88,6 +134,9 @@ struct Kernels {
   // `scratch` holds a padded query and padded scores for each of kAttentionRows.
   void (*attend)(const Attend&, int slot, float* scratch);
   void (*attend_backward)(const AttendBackward&, int slot);
+  void (*store_heads)(const Sum&, int row, const HeadLayout&, char* out, int64_t stride);
+  // `scratch` has room for kHeadScratchRows rows of the padded length.
+  void (*attend_head)(const HeadAttention&, float* scratch);
   void (*blend)(const Blend&, int rows);
   // Blends one row of logits whose normaliser is known. Of the op, it takes only the kind and the
   // weight.
@@ -103,6 +152,10 @@ struct Kernels {
   void (*sampling_weights)(const float* logits, int size, float shift, float power, float* weights);
   // Sums the sampling weights that reach the threshold by group, and counts them.
   int (*tally)(const float* weights, int size, float threshold, float* masses);
+
+  // These are null without AMX (isa/amx.h).
+  void (*multiply_tiled)(const RowBlock&, const Panels&, int first_panel, int last_panel);
+  void (*round_to_byte_pairs)(const float* row, int size, float factor, int8_t* out);
 };
 
 }  // namespace pys2s::cpu

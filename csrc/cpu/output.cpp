@@ -49,38 +49,70 @@ void advance(const Search& search, const SentenceStep& state, Extension* extensi
 
 void OutputStage::run(const Output& op, Context& context) {
   const Search& search = op.search;
-  const int* sentences = search.current.live_sentences;
   const Counts& counts = *search.current.counts;
-  const int width = op.heads[0].weights->panels().outputs, heads = op.heads.size();
-  const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
-  auto& [ranking, scratch] = workers_[0];
   set_sources(op, context.counts);
-  Extension* extensions = grow_to(extensions_, search.candidates);
+  grow_to(extensions_, search.candidates);
   clear_next_rows(search);
+  if (op.heads.size() == 1 && Shortlists::suits(*op.heads[0].weights, search))
+    return advance_by_shortlists(op, context);
 
+  const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
   for (int first = 0, last = 0; first < counts.sentences; first = last) {
-    const int first_row = search.progress[sentences[first]].first_row;
     int rows = 0;
     while (last < counts.sentences && rows * blocks < counts.rows) {
-      rows += search.progress[sentences[last++]].live;
+      rows += search.progress[search.current.live_sentences[last++]].live;
     }
-    float* logits = grow_to(scratch, size_t{1} * heads * rows * width);
-    errors_.assign(heads * rows, 0);
-    for (int h = 0; h < heads; ++h) {
-      Matrix features = op.heads[h].features;
-      features.data = row_of<float>(features, first_row);
-      const Matrix out{logits + size_t{1} * h * rows * width, width, nullptr, width, Type::float32};
-      multiply(out, features, *op.heads[h].weights, rows, context, &errors_[h * rows]);
-    }
+    advance_by_logits(op, first, last, rows, context);
+  }
+}
 
-    for (int slot = first; slot < last; ++slot) {
-      const SentenceStep state = sentence_step(search, sentences[slot]);
-      set_rows(op, state, logits, rows, state.progress.first_row - first_row);
-      const bool is_number = heads == 1 || ensemble_.blend_into(ranking, state.progress.first_row);
-      const Matrix own = heads > 1 ? ensemble_.own() : Matrix{};
-      advance(search, state, extensions,
-              is_number ? choose(ranking, search, state, own, extensions) : kNotANumber);
+void OutputStage::advance_by_logits(const Output& op, int first, int last, int rows,
+                                    Context& context) {
+  const Search& search = op.search;
+  const int* sentences = search.current.live_sentences;
+  const int width = op.heads[0].weights->panels().outputs, heads = op.heads.size();
+  const int first_row = search.progress[sentences[first]].first_row;
+  auto& [ranking, scratch] = workers_[0];
+  float* logits = grow_to(scratch, size_t{1} * heads * rows * width);
+  errors_.assign(heads * rows, 0);
+  for (int h = 0; h < heads; ++h) {
+    Matrix features = op.heads[h].features;
+    features.data = row_of<float>(features, first_row);
+    const Matrix out{logits + size_t{1} * h * rows * width, width, nullptr, width, Type::float32};
+    multiply(out, features, *op.heads[h].weights, rows, context, &errors_[h * rows]);
+  }
+
+  Extension* extensions = extensions_.data();
+  for (int slot = first; slot < last; ++slot) {
+    const SentenceStep state = sentence_step(search, sentences[slot]);
+    set_rows(op, state, logits, rows, state.progress.first_row - first_row);
+    const bool is_number = heads == 1 || ensemble_.blend_into(ranking, state.progress.first_row);
+    const Matrix own = heads > 1 ? ensemble_.own() : Matrix{};
+    advance(search, state, extensions,
+            is_number ? choose(ranking, search, state, own, extensions) : kNotANumber);
+  }
+}
+
+void OutputStage::advance_by_shortlists(const Output& op, Context& context) {
+  const Search& search = op.search;
+  const Output::Head& head = op.heads[0];
+  auto& [ranking, scratch] = workers_[0];
+  shortlists_.build(head.features, *head.weights, search, context);
+  for (int slot = 0; slot < search.current.counts->sentences; ++slot) {
+    const SentenceStep state = sentence_step(search, search.current.live_sentences[slot]);
+    const int first_row = state.progress.first_row, rows = state.progress.live;
+    errors_.resize(rows);
+    for (int r = 0; r < rows; ++r) errors_[r] = shortlists_.of(first_row + r).error;
+    const auto is_usable = [](float error) { return 0 < error && error <= kLargestScreeningError; };
+    if (!std::all_of(errors_.begin(), errors_.end(), is_usable)) {
+      advance_by_logits(op, slot, slot + 1, rows, context);
+      continue;
     }
+    context.counts.screened += rows;
+    set_rows(op, state, grow_to(scratch, size_t{1} * rows * ranking.source.width), rows, 0);
+    for (int r = 0; r < rows; ++r) ranking.rows[r].shortlist = &shortlists_.of(first_row + r);
+    advance(search, state, extensions_.data(),
+            choose(ranking, search, state, {}, extensions_.data()));
   }
 }
 
@@ -93,7 +125,7 @@ void OutputStage::set_sources(const Output& op, RowCounts& counts) {
   const Kernels* kernels = &op.heads[0].weights->kernels();
   const int vocabulary = op.search.vocabulary, width = op.heads[0].weights->panels().outputs;
   Ranking::Source& ranked = workers_[0].ranking.source;
-  // A lone head's source takes the place of this one, which is the blend's.
+  // This describes an ensemble's blend. With one head, the loop below overwrites it.
   ranked = {kernels, vocabulary, width, false, {}, {}, nullptr, &ensemble_, fallbacks};
   ensemble_.members.resize(op.heads.size());
   for (size_t h = 0; h < op.heads.size(); ++h) {

@@ -6,8 +6,8 @@
 
 namespace pys2s::cpu {
 
-// The output layers of one model or of several, and a Select, a few sentences at a time so that
-// their logits never leave the cache.
+// Computes the logits of one model or of several, and updates the beam. It takes a few sentences at
+// a time, so that their logits stay in cache.
 struct Output {
   struct Head {
     Matrix features;
@@ -36,6 +36,10 @@ class OutputStage {
               const Edits& edits);
   };
 
+  // Advances the live sentences from `first` up to `last`, which have `rows` rows in all.
+  void advance_by_logits(const Output& op, int first, int last, int rows, Context& context);
+  void advance_by_shortlists(const Output& op, Context& context);
+
   Ranking& ranking_of(const Output& op, int head);
   void set_sources(const Output& op, RowCounts& counts);
   // `logits` has `rows` rows for each head, and the sentence's begin at `offset` among them.
@@ -48,6 +52,7 @@ class OutputStage {
 
   std::vector<Worker> workers_{1};
   EnsembleScores ensemble_;
+  Shortlists shortlists_;
   std::vector<float> errors_;
   std::vector<Extension> extensions_;
   std::vector<int> counts_;

@@ -12,8 +12,6 @@ constexpr int64_t kLeastBytesPerPart = 48 << 10;
 // A row falls back to a more precise format if the estimated error of its result is above these.
 // Gates and softmaxes take int16's results, so for a usual model its limit is absolute.
 constexpr float kLargestInt16Error = 1e-3f;
-// Screening recomputes every logit within a few errors of the best, which beyond this are too many.
-constexpr float kLargestScreeningError = 0.25f;
 
 void add_row(RowBlock& block, const void* input, float scale, float* output) {
   block.inputs[block.rows] = input;
@@ -21,16 +19,24 @@ void add_row(RowBlock& block, const void* input, float scale, float* output) {
   block.outputs[block.rows++] = output;
 }
 
-void multiply_block(RowBlock& block, const PackedWeights& weights, ThreadPool* pool) {
+// The int16s from one quantized row to the next: an odd number of cache lines, so that a tile's
+// rows do not evict each other.
+int64_t quantized_stride(const PackedWeights& weights) {
+  return padded(weights.inputs(), kRotation) + 32;
+}
+
+// Multiplies the block by `count` panels from `first` on, with which its outputs begin.
+void multiply_block(RowBlock& block, const PackedWeights& weights, int first, int count,
+                    ThreadPool* pool) {
   block.step_bytes = 4;
   block.adds = false;
-  const Panels& panels = weights.panels();
-  const int count = weights.panel_count();
-  const int parts =
-      pool ? std::min<int64_t>({pool->size(), count, weights.bytes() / kLeastBytesPerPart}) : 1;
-  if (parts < 2) return weights.kernels().multiply(block, panels, 0, count);
+  block.input_stride = quantized_stride(weights) * sizeof(int16_t);
+  const int64_t bytes = pool ? weights.bytes() * count / weights.panel_count() : 0;
+  const int parts = pool ? std::min<int64_t>({pool->size(), count, bytes / kLeastBytesPerPart}) : 1;
+  if (parts < 2) return weights.multiply(block, first, first, first + count);
   pool->split(parts, [&](int part) {
-    weights.kernels().multiply(block, panels, count * part / parts, count * (part + 1) / parts);
+    weights.multiply(block, first, first + count * part / parts,
+                     first + count * (part + 1) / parts);
   });
 }
 
@@ -83,17 +89,14 @@ void count_rows(const PackedWeights& weights, int rows, int fallbacks, RowCounts
 
 void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
               Context& context, float* errors) {
-  // An odd number of cache lines, so that a tile's rows do not evict each other.
-  const size_t stride = padded(input.columns, 64) + 32;
+  const size_t stride = quantized_stride(weights);
   int16_t* integers = grow_to(context.quantized, stride * RowBlock::kCapacity);
   const float limit = largest_error(weights, context);
   // An error that is judged beside the size of the result can be judged only afterwards.
-  const bool judged_after = weights.has_fallback() && weights.normalized();
-  const bool judged_before = weights.has_fallback() && !weights.normalized();
-  int blocks = padded(rows, RowBlock::kCapacity) / RowBlock::kCapacity;
-  for (int first = 0, last; first < rows; first = last, --blocks) {
-    // The blocks are of equal size, since a small last one would be slow.
-    last = first + (rows - first + blocks - 1) / blocks;
+  const bool judged_after = weights.has_fallback() && weights.relative_error();
+  const bool judged_before = weights.has_fallback() && !weights.relative_error();
+  for (int first = 0, last; first < rows; first = last) {
+    last = first + block_rows(rows - first, weights);
     RowBlock block;
     block.rows = 0;
     FallbackRows fallback(out, input);
@@ -114,7 +117,7 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
       if (errors && weights.format() == Format::int8) errors[r] = error;
       add_row(block, place, quantized.scale, row_of<float>(out, r));
     }
-    if (block.rows) multiply_block(block, weights, context.pool);
+    if (block.rows) multiply_block(block, weights, 0, weights.panel_count(), context.pool);
     for (int r = first; judged_after && r < last; ++r) {
       const float size = root_mean_square(row_of<float>(out, r), out.columns, context.kernels);
       // A row of zeros, as a first state may be, is exact whatever the estimate says.
@@ -123,6 +126,31 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
     count_rows(weights, last - first, fallback.size(), context.counts);
     fallback.multiply_by_fallback(weights, context);
   }
+}
+
+int block_rows(int left, const PackedWeights& weights) {
+  const int blocks = padded(left, RowBlock::kCapacity) / RowBlock::kCapacity;
+  return std::min(left, padded((left + blocks - 1) / blocks, weights.row_unit()));
+}
+
+void QuantizedRows::load(const Matrix& input, int rows, const PackedWeights& weights) {
+  weights_ = &weights;
+  const size_t stride = quantized_stride(weights);
+  int16_t* integers = grow_to(integers_, stride * (rows + RowBlock::kCapacity));
+  rows_.resize(rows);
+  for (int r = 0; r < rows; ++r)
+    rows_[r] = weights.quantize(row_of<float>(input, r), integers + r * stride);
+}
+
+void QuantizedRows::multiply(const Matrix& out, int first_row, int rows, int first_panel,
+                             ThreadPool* pool) const {
+  RowBlock block;
+  block.rows = 0;
+  for (int r = 0; r < rows; ++r) {
+    add_row(block, &integers_[(first_row + r) * quantized_stride(*weights_)],
+            rows_[first_row + r].scale, row_of<float>(out, r));
+  }
+  multiply_block(block, *weights_, first_panel, out.columns / weights_->kernels().panel, pool);
 }
 
 void multiply(const PackedMatmul& op, Context& context) {

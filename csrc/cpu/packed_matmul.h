@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/context.h"
+#include "cpu/screening.h"
 #include "cpu/weights.h"
 
 namespace pys2s::cpu {
@@ -20,5 +21,27 @@ void multiply(const PackedMatmul& op, Context& context);
 // PackedWeights::error; it is left alone for a row that fell back to a more precise format.
 void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weights, int rows,
               Context& context, float* errors = nullptr);
+
+// Returns how many of the rows that are left go into the next block. The blocks are of nearly equal
+// size, since a small last one would be slow.
+int block_rows(int left, const PackedWeights& weights);
+
+// Inputs that are quantized once, to be multiplied by one part of the weights after another.
+class QuantizedRows {
+ public:
+  void load(const Matrix& input, int rows, const PackedWeights& weights);
+
+  float error(int row) const { return weights_->error(rows_[row]); }
+
+  // Fills `out` with the products of up to RowBlock::kCapacity rows, from the outputs of
+  // `first_panel` on. Its width must be a whole number of panels.
+  void multiply(const Matrix& out, int first_row, int rows, int first_panel,
+                ThreadPool* pool) const;
+
+ private:
+  const PackedWeights* weights_ = nullptr;
+  AlignedVector<int16_t> integers_;
+  std::vector<Quantized> rows_;
+};
 
 }  // namespace pys2s::cpu

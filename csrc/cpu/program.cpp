@@ -73,6 +73,10 @@ void Runner::execute(const AttendBackward& op) {
                });
 }
 
+void Runner::execute(const Embed& op) { embed(op); }
+
+void Runner::execute(const MultiHead& op) { attend(op, context_); }
+
 void Runner::execute(const Edit& op) {
   for (int row = 0; row < op.search.current.counts->rows; ++row) edit_row<SingleThread>(op, row);
 }

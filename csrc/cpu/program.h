@@ -6,12 +6,13 @@
 
 #include "cpu/encoder.h"
 #include "cpu/output.h"
+#include "cpu/transformer.h"
 
 namespace pys2s::cpu {
 
-using Op =
-    std::variant<Start, PackedMatmul, SmallMatmul, Add, LayerNorm, Cell, CellBackward, EncoderLayer,
-                 Attend, AttendBackward, Edit, Blend, Output, Select, TopK, Arrange>;
+using Op = std::variant<Start, PackedMatmul, SmallMatmul, Add, LayerNorm, Cell, CellBackward,
+                        EncoderLayer, Attend, AttendBackward, Edit, Blend, Output, Select, TopK,
+                        Arrange, Embed, MultiHead>;
 
 // Runs lists of ops on the calling thread.
 class Runner {
@@ -35,6 +36,8 @@ class Runner {
   void execute(const EncoderLayer& op);
   void execute(const Attend& op);
   void execute(const AttendBackward& op);
+  void execute(const Embed& op);
+  void execute(const MultiHead& op);
   void execute(const Edit& op);
   void execute(const Blend& op);
   void execute(const Output& op);

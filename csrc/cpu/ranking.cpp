@@ -9,23 +9,15 @@
 namespace pys2s::cpu {
 namespace {
 
-// Screening. With errors of standard deviation e, a token is computed exactly if it comes within
-// kMargin * e of being chosen, or if its probability times e is above kNormaliserTolerance.
-constexpr float kMargin = 8;
-constexpr float kNormaliserTolerance = 1e-4f;
-// The sentence's whole step is computed exactly if e is above kLargestError, or if an exact logit
-// turns out more than kSurprise * e from its estimate.
-constexpr float kLargestError = 0.25f;
-constexpr float kSurprise = 5;
-
 constexpr float kLowestFinite = -3.4028234e38f;
 
 }  // namespace
 
 bool Ranking::prepare(int wanted) {
   grow_to(found_, source.width + 1);
-  if (screen(wanted)) return true;
+  if (find_candidates(wanted)) return true;
   if (!source.exact.data && !source.scorer) return false;
+  for (Row& row : rows) row.shortlist = nullptr;
   *source.fallbacks +=
       std::count_if(rows.begin(), rows.end(), [](const Row& row) { return row.error > 0; });
   for (int token = 0; token < source.vocabulary; ++token) {
@@ -36,7 +28,7 @@ bool Ranking::prepare(int wanted) {
     std::fill(row.logits + source.vocabulary, row.logits + source.width, -INFINITY);
     row.error = 0;
   }
-  return screen(wanted);
+  return find_candidates(wanted);
 }
 
 Extension Ranking::extend(int beam, int token) const {
@@ -66,7 +58,7 @@ Tally Ranking::tally(float threshold) {
 }
 
 // Fills candidates_ with a few more than the best. False if the logits are NaN or too rough.
-bool Ranking::screen(int wanted) {
+bool Ranking::find_candidates(int wanted) {
   const int beams = rows.size(), panels = source.width / source.kernels->panel;
   // With too few groups, their leaders would set a low floor or none.
   groups_ = kGroups * std::min(panels, 1 + wanted * 3 / 2 / (beams * kGroups));
@@ -84,6 +76,21 @@ bool Ranking::screen(int wanted) {
 
 // Sets the row's normaliser, and the total that the best allowed token of each group would get.
 bool Ranking::normalise(Row& row, float* group_totals) {
+  if (row.shortlist) {
+    scan_shortlist(row, group_totals);
+  } else {
+    scan_logits(row, group_totals);
+  }
+  row.log_sum = std::log(row.sum);
+  if (!source.normalise) row.shift = row.log_sum = 0;
+  for (int g = 0; g < groups_; ++g) {
+    group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
+  }
+  return std::isfinite(row.sum) && row.error <= kLargestScreeningError;
+}
+
+// Sets the row's shift and sum, and writes the best allowed logit of each group.
+void Ranking::scan_logits(Row& row, float* leaders) {
   if (row.given) {
     std::fill(std::copy_n(row.given, source.vocabulary, row.logits), row.logits + source.width,
               -INFINITY);
@@ -103,8 +110,8 @@ bool Ranking::normalise(Row& row, float* group_totals) {
   const int64_t panel = source.kernels->panel, panels = source.width / panel;
   for (int g = 0, first = 0; g < groups_; g += kGroups) {
     const int last = panels * (g + kGroups) / groups_ * panel;
-    row.shift = std::max(row.shift, source.kernels->group_maxima(row.logits + first, last - first,
-                                                                 group_totals + g));
+    row.shift = std::max(
+        row.shift, source.kernels->group_maxima(row.logits + first, last - first, leaders + g));
     first = last;
   }
   for (auto entry = set_aside_.rbegin(); entry != set_aside_.rend(); ++entry) {
@@ -115,12 +122,37 @@ bool Ranking::normalise(Row& row, float* group_totals) {
   row.sum = source.scorer ? 1
                           : source.kernels->sum_exp(row.logits, source.width, row.shift,
                                                     row.ahead ? row.ahead : row.logits);
-  row.log_sum = std::log(row.sum);
-  if (!source.normalise) row.shift = row.log_sum = 0;
-  for (int g = 0; g < groups_; ++g) {
-    group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
+}
+
+// The same for a row with a shortlist.
+void Ranking::scan_shortlist(Row& row, float* leaders) {
+  const Shortlist& list = *row.shortlist;
+  row.shift = list.shift;
+  row.sum = list.sum;
+  std::fill_n(leaders, groups_, -INFINITY);
+  for (size_t i = 0, group = 0; i < list.tokens.size(); ++i) {
+    if (is_allowed(row, list.tokens[i])) leaders[group] = std::max(leaders[group], list.logits[i]);
+    if (++group == static_cast<size_t>(groups_)) group = 0;
   }
-  return std::isfinite(row.sum) && row.error <= kLargestError;
+}
+
+// Fills found_ with the indices of the logits that reach the threshold, and returns their number.
+int Ranking::find_at_least(const Row& row, float threshold) {
+  int count = 0;
+  if (!row.shortlist) {
+    count = source.kernels->find_at_least(row.logits, source.width, threshold, found_.data());
+    while (count > 0 && found_[count - 1] >= source.vocabulary) --count;
+    return count;
+  }
+  const std::vector<float>& logits = row.shortlist->logits;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    if (logits[i] >= threshold) found_[count++] = i;
+  }
+  return count;
+}
+
+bool Ranking::is_allowed(const Row& row, int token) const {
+  return !is_masked(source.mask, token) && !(row.excluded && is_excluded(row.excluded, token));
 }
 
 // The n-th best of the groups' leaders is a floor for the n-th best of all.
@@ -146,31 +178,30 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
   const float normaliser = row.shift + row.log_sum;
   const float rounding =
       1e-6f * (std::abs(lowest_total) + std::abs(row.total) + std::abs(normaliser) + 1);
-  const float chosen_from =
+  const float candidate_threshold =
       lowest_total == INFINITY
           ? INFINITY
           : std::max(kLowestFinite, lowest_total - row.total + normaliser - rounding);
-  const float weighty_from = refine && source.normalise && row.error > 0
-                                 ? normaliser + std::log(kNormaliserTolerance / row.error)
-                                 : INFINITY;
-  const int count = source.kernels->find_at_least(
-      row.logits, source.width, std::min(chosen_from, weighty_from), found_.data());
+  const float refine_threshold = refine && source.normalise && row.error > 0
+                                     ? normaliser + std::log(kNormaliserTolerance / row.error)
+                                     : INFINITY;
+  const int count = find_at_least(row, std::min(candidate_threshold, refine_threshold));
+  float* logits = row.shortlist ? row.shortlist->logits.data() : row.logits;
 
   const size_t first = candidates_.size();
-  for (int i = 0; i < count && found_[i] < source.vocabulary; ++i) {
-    const int token = found_[i];
-    const float estimate = row.logits[token];
+  for (int i = 0; i < count; ++i) {
+    const int token = row.shortlist ? row.shortlist->tokens[found_[i]] : found_[i];
+    const float estimate = logits[found_[i]];
     const float logit = row.error > 0 ? exact_logit(beam, token) : estimate;
     if (refine && std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit))
       return false;
-    row.logits[token] = logit;
-    if (estimate >= weighty_from)
+    logits[found_[i]] = logit;
+    if (estimate >= refine_threshold)
       row.sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
-    if (estimate >= chosen_from && !is_masked(source.mask, token) &&
-        !(row.excluded && is_excluded(row.excluded, token)))
+    if (estimate >= candidate_threshold && is_allowed(row, token))
       candidates_.push_back({0, {token, beam, logit, 0}});
   }
-  if (weighty_from < INFINITY) row.log_sum = std::log(row.sum);
+  if (refine_threshold < INFINITY) row.log_sum = std::log(row.sum);
   for (size_t i = first; i < candidates_.size(); ++i) {
     auto& [key, extension] = candidates_[i];
     extension = make_extension(beam, extension.token, extension.log_prob);

@@ -5,7 +5,7 @@
 
 #include "common/candidates.h"
 #include "cpu/aligned.h"
-#include "cpu/kernels.h"
+#include "cpu/shortlists.h"
 
 namespace pys2s::cpu {
 
@@ -32,13 +32,15 @@ class Ranking : public SingleThread {
 
   struct Row {
     float* logits;
-    float total;
+    float total;               // the hypothesis's score so far
     const uint32_t* excluded;  // may be null
     const float* features;     // for screening
     float error;               // of the logits, as a standard deviation; zero if they are exact
-    // A caller's own logits, which are not padded, and so are copied; and the row after them.
-    const float *given, *ahead;
-    float shift, sum, log_sum;
+    const float* given;        // a caller's own logits, which are not padded, and so are copied
+    const float* ahead;        // the row after those, to prefetch
+    // If there is one, it takes the place of `logits`, which is then only scratch space.
+    Shortlist* shortlist;
+    float shift, sum, log_sum;  // the largest logit, and the sum of exp(logit - shift)
   };
 
   Source source{};
@@ -51,6 +53,7 @@ class Ranking : public SingleThread {
   // After `prepare`: writes the best extensions, and returns their number.
   int take_best(int wanted, Extension* out);
 
+  // The Ranker's methods; see common/candidates.h.
   Extension extend(int beam, int token) const;
   int best_of(int beam, int wanted, Extension* out);
   float* sampling_weights(float best, float power);
@@ -63,8 +66,12 @@ class Ranking : public SingleThread {
     Extension extension;
   };
 
-  bool screen(int wanted);
+  bool find_candidates(int wanted);
   bool normalise(Row& row, float* group_totals);
+  void scan_logits(Row& row, float* leaders);
+  void scan_shortlist(Row& row, float* leaders);
+  int find_at_least(const Row& row, float threshold);
+  bool is_allowed(const Row& row, int token) const;
   float floor_of(int first_beam, int beams, int wanted);
   bool collect(int beam, float lowest_total, bool refine);
   Extension make_extension(int beam, int token, float logit) const;

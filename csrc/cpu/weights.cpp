@@ -9,6 +9,9 @@ namespace {
 
 // Shorter slices keep more bits, but their sums leave the registers more often.
 constexpr int kInt16Slice = 64;
+// The largest value that AMX's two signed bytes hold, and the variance of its low byte.
+constexpr int kLargestBytePair = 127 * 256 + 127;
+constexpr float kLowByteVariance = 256.f * 256 / 12;
 
 // Returns the int8 value that a row's largest weight becomes, chosen such that no input can
 // overflow a 16-bit sum.
@@ -29,6 +32,12 @@ int byte_levels(const Int8Format& format, const float* row, int size, float peak
   return std::min(127.f, room * (peak / heaviest));
 }
 
+// Describes a row whose largest magnitude became `levels`. Bytes cannot hold NaN, so the scale
+// carries it.
+Quantized with_levels(const Extent& extent, int levels) {
+  return {std::isnan(extent.squared_norm) ? NAN : extent.peak / levels, extent.squared_norm};
+}
+
 }  // namespace
 
 void place_in_panels(const void* row, int steps, int output, int panel, float* panels) {
@@ -39,14 +48,19 @@ void place_in_panels(const void* row, int steps, int output, int panel, float* p
 
 PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
                              const float* bias, Format format, MakeFallback make_fallback,
-                             bool normalized)
+                             Traits traits)
     : kernels_(kernels),
       format_(format),
-      normalized_(normalized),
+      relative_error_(traits.relative_error),
+      tiled_(traits.rotated && kernels.multiply_tiled && format != Format::float32),
+      rotated_(tiled_ || (traits.rotated && format == Format::int8)),
       inputs_(weights.columns),
       make_fallback_(std::move(make_fallback)) {
-  const int width = padded(outputs, kernels.panel), per_step = 1 << static_cast<int>(format);
+  const int width = padded(outputs, kernels.panel);
+  // A step is four bytes, which hold 1, 2 or 4 values in the order of the formats.
+  const int per_step = 1 << static_cast<int>(format);
   panels_.depth = padded(inputs_, format == Format::int8 ? kPadding : per_step);
+  if (rotated_) panels_.depth = padded(inputs_, kRotation);
   panels_.outputs = bias ? width : outputs;
   panels_.slice = kInt16Slice;
   if (bias) {
@@ -59,7 +73,7 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
   if (format != Format::float32) panels_.scales = grow_to(scales_, width);
   if (format == Format::int8) panels_.sums = grow_to(sums_, width);
 
-  std::vector<int16_t> integers(padded(inputs_, kPadding));
+  std::vector<int16_t> integers(padded(inputs_, kRotation));
   for (int output = 0; output < outputs; ++output) {
     const float* row = row_of<float>(weights, output);
     const void* packed = row;
@@ -73,32 +87,61 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
       largest_squared_norm_ = std::max(largest_squared_norm_, quantized.squared_norm);
       packed = integers.data();
     }
-    place_in_panels(packed, steps, output, kernels.panel, data_.data());
+    place_in_panels(packed, steps, output, tiled_ ? kStrip : kernels.panel, data_.data());
   }
 }
 
+void PackedWeights::multiply(const RowBlock& block, int origin, int first, int last) const {
+  const int skipped = origin * kernels_.panel;
+  Panels rest = panels_;
+  rest.data = data_.data() + data_.size() / panel_count() * origin;
+  rest.outputs -= skipped;
+  if (rest.bias) rest.bias += skipped;
+  if (rest.scales) rest.scales += skipped;
+  if (rest.sums) rest.sums += skipped;
+  (tiled_ ? kernels_.multiply_tiled : kernels_.multiply)(block, rest, first - origin,
+                                                         last - origin);
+}
+
+PackedWeights::Source PackedWeights::source_of(const float* row) const {
+  if (!rotated_) return {row, inputs_, kernels_.measure(row, inputs_)};
+  thread_local AlignedVector<float> scratch;
+  float* rotated = grow_to(scratch, panels_.depth);
+  return {rotated, panels_.depth, kernels_.rotate(row, inputs_, rotated)};
+}
+
 Quantized PackedWeights::quantize_to_int8(const float* row, int output, int8_t* out) {
-  float peak = 1e-30f;
-  for (int i = 0; i < inputs_; ++i) peak = std::max(peak, std::abs(row[i]));
-  const int levels = byte_levels(kernels_.bytes, row, inputs_, peak);
-  const float inverse = levels / peak;
-  int sum = 0;
-  for (int i = 0, size = inputs_; i < size; ++i)
-    sum += out[i] = static_cast<int>(row[i] * inverse + std::copysign(0.5f, row[i]));
-  sums_[output] = sum;
-  return {peak / levels, kernels_.dot(row, row, inputs_)};
+  const auto [values, size, extent] = source_of(row);
+  const int levels = byte_levels(kernels_.bytes, values, size, extent.peak);
+  sums_[output] = kernels_.round_to_bytes(values, size, levels / extent.peak, 0, out);
+  return with_levels(extent, levels);
 }
 
 Quantized PackedWeights::quantize(const float* row, void* out) const {
-  return format_ == Format::int8
-             ? kernels_.quantize(row, inputs_, static_cast<int8_t*>(out))
-             : kernels_.quantize_int16(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
+  if (format_ == Format::int16 && !tiled_)
+    return kernels_.quantize_int16(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
+  const auto [values, size, extent] = source_of(row);
+  int8_t* bytes = static_cast<int8_t*>(out);
+  if (format_ == Format::int16) {
+    kernels_.round_to_byte_pairs(values, size, kLargestBytePair / extent.peak, bytes);
+    return with_levels(extent, kLargestBytePair);
+  }
+  const Int8Format& format = kernels_.bytes;
+  kernels_.round_to_bytes(values, size, format.levels / extent.peak, tiled_ ? 0 : format.offset,
+                          bytes);
+  return with_levels(extent, format.levels);
 }
 
 float PackedWeights::error(const Quantized& row) const {
   const float from_row = row.scale * row.scale * largest_squared_norm_;
   const float from_weights = largest_scale_ * largest_scale_ * row.squared_norm;
-  return std::sqrt((from_row + from_weights) / 12);
+  float variance = (from_row + from_weights) / 12;
+  if (tiled_ && format_ == Format::int16) {
+    const float low_product =
+        kLowByteVariance * row.scale * largest_scale_;  // which AMX leaves out
+    variance += panels_.depth * low_product * low_product;
+  }
+  return std::sqrt(variance);
 }
 
 }  // namespace pys2s::cpu

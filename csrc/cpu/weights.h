@@ -11,7 +11,7 @@ namespace pys2s::cpu {
 
 enum class Format { float32, int16, int8 };
 
-// Spreads one output's weights, four bytes a step, over its place in the panels.
+// Copies one output's weights into its column of the panels, four bytes at a time.
 void place_in_panels(const void* row, int steps, int output, int panel, float* panels);
 
 // A weight matrix [outputs, inputs], laid out for one instruction set's matrix product.
@@ -21,19 +21,31 @@ class PackedWeights {
   // them.
   using MakeFallback = std::function<const PackedWeights*()>;
 
+  struct Traits {
+    // Whether only the error of the products relative to their size counts, as before a norm.
+    bool relative_error;
+    // Whether bytes are made from rotated rows (isa/bytes.h). Only such weights run on AMX.
+    bool rotated;
+  };
+
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
   PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs, const float* bias,
-                Format format, MakeFallback make_fallback, bool normalized);
+                Format format, MakeFallback make_fallback, Traits traits);
   PackedWeights(const PackedWeights&) = delete;
 
   const Kernels& kernels() const { return kernels_; }
   const Panels& panels() const { return panels_; }
   Format format() const { return format_; }
-  // Whether the products are layer-normalised, so that only their relative error counts.
-  bool normalized() const { return normalized_; }
+  bool relative_error() const { return relative_error_; }
+  // Fewer rows than a multiple of this take just as long.
+  int row_unit() const { return tiled_ ? 16 : 1; }
   int inputs() const { return inputs_; }
   int panel_count() const { return padded(panels_.outputs, kernels_.panel) / kernels_.panel; }
   int64_t bytes() const { return data_.size() * sizeof(float); }
+
+  // Multiplies the block's rows by the panels from `first` up to `last`. The block's outputs begin
+  // with those of the panel `origin`.
+  void multiply(const RowBlock& block, int origin, int first, int last) const;
 
   // The fallback is for the rows that this format would round too far. It is made on first use.
   bool has_fallback() const { return static_cast<bool>(make_fallback_); }
@@ -42,7 +54,8 @@ class PackedWeights {
     return *fallback_;
   }
 
-  // Turns a row of inputs into integers of this format. `out` has room for whole vectors.
+  // Turns a row of inputs into integers of this format. `out` has room for the row in int16,
+  // padded to a multiple of kRotation.
   Quantized quantize(const float* row, void* out) const;
 
   // Estimates the standard deviation of the worst output's error for a row, taking the rounding
@@ -50,11 +63,20 @@ class PackedWeights {
   float error(const Quantized& row) const;
 
  private:
+  // A row as it is rounded to bytes: rotated, in this thread's scratch space, if the weights are.
+  struct Source {
+    const float* values;
+    int size;
+    Extent extent;
+  };
+  Source source_of(const float* row) const;
   Quantized quantize_to_int8(const float* row, int output, int8_t* out);
 
   const Kernels& kernels_;
   const Format format_;
-  const bool normalized_;
+  const bool relative_error_;
+  const bool tiled_;  // for AMX
+  const bool rotated_;
   const int inputs_;
   Panels panels_{};
   AlignedVector<float> data_, scales_, bias_;

@@ -28,27 +28,32 @@ class Vocabulary(NamedTuple):
     tokenizer: Tokenizer | None = None
 
 
+class ModelRules(NamedTuple):
+    """How a model is searched, apart from the caller's options."""
+
+    min_length: int = 0  # the default for `min_decoding_length`
+    # The default for `max_decoding_length`, if it does not grow with the source.
+    max_length: int | None = None
+    longest_output: int = MAX_DECODING_LENGTH  # whatever the options say
+    stopping: str = "usual"
+    # What every output begins with. It scores 0 and is no part of the result, but has a length.
+    prompt: Phrase = ()
+    forces_eos: bool = False  # whether the last token allowed is EOS
+    suppressed: tuple[Phrase, ...] = ()
+
+
 class SearchOptions:
-    """One call's options, checked against a vocabulary and encoded as ids.
+    """One call's options, checked against a vocabulary and encoded as ids."""
 
-    `min_length` is the caller's default for `min_decoding_length`.
-    """
-
-    def __init__(
-        self,
-        options: DecodingOptions,
-        vocabulary: Vocabulary,
-        min_length: int,
-        stopping: str = "usual",
-    ) -> None:
-        self.options, self._vocabulary = options, vocabulary
+    def __init__(self, options: DecodingOptions, vocabulary: Vocabulary, model: ModelRules) -> None:
+        self.options, self._vocabulary, self._model = options, vocabulary, model
         if vocabulary.unk is None and (options.disable_unk or options.replace_unknowns):
             raise InputError("disable_unk and replace_unknowns need the unknown token's id")
-        self._min_length = _default(options.min_decoding_length, min_length)
+        self._min_length = _default(options.min_decoding_length, model.min_length)
         self.settings = _native.Settings(
             options.length_penalty,
             self._min_length,
-            stopping,
+            model.stopping,
             options.repetition_penalty,
             options.coverage_penalty,
             options.no_repeat_ngram_size,
@@ -56,16 +61,21 @@ class SearchOptions:
             _default(options.sampling_topp, 1),
             options.sampling_topk or 0,
             options.phrase_length_penalty,
+            counts_prompt=bool(model.prompt),
+            forces_eos=model.forces_eos,
         )
         self._text_ids = functools.lru_cache(maxsize=4096)(self._encode)
         self._suppressed = self._phrases(options.suppress_sequences, "suppress_sequences")
+        self._suppressed += model.suppressed
         self.glossary = Glossary(options.glossary) if options.glossary is not None else None
         self._prefixes, self._required = _per_line_options(options)
         self._seed = _default(options.seed, secrets.randbits(64) if options.sampling else 0)
         self._rules = self._make_rules()
         # How many native sentences each of the caller's becomes.
         self.copies = options.samples
-        self.constrained = bool(self._prefixes.is_set or self._rules.phrases or options.sampling)
+        self.constrained = bool(
+            self._prefixes.is_set or self._rules.phrases or options.sampling or model.prompt
+        )
         # Whether two equal lines may get different results.
         self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
 
@@ -107,10 +117,13 @@ class SearchOptions:
         barred = {*self._rules.eos, *self._rules.banned}
         if set(self._rules.eos).intersection(forced) or any(map(barred.intersection, phrases)):
             raise SentenceError(line, "has a prefix or phrase with a token that cannot stand there")
-        needed = required_token_count(forced, phrases)
-        if needed > (self.options.max_decoding_length or MAX_DECODING_LENGTH):
+        prompt, longest = self._model.prompt, self._model.longest_output
+        needed = max(required_token_count(forced, phrases), 1) + len(prompt)
+        if needed > min(self.options.max_decoding_length or longest, longest):
             raise SentenceError(line, f"needs {needed} tokens, more than its length limit")
-        return Constraints(forced, 0, phrases, (self._seed, line, part * self.copies))
+        return Constraints(
+            prompt + forced, len(prompt), phrases, (self._seed, line, part * self.copies)
+        )
 
     @property
     def may_block_phrases(self) -> bool:
@@ -135,17 +148,23 @@ class SearchOptions:
         Without `max_decoding_length`, the default limits grow by the tokens that the options
         require.
         """
+        longest = self._model.longest_output
         if self.options.max_decoding_length:
-            limits = [self.options.max_decoding_length] * len(lengths)
+            limits = [min(self.options.max_decoding_length, longest)] * len(lengths)
+        elif self._model.max_length:
+            needed = [required_token_count(c.forced, c.phrases) for c in constraints]
+            least = self.options.min_decoding_length or 0
+            limits = [
+                min(max(self._model.max_length, least + 1, count + 1), longest)
+                for count in needed or [0] * len(lengths)
+            ]
         else:
             extra = max(self._min_length - 1, 0)
             required_counts = [required_token_count(c.forced, c.phrases) for c in constraints]
             if not constraints:
                 required_counts = [0] * len(lengths)
             limits = [
-                limit
-                if (limit := default + extra + required) < MAX_DECODING_LENGTH
-                else MAX_DECODING_LENGTH
+                limit if (limit := default + extra + required) < longest else longest
                 for default, required in zip(default_limits, required_counts, strict=True)
             ]
         return SearchInput(
@@ -192,7 +211,7 @@ class SearchOptions:
         return Rules(eos, banned, beam, kept, patience, edits, phrases, coverage, options.sampling)
 
     def _prefix_ids(self, prefix: Any, name: str) -> Phrase:
-        return () if prefix is None else self._ids(prefix, name)
+        return () if prefix is None else self._ids(prefix, name, starts_text=True)
 
     def _phrases(self, phrases: Any, name: str) -> list[Phrase]:
         """Returns the ids of each phrase of the option `name`. One text counts as one phrase."""
@@ -205,10 +224,10 @@ class SearchOptions:
             raise InputError(f"{name} has an empty phrase")
         return encoded
 
-    def _ids(self, phrase: Any, name: str) -> Phrase:
+    def _ids(self, phrase: Any, name: str, starts_text: bool = False) -> Phrase:
         """Returns the checked ids of a phrase that is text, tokens or ids."""
         if isinstance(phrase, str):
-            return self._text_ids(phrase, name)
+            return self._text_ids(phrase, name, starts_text)
         items = _as_list(phrase, name)
         tokenizer = self._vocabulary.tokenizer
         if tokenizer and items and all(isinstance(item, str) for item in items):
@@ -221,11 +240,11 @@ class SearchOptions:
             raise InputError(f"{name} has {items}, which are not all ids below {size}")
         return tuple(items)
 
-    def _encode(self, text: str, name: str) -> Phrase:
+    def _encode(self, text: str, name: str, starts_text: bool) -> Phrase:
         tokenizer = self._vocabulary.tokenizer
         if not tokenizer:
             raise InputError(f"without a tokenizer, {name} takes ids and not text")
-        (ids,) = tokenizer.encode([text])
+        ids = tokenizer.encode([text])[0] if starts_text else tokenizer.encode_phrase(text)
         if tokenizer.unk_id in ids:
             raise InputError(f"{name} has {text!r}, which this model's vocabulary cannot spell")
         return tuple(ids)

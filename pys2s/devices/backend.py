@@ -60,6 +60,8 @@ class Backend(Protocol):
     selects_rows: bool
     # Whether matmuls run in int16, with float32 for the rows that it would round too far.
     rounds: bool
+    # Whether attention keeps its keys and values in int16.
+    caches_int16: bool
     # The most elements in a table of embeddings times weights.
     largest_table: int
     # The bytes in one element of a buffer, and the budget for all the buffers of one batch.
@@ -91,10 +93,13 @@ class Backend(Protocol):
     def table(self, embedding: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Buffer:
         """Computes embedding @ weight.T + bias, in float32 arithmetic."""
 
-    def pack(self, *parts: np.ndarray, normalized: bool = False) -> PackedWeights:
+    def pack(
+        self, *parts: np.ndarray, normalized: bool = False, rotated: bool = False
+    ) -> PackedWeights:
         """Lays out one matrix, whose rows are those of the parts, for `linear`.
 
         `normalized` says that its products are layer-normalised, so their size does not matter.
+        `rotated` asks for a rotation that spreads outliers, before any rounding to bytes.
         """
 
     def pack_recurrent(
@@ -105,7 +110,9 @@ class Backend(Protocol):
     def screens(self, vocabulary: int) -> bool:
         """Whether an output layer of this size is faster with its logits estimated in int8."""
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray, screened: bool) -> PackedWeights:
+    def pack_output(
+        self, weight: Buffer, bias: np.ndarray, screened: bool, rotated: bool = False
+    ) -> PackedWeights:
         """Lays out an output layer for `output`. The weight comes from `embedding`."""
 
     def kernel(self, count: Count, op: _native.Op) -> Op:

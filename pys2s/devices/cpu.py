@@ -46,6 +46,7 @@ class CpuBackend:
             self._precise_format = "int16"
         self._format = "int8" if compute_type == "int8" else self._precise_format
         self.rounds = self._format == "int16"
+        self.caches_int16 = self._precise_format == "int16"
         # By process, since threads do not survive a fork.
         self._pools: dict[int, _native.ThreadPool] = {}
 
@@ -88,8 +89,10 @@ class CpuBackend:
             table += self.constant(bias)
         return table
 
-    def pack(self, *parts: np.ndarray, normalized: bool = False) -> PackedWeights:
-        return _pack(self.isa, parts, self._format, normalized=normalized)
+    def pack(
+        self, *parts: np.ndarray, normalized: bool = False, rotated: bool = False
+    ) -> PackedWeights:
+        return _pack(self.isa, parts, self._format, normalized=normalized, rotated=rotated)
 
     def pack_recurrent(
         self, directions: list[np.ndarray], normalized: bool = False
@@ -102,12 +105,18 @@ class CpuBackend:
         # The baseline has no byte instructions, so its int8 is no faster than float32.
         return self._compute_type == "int8" or self.isa != "baseline"
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray, screened: bool) -> PackedWeights:
+    def pack_output(
+        self, weight: Buffer, bias: np.ndarray, screened: bool, rotated: bool = False
+    ) -> PackedWeights:
         bias = self.constant(bias)
-        pack_precise = functools.partial(_pack, self.isa, [weight], self._precise_format, bias)
+        pack_precise = functools.partial(
+            _pack, self.isa, [weight], self._precise_format, bias, rotated=rotated
+        )
         if not screened:
             return pack_precise(), None
-        return _native.PackedWeights(self.isa, weight, "int8", bias, pack_precise), weight
+        return _native.PackedWeights(
+            self.isa, weight, "int8", bias, pack_precise, rotated=rotated
+        ), weight
 
     def kernel(self, count: Count, op: _native.Op) -> Op:
         return op
@@ -175,6 +184,7 @@ def _pack(
     format: str,
     bias: Buffer = None,
     normalized: bool = False,
+    rotated: bool = False,
 ) -> PackedWeights:
     """Packs the parts as one matrix.
 
@@ -183,4 +193,4 @@ def _pack(
     fallback = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
     whole = np.concatenate(parts, dtype=np.float32) if len(parts) > 1 else parts[0]
     whole = np.require(whole, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
-    return _native.PackedWeights(isa, whole, format, bias, fallback, normalized)
+    return _native.PackedWeights(isa, whole, format, bias, fallback, normalized, rotated)

@@ -23,7 +23,7 @@ class Matrices(NamedTuple):
 
     # [groups, outputs, inputs]; each group has its own columns of the input and of the output.
     plain: torch.Tensor
-    # [outputs, 3 * inputs] in bfloat16; see Split in csrc/common/ops.h.
+    # [outputs, 3 * inputs] in bfloat16; see SplitBfloat16 in csrc/common/ops.h.
     split: torch.Tensor | None = None
 
 
@@ -35,6 +35,7 @@ class CudaBackend:
     splits_small_requests = False
     selects_rows = False
     rounds = False
+    caches_int16 = False
     largest_table = 1 << 28
     batch_bytes = 4 << 30
     out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
@@ -85,7 +86,9 @@ class CudaBackend:
         with self.gpu.full_precision():
             return table.copy_(torch.addmm(b, x, w.T))
 
-    def pack(self, *parts: np.ndarray, normalized: bool = False) -> PackedWeights:
+    def pack(
+        self, *parts: np.ndarray, normalized: bool = False, rotated: bool = False
+    ) -> PackedWeights:
         return self._matrices(self.constant(np.concatenate(parts)))
 
     def pack_recurrent(
@@ -96,7 +99,9 @@ class CudaBackend:
     def screens(self, vocabulary: int) -> bool:
         return False
 
-    def pack_output(self, weight: Buffer, bias: np.ndarray, screened: bool) -> PackedWeights:
+    def pack_output(
+        self, weight: Buffer, bias: np.ndarray, screened: bool, rotated: bool = False
+    ) -> PackedWeights:
         padded = weight.as_strided((_whole_tiles(len(weight)), weight.shape[1]), weight.stride())
         return self._matrices(padded), self.constant(bias, float32=True)
 

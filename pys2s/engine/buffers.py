@@ -72,7 +72,7 @@ class _Lifetimes:
             value: -1 for _, value, _ in reads if isinstance(value, ops.Input)
         }
         for time, op in times:
-            if not isinstance(op, ops.State | ops.Norm | ops.Output):
+            if not isinstance(op, ops.State | ops.Norm | ops.KeyValues | ops.Output):
                 self.written.update(dict.fromkeys([op, *op.side_outputs], time))
         for time, value, is_from_step_before in reads:
             if is_from_step_before:
@@ -85,7 +85,7 @@ class _Lifetimes:
 
 def _buffers_read(value: Value, step_before: bool = False) -> Iterator[tuple[Value, bool]]:
     """Yields the buffered values that reading this one reads, and whether they are a step old."""
-    if value.rows <= Rows.TOKEN or isinstance(value, ops.Lookup):
+    if value.rows <= Rows.TOKEN or isinstance(value, ops.Lookup | ops.KeyValues):
         return
     if isinstance(value, ops.State):
         yield from _buffers_read(value.following, step_before=True)

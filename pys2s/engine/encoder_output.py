@@ -14,20 +14,23 @@ class EncoderOutput(NamedTuple):
     memory: Any  # [sentences, time, width], or None
     mask: np.ndarray  # [sentences, time], true where the memory is real
     state: Any  # [sentences, state_size], or None
-    indices: list[int]  # the sentences meant
+    indices: list[int]  # which sentences of the arrays this request covers
 
     def select(self, indices: Sequence[int]) -> "EncoderOutput":
         return self._replace(indices=[self.indices[i] for i in indices])
 
     def memory_rows(self) -> Any:
+        """Returns the unmasked positions, sentence after sentence."""
         sentences, times = self.mask[self.indices].nonzero()
-        return self.memory[np.array(self.indices)[sentences], times]
+        return self.memory[np.array(self.indices, int)[sentences], times]
 
     def state_rows(self) -> Any:
+        """Returns each sentence's start state."""
         return self.state[self.indices]
 
 
 def check_encoder_output(config: ModelConfig, memory: Any, state: Any, mask: Any) -> EncoderOutput:
+    """Checks the arguments of `Translator.decode` against the model."""
     if memory is None and (
         config.decoder.memory_size or (config.start == "mean" and state is None)
     ):
@@ -49,9 +52,9 @@ def check_encoder_output(config: ModelConfig, memory: Any, state: Any, mask: Any
         )
     shape = tuple(memory.shape[:2])
     mask = (
-        np.ones(shape, bool)
+        np.ones(shape)
         if mask is None
-        else np.asarray(mask.cpu() if _is_tensor(mask) else mask)
+        else _floats(mask.float().cpu().numpy() if _is_tensor(mask) else mask)
     )
     if mask.shape != shape or not np.isin(mask, (0, 1)).all():
         raise InputError(f"mask must be {list(shape)}, and true or 1 where the memory is real")
@@ -65,11 +68,13 @@ def check_encoder_output(config: ModelConfig, memory: Any, state: Any, mask: Any
 
 
 def _flat_state(config: ModelConfig, state: Any) -> Any:
-    """From PyTorch's [layers, batch, hidden], or a pair of them for an LSTM."""
+    """Turns PyTorch's state into a row for each sentence: each layer's h, and then its c."""
     decoder = config.decoder
     parts = [_floats(part) for part in (state if isinstance(state, tuple) else (state,))]
     parts = [part[None] if part.ndim == 2 else part for part in parts]
-    shape = tuple(parts[0].shape)
+    if len(set(map(_is_tensor, parts))) > 1:
+        raise InputError("h and c must both be tensors, or both be arrays")
+    shape = tuple(parts[0].shape) if parts else ()
     fits = len(shape) == 3 and shape[::2] == (decoder.layers, decoder.hidden_size)
     if not fits or len(parts) != STATES[decoder.cell] or tuple(parts[-1].shape) != shape:
         form = f"[{decoder.layers}, batch, {decoder.hidden_size}]"

@@ -8,6 +8,7 @@ from pys2s.engine.buffers import BufferLayout
 from pys2s.engine.search_buffers import SearchBuffers
 from pys2s.engine.weights import DeviceWeights
 from pys2s.graph import ops
+from pys2s.graph.graph import Schedule
 from pys2s.graph.ops import Rows, Value
 
 # What a kernel reads: a buffer, or a buffer and the index that gathers its rows.
@@ -30,6 +31,15 @@ def allocate(
     return buffers
 
 
+def allocate_caches(schedule: Schedule, backend: Backend) -> dict[Value, _native.KeyValues]:
+    """Returns an empty store for each op that keeps keys and values."""
+    return {
+        op: _native.KeyValues(op.heads, op.head_size, backend.caches_int16)
+        for op in schedule.once_a_batch + schedule.every_step
+        if isinstance(op, ops.SelfAttention | ops.KeyValues)
+    }
+
+
 class Lowering:
     """Makes the native ops of the even steps, at a `parity` of 0, or of the odd ones.
 
@@ -42,6 +52,7 @@ class Lowering:
         weights: DeviceWeights,
         search: SearchBuffers,
         buffers: list[dict[Value, Buffer]],
+        caches: dict[Value, _native.KeyValues],
         attention_weights: Buffer | None,
         parity: int,
     ) -> None:
@@ -49,6 +60,7 @@ class Lowering:
         self._weights = weights
         self._search = search
         self._buffers = buffers
+        self._caches = caches
         self._attention_weights = attention_weights
         self._parity = parity
         self._hypotheses = search.hypotheses[parity]
@@ -65,8 +77,7 @@ class Lowering:
             case ops.Copy():
                 return [self._add(self._count(op), self.buffer(op), self._terms(op, 0))]
             case ops.Activation():
-                terms = self._terms(op, 0)
-                return [self._add(self._count(op), self.buffer(op), terms, op.function)]
+                return [self._activation(op)]
             case ops.Concat():
                 return self._concat(op)
             case ops.State():
@@ -81,14 +92,31 @@ class Lowering:
                 return [self._mean(op)]
             case ops.Attention():
                 return [self._attention(op)]
+            case ops.LayerNorm():
+                return [self._layer_norm(op)]
+            case ops.AddPositions():
+                return [self._add_positions(op)]
+            case ops.SelfAttention():
+                return [self._self_attention(op)]
+            case ops.KeyValues():
+                return [self._key_values(op)]
+            case ops.CrossAttention():
+                return [self._cross_attention(op)]
         raise NotImplementedError(f"{type(op).__name__} has no kernel")
 
     def buffer(self, value: Value) -> Buffer:
         """Returns the buffer of a value that is not gathered."""
         return self._locate(value, self._parity)[0]
 
-    def _add(self, count: Count, out: Buffer, terms: list[Term], activation: str = "none") -> Op:
-        return self._backend.kernel(count, _native.add(count.value, out, terms, activation))
+    def _add(self, count: Count, out: Buffer, terms: list[Term]) -> Op:
+        return self._backend.kernel(count, _native.add(count.value, out, terms))
+
+    def _activation(self, op: ops.Activation) -> Op:
+        count, terms = self._count(op), self._terms(op, 0)
+        gate = self._term(op, 1) if len(op.inputs) > 1 else None
+        return self._backend.kernel(
+            count, _native.add(count.value, self.buffer(op), terms, op.function, gate)
+        )
 
     def _concat(self, op: ops.Concat) -> list[Op]:
         parts = ops.split(op, [part.width for part in op.inputs])
@@ -161,6 +189,70 @@ class Lowering:
             weights=self._attention_weights if op.is_reported else None,
         )
         return self._backend.kernel(self._count(op), attention)
+
+    def _layer_norm(self, op: ops.LayerNorm) -> Op:
+        count = self._count(op)
+        norm = _native.normalize(
+            count.value,
+            self.buffer(op),
+            self._weights.vector(op.gain, float32=True),
+            input=self._terms(op, 0),
+            bias=self._weights.vector(op.bias, float32=True) if op.bias else None,
+            epsilon=op.epsilon,
+            centres=op.centres,
+        )
+        return self._backend.kernel(count, norm)
+
+    def _add_positions(self, op: ops.AddPositions) -> Op:
+        embed = _native.embed(
+            self._search.batch,
+            self._parity,
+            of_source=op.rows == Rows.SOURCE,
+            out=self.buffer(op),
+            tokens=self._term(op, 0),
+            positions=self._weights.positions(op.table, self._longest(op)),
+            scale=op.scale,
+            unplaced_token=-1 if op.unplaced_id is None else op.unplaced_id,
+        )
+        return self._backend.kernel(self._count(op), embed)
+
+    def _self_attention(self, op: ops.SelfAttention) -> Op:
+        reach = self._longest(op) + _native.BIAS_PADDING
+        return self._multi_head(
+            op,
+            "encoder" if op.rows == Rows.SOURCE else "decoder",
+            stored=self._caches[op],
+            out=self.buffer(op),
+            query=self._terms(op, 0),
+            keys=self._terms(op, 1),
+            values=self._terms(op, 2),
+            scale=op.scale,
+            bias=self._weights.positions(op.bias, reach) if op.bias else None,
+        )
+
+    def _key_values(self, op: ops.KeyValues) -> Op:
+        keys, values = self._terms(op, 0), self._terms(op, 1)
+        return self._multi_head(op, "memory", stored=self._caches[op], keys=keys, values=values)
+
+    def _cross_attention(self, op: ops.CrossAttention) -> Op:
+        return self._multi_head(
+            op,
+            "cross",
+            stored=self._caches[op.inputs[1]],
+            out=self.buffer(op),
+            query=self._terms(op, 0),
+            scale=op.scale,
+            weights=self._attention_weights if op.is_reported else None,
+        )
+
+    def _multi_head(self, op: Value, kind: str, **arguments: Any) -> Op:
+        native = _native.multi_head(self._search.batch, self._parity, kind, **arguments)
+        return self._backend.kernel(self._count(op), native)
+
+    def _longest(self, op: Value) -> int:
+        """Returns the most tokens in one of the sequences that the op's rows belong to."""
+        capacity = self._search.capacity
+        return capacity.longest_source if op.rows == Rows.SOURCE else capacity.longest_limit
 
     def _count(self, op: Value) -> Count:
         """Returns where the kernel finds its number of rows."""

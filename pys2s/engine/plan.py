@@ -3,10 +3,13 @@
 from pys2s.devices.backend import Backend
 from pys2s.engine.buffers import BufferLayout
 from pys2s.graph.graph import Graph
+from pys2s.graph.ops import Output
 from pys2s.graph.passes import optimize
 from pys2s.graph.recurrent import RecurrentModel
 from pys2s.graph.sensitivity import error_magnification
-from pys2s.model.ensemble import Ensemble
+from pys2s.graph.transformer import TransformerModel
+from pys2s.model.ensemble import AnyModel, Ensemble
+from pys2s.model.pretrained import PretrainedModel
 
 
 def describe(
@@ -19,10 +22,16 @@ def describe(
     outputs = []
     for number, model in enumerate(models.members, 1):
         prefix = f"model{number}." if number > 1 else ""
-        outputs.append(RecurrentModel(model, from_text, given_state, prefix).describe())
+        outputs.append(_describe_model(model, from_text, given_state, prefix))
     if models.lm and fuses:
-        outputs.append(RecurrentModel(models.lm, False, False, "lm.").describe())
+        outputs.append(_describe_model(models.lm, False, False, "lm."))
     return Graph(outputs)
+
+
+def _describe_model(model: AnyModel, from_text: bool, given_state: bool, prefix: str) -> Output:
+    if isinstance(model, PretrainedModel):
+        return TransformerModel(model, prefix).describe()
+    return RecurrentModel(model, from_text, given_state, prefix).describe()
 
 
 class Plan:

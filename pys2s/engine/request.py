@@ -16,6 +16,7 @@ class Mode(NamedTuple):
     """The settings that change which ops run."""
 
     rules: Rules
+    first_token: int  # what the decoder reads at the first step
     attention: bool = False  # whether the results have attention weights
     from_text: bool = True  # or else from a caller's own encoder
     given_state: bool = False  # whether the caller brings the decoder's start state

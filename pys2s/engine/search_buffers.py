@@ -7,6 +7,7 @@ from pys2s.decoding.search_input import BatchShape, make_batch
 from pys2s.devices.backend import Backend, Buffer, Count
 from pys2s.engine.request import Mode
 from pys2s.model.config import ModelConfig
+from pys2s.pretrained.families import TransformerConfig
 
 
 class Hypotheses(NamedTuple):
@@ -23,16 +24,20 @@ class SearchBuffers:
     """Allocates a native batch with room for `capacity`. See csrc/common/search.h."""
 
     def __init__(
-        self, config: ModelConfig, backend: Backend, mode: Mode, capacity: BatchShape
+        self,
+        config: ModelConfig | TransformerConfig,
+        backend: Backend,
+        mode: Mode,
+        capacity: BatchShape,
     ) -> None:
-        vocabulary = config.decoder.vocab_size
+        self.capacity = capacity
         self.batch, self._buffers = make_batch(
             mode.rules,
             capacity,
             backend.int_buffer,
-            first_token=vocabulary if config.bos_id is None else config.bos_id,
+            first_token=mode.first_token,
             source_vocabulary=config.encoder.vocab_size if config.encoder and mode.from_text else 0,
-            target_vocabulary=vocabulary,
+            target_vocabulary=config.decoder.vocab_size,
             distinct_parents=backend.selects_rows,
         )
         self.sentences = Count("sentences", self._field("header", "Header.sentences"))

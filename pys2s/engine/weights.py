@@ -9,7 +9,8 @@ import numpy as np
 from pys2s import _native
 from pys2s.devices.backend import Backend, Buffer, PackedWeights
 from pys2s.graph import ops
-from pys2s.graph.weights import Weight
+from pys2s.graph.weights import PositionTable, Weight
+from pys2s.pretrained.tensors import release_pages
 from pys2s.text.tokenizer import Tokenizer
 
 
@@ -25,8 +26,18 @@ class DeviceWeights:
         return self._once("vector", weight, lambda: self._backend.constant(weight.array(), float32))
 
     def matrix(self, weight: Weight) -> PackedWeights:
-        pack = functools.partial(self._backend.pack, *weight.parts, normalized=weight.normalized)
+        pack = functools.partial(
+            self._backend.pack,
+            *weight.parts,
+            normalized=weight.normalized,
+            rotated=weight.meets_outliers,
+        )
         return self._once("matrix", weight, pack)
+
+    def positions(self, table: PositionTable, length: int) -> Buffer:
+        """Returns a table for sequences of up to `length` tokens."""
+        weight = Weight(f"{table.name}[:{length}]")
+        return self._once("positions", weight, lambda: self._backend.constant(table.make(length)))
 
     def recurrent(self, scan: ops.Scan) -> PackedWeights:
         arrays = [weight.array() for weight in scan.hidden_weights]
@@ -58,7 +69,9 @@ class DeviceWeights:
             table = self.prepared.get(("embedding", output.weight.name))
             if table is None:
                 table = self._backend.embedding(output.weight.parts[0])
-            return self._backend.pack_output(table[: output.width], output.bias.array(), screened)
+            return self._backend.pack_output(
+                table[: output.width], output.bias.array(), screened, output.weight.meets_outliers
+            )
 
         return self._once("screened output" if screened else "output", output.weight, pack)
 
@@ -79,4 +92,6 @@ class DeviceWeights:
         key = (form, weight.name)
         if key not in self.prepared:
             self.prepared[key] = prepare()
+            for part in weight.parts:
+                release_pages(part)
         return self.prepared[key]

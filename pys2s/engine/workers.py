@@ -18,7 +18,7 @@ _Queue = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 def start_daemon(target: Callable[[], object], name: str) -> bool:
     """Starts a thread, and returns whether that was possible.
 
-    It is not when the system has no room for one, nor, from Python 3.12, during the exit.
+    That fails if the system has no room for a thread or, from Python 3.12, while Python exits.
     """
     try:
         threading.Thread(target=target, name=name, daemon=True).start()
@@ -49,19 +49,21 @@ class Workers:
         return self._started > 0
 
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
+        """Queues a call. `start` must have succeeded."""
         future: Future[Result] = Future()
         self._queue.put((call, future))
         return future
 
 
 def _work(calls: _Queue) -> None:
+    """Runs calls until it gets None."""
     while entry := calls.get():
-        _settle(*entry)
+        _run_into_future(*entry)
         del entry  # An idle thread must not keep its last job's engine alive.
     calls.put(None)  # for the other threads
 
 
-def _settle(call: Callable[[], Result], future: Future[Result]) -> None:
+def _run_into_future(call: Callable[[], Result], future: Future[Result]) -> None:
     try:
         future.set_result(call())
     except BaseException as error:

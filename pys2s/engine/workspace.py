@@ -10,7 +10,7 @@ from pys2s import _native
 from pys2s.decoding.ensembles import blend_terms
 from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Backend, Buffer, Head, Op, OpLists
-from pys2s.engine.lowering import Lowering, allocate
+from pys2s.engine.lowering import Lowering, allocate, allocate_caches
 from pys2s.engine.plan import Plan
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.engine.search_buffers import SearchBuffers
@@ -69,12 +69,14 @@ class Workspace:
         self._load(request)
         layout = _native.INT_LAYOUT
         history = self.search.history.reshape(-1, layout["Extension"])
-        yielded = 0
+        prompt = request.search.constraints[0].prompt if request.search.constraints else 0
+        done = yielded = 0
         for steps in self._program(shape, False, True):
-            for extension in self._backend.read(history[yielded : yielded + steps]):
+            done += steps
+            for extension in self._backend.read(history[prompt + yielded : done]):
+                yielded += 1
                 log_prob = extension.view(np.float32)[layout["Extension.log_prob"]]
                 yield int(extension[layout["Extension.token"]]), float(log_prob), False
-            yielded += steps
         for ids, log_probs, *_ in self.search.batch.results()[0]:
             for i in range(yielded, len(ids)):
                 yield ids[i], float(np.frombuffer(log_probs, np.float32)[i]), i + 1 == len(ids)
@@ -82,8 +84,9 @@ class Workspace:
     def _bind(self, buffers: list[dict[Value, Buffer]]) -> OpLists:
         """Lowers the plan's ops, and puts the search's own among them."""
         schedule, search = self._plan.schedule, self.search
+        caches = allocate_caches(schedule, self._backend)
         even, odd = (
-            Lowering(self._backend, self._weights, search, buffers, self._attention, parity)
+            Lowering(self._backend, self._weights, search, buffers, caches, self._attention, parity)
             for parity in (0, 1)
         )
 

@@ -73,7 +73,7 @@ def compare(
         raise InputError("there are no sources to compare on")
     run_ours: Any
     if isinstance(ours, Translator):
-        eos_id = ours.model.config.eos_id if eos_id is None else eos_id
+        eos_id = ours.model.eos_id if eos_id is None else eos_id
         run_ours = ours.translate if isinstance(sources[0], str) else ours.translate_batch
     else:
         run_ours = ours

@@ -1,6 +1,7 @@
 """The passes that fit a graph to the kernels, so that fewer and larger ones run."""
 
 import collections
+from collections.abc import Hashable
 
 from pys2s.graph import ops
 from pys2s.graph.graph import Graph
@@ -13,15 +14,27 @@ def merge_linears(graph: Graph) -> None:
 
     A weight that the step uses also multiplies the start state, once a batch. That matmul takes the
     step's merged matrix whole, so that the weight is not packed a second time.
+
+    The keys and values of different layers stay apart, since each layer's need a buffer only until
+    they are stored.
     """
+    consumers = graph.consumers()
+
+    def store_of(value: Value) -> Value | None:
+        consumer = consumers[value][0]
+        if isinstance(consumer, ops.Add) and value.rows == Rows.SOURCE:
+            consumer = consumers[consumer][0]
+        return consumer if isinstance(consumer, ops.KeyValues) else None
+
     linears = [op for op in graph.values() if isinstance(op, ops.Linear) and op.rows > Rows.TOKEN]
     # The weights that end up in one matrix, for each input.
-    groups: dict[tuple[Value, bool], list[Weight]] = collections.defaultdict(list)
-    group_of_weight: dict[str, tuple[Value, bool]] = {}
+    groups: dict[Hashable, list[Weight]] = collections.defaultdict(list)
+    group_of_weight: dict[str, Hashable] = {}
     for op in sorted(linears, key=lambda op: op.rows, reverse=True):
         if op.weight.name not in group_of_weight:
-            group_of_weight[op.weight.name] = (op.inputs[0], op.after_pruning)
-            groups[op.inputs[0], op.after_pruning].append(op.weight)
+            group = (op.inputs[0], op.after_pruning, store_of(op))
+            group_of_weight[op.weight.name] = group
+            groups[group].append(op.weight)
 
     products: dict[tuple[Value, bool, str], dict[str, Value]] = {}
     replacements: dict[Value, Value] = {}

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 
-from pys2s.graph.weights import Weight
+from pys2s.graph.weights import PositionTable, Weight
 
 # The most terms that a kernel can add up as it reads them: kMaxTerms in csrc/common/matrix.h.
 MAX_TERMS = 4
@@ -162,12 +162,18 @@ class Copy(Value):
 
 
 class Activation(Value):
-    """`tanh`, `relu`, or `maxout`, which keeps the larger of each two neighbouring columns."""
+    """function(x), times the gate if there is one.
 
-    max_terms = (MAX_TERMS,)
+    The function is `tanh`, `relu`, `gelu`, `gelu_tanh`, `silu`, or `maxout`, which keeps the larger
+    of each two neighbouring columns.
+    """
 
-    def __init__(self, function: str, x: Value) -> None:
-        super().__init__([x], x.width // 2 if function == "maxout" else x.width)
+    max_terms = (MAX_TERMS, 1)
+
+    def __init__(self, function: str, x: Value, gate: Value | None = None) -> None:
+        super().__init__(
+            [x, gate] if gate else [x], x.width // 2 if function == "maxout" else x.width
+        )
         self.function = function
 
 
@@ -183,6 +189,38 @@ class Norm(Value):
         super().__init__([x], x.width)
         self.gain = gain
         self.groups = groups
+
+
+class LayerNorm(Value):
+    """A Transformer's layer normalisation, or RMS normalisation unless it `centres` the row."""
+
+    max_terms = (MAX_TERMS,)
+
+    def __init__(
+        self, x: Value, gain: Weight, bias: Weight | None, epsilon: float, centres: bool
+    ) -> None:
+        super().__init__([x], x.width)
+        self.gain = gain
+        self.bias = bias
+        self.epsilon = epsilon
+        self.centres = centres
+
+
+class AddPositions(Value):
+    """scale * tokens + the table's row for each token's place in its sequence.
+
+    The token `unplaced_id` gets no position.
+    """
+
+    max_terms = (1,)
+
+    def __init__(
+        self, tokens: Lookup, scale: float, table: PositionTable, unplaced_id: int | None
+    ) -> None:
+        super().__init__([tokens], tokens.width)
+        self.scale = scale
+        self.table = table
+        self.unplaced_id = unplaced_id
 
 
 class Cell(Value):
@@ -260,6 +298,58 @@ class Attention(Value):
         super().__init__([query, keys, values, Zeros(values.width)], values.width)
         self.score = score
         self.energy = energy
+
+
+class KeyValues(Value):
+    """The keys and values of the source, for every step's cross-attention.
+
+    Its kernel keeps them in its own form, so it has no columns.
+    """
+
+    max_terms = (MAX_TERMS, MAX_TERMS)
+
+    def __init__(self, keys: Value, values: Value, heads: int) -> None:
+        super().__init__([keys, values], 0)
+        self.heads = heads
+        self.head_size = keys.width // heads
+
+
+class CrossAttention(Value):
+    """softmax(scale * query · keys) @ values for each head, over the sentence's source."""
+
+    max_terms = (MAX_TERMS, 0)
+    # Whether the mean of its heads' weights is what results and the coverage penalty use.
+    is_reported = False
+
+    def __init__(self, query: Value, source: KeyValues, scale: float) -> None:
+        super().__init__([query, source], query.width)
+        self.scale = scale
+
+
+class SelfAttention(Value):
+    """softmax(scale * query · keys + bias) @ values for each head.
+
+    A source position attends to its whole sentence, and a hypothesis to its own tokens so far,
+    which the kernel caches. The bias has a row for each head, and a column for each distance from
+    the query to the key, with 0 in the middle.
+    """
+
+    max_terms = (MAX_TERMS,) * 3
+
+    def __init__(
+        self,
+        query: Value,
+        keys: Value,
+        values: Value,
+        heads: int,
+        scale: float,
+        bias: PositionTable | None,
+    ) -> None:
+        super().__init__([query, keys, values], query.width)
+        self.heads = heads
+        self.head_size = query.width // heads
+        self.scale = scale
+        self.bias = bias
 
 
 class Output(Value):

@@ -127,9 +127,9 @@ def push_linear_through_attention(graph: Graph) -> None:
         new_values = ops.concat(parts)
         if not _pushing_is_cheaper(values.width, parts[0].width, new_values.width):
             continue
-        pushed = ops.Attention(attention.score, query, keys, new_values, attention.energy)
-        pushed.name = attention.name
-        pushed.is_reported = attention.is_reported
+        pushed = copy.copy(attention)
+        pushed.inputs = [query, keys, new_values, ops.Zeros(new_values.width)]
+        pushed.width = new_values.width
         replacements.update(
             zip(replaced, ops.split(pushed, [op.width for op in replaced]), strict=True)
         )

@@ -57,7 +57,18 @@ class Printer:
             case ops.Linear():
                 return f"linear({inputs[0]}, {op.weight.name})"
             case ops.Activation():
-                return f"{op.function}({inputs[0]})"
+                return " * ".join([f"{op.function}({inputs[0]})", *inputs[1:]])
+            case ops.LayerNorm():
+                return f"{'layer' if op.centres else 'rms'}_norm({inputs[0]}, {op.gain.name})"
+            case ops.AddPositions():
+                return f"{op.scale:.3g} * {inputs[0]} + {op.table.name}[position]"
+            case ops.KeyValues():
+                return f"store({', '.join(inputs)})"
+            case ops.CrossAttention():
+                return f"cross_attention({', '.join(inputs)})"
+            case ops.SelfAttention():
+                bias = [op.bias.name] if op.bias else []
+                return f"self_attention({', '.join(inputs + bias)})"
             case ops.Norm():
                 return f"norm({inputs[0]}, {op.gain.name})"
             case ops.Cell():

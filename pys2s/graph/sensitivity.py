@@ -29,9 +29,16 @@ _LARGEST_MAGNIFICATION = 1e6
 def error_magnification(graph: Graph) -> float:
     """Returns 1 for a model with usual weights, and more for one with larger ones.
 
-    The graph must be as the model describes it, before any pass.
+    The graph must be as the model describes it, before any pass. The models of an ensemble do not
+    feed each other, so the worst of them counts.
     """
-    values = graph.values()
+    return max(_of_model(Graph([output]).values()) for output in graph.outputs)
+
+
+def _of_model(values: list[ops.Value]) -> float:
+    # A Transformer has no loop for errors to grow in, and its norms undo the size of its weights.
+    if any(isinstance(op, ops.SelfAttention) for op in values):
+        return 1.0
     recurrent = {_hidden_product(op) for op in values if isinstance(op, ops.Cell)}
     factors = [factor for op in values for factor in _factors(op, op in recurrent)]
     return min(math.prod(factors), _LARGEST_MAGNIFICATION)

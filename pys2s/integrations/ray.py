@@ -96,7 +96,7 @@ def translate_dataset(
     spec = _WorkerSpec.share(Ensemble.open(model, lm), device, compute_type, threads)
     translated = dataset.map_batches(
         _BatchTranslator,
-        fn_constructor_args=(spec, column, output_column, on_error, vars(settings)),
+        fn_constructor_args=(spec, column, output_column, on_error, dict(settings.changed())),
         batch_format="pyarrow",
         batch_size=_BATCH_LINES[device],
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers or spec.capacity()),

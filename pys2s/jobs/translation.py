@@ -82,7 +82,7 @@ def translate_file(
         job = _Job(source, stream, journal, journal_path, handling, observer)
         if journal_path:
             job.resume_or_reset(journal_path)
-        options = dataclasses.replace(options, seed=job.journal.seed)
+        options = options.updated(seed=job.journal.seed)
         job.run(lambda lines, first: worker.windows(lines, first, options, form))
     if journal_path:
         journal_path.unlink(missing_ok=True)

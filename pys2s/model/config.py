@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pys2s.arguments import check_fields
 from pys2s.errors import ModelError
@@ -11,6 +11,7 @@ Cell = Literal["gru", "lstm"]
 Score = Literal["none", "dot", "additive"]
 GATES = {"gru": 3, "lstm": 4}
 STATES = {"gru": 1, "lstm": 2}
+USUAL_LENGTH_FACTOR = 3.0
 _MOST_LAYERS = 1024
 _MOST_UNITS = 1 << 23
 
@@ -24,6 +25,24 @@ def _require_positive(config: object, *names: str) -> None:
     for name in names:
         most = _MOST_LAYERS if name == "layers" else _MOST_UNITS
         _require(0 < getattr(config, name) <= most, f"{name} must be from 1 to {most:,}")
+
+
+def length_limit(length_factor: float, source_length: int) -> int:
+    """Returns the default limit on output tokens for a source of this length."""
+    return 10 + int(length_factor * source_length)
+
+
+class SourceFormat(NamedTuple):
+    """How an encoder reads a sentence of ids."""
+
+    vocab_size: int
+    prefix_ids: tuple[int, ...] = ()
+    suffix_ids: tuple[int, ...] = ()
+    reverse: bool = False
+
+    def prepare(self, ids: Sequence[int]) -> tuple[int, ...]:
+        """Returns a sentence as the encoder reads it: perhaps reversed, with prefix and suffix."""
+        return self.prefix_ids + tuple(ids[::-1] if self.reverse else ids) + self.suffix_ids
 
 
 @dataclass(frozen=True)
@@ -60,9 +79,12 @@ class EncoderConfig:
         """Width of all final states side by side: each layer's h, then its c."""
         return self.layers * STATES[self.cell] * self.output_size
 
+    @property
+    def source_format(self) -> SourceFormat:
+        return SourceFormat(self.vocab_size, self.prefix_ids, self.suffix_ids, self.reverse)
+
     def prepare(self, ids: Sequence[int]) -> tuple[int, ...]:
-        """Returns a sentence as the encoder reads it: perhaps reversed, with prefix and suffix."""
-        return self.prefix_ids + tuple(ids[::-1] if self.reverse else ids) + self.suffix_ids
+        return self.source_format.prepare(ids)
 
 
 @dataclass(frozen=True)
@@ -209,7 +231,7 @@ class ModelConfig:
     eos_id: int = 3
     bos_id: int | None = 2
     pad_id: int | None = 1
-    length_factor: float = 3.0
+    length_factor: float = USUAL_LENGTH_FACTOR
     banned_id: int | None = None
     single_sentences: bool = False
     language: str | None = None
@@ -269,5 +291,4 @@ class ModelConfig:
         return [token for token in tokens if token is not None and token != self.eos_id]
 
     def length_limit(self, source_length: int) -> int:
-        """Returns the default limit on output tokens for a source of this length."""
-        return 10 + int(self.length_factor * source_length)
+        return length_limit(self.length_factor, source_length)

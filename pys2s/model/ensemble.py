@@ -5,21 +5,29 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pys2s.errors import InputError, ModelError
 from pys2s.model.folder import BUNDLED_MODEL, Model
+from pys2s.model.pretrained import PretrainedModel, is_transformers_folder
+from pys2s.pretrained.families import check_supported
+from pys2s.pretrained.hub import find_folder
+from pys2s.pretrained.tensors import release_pages
+
+AnyModel = Model | PretrainedModel
 
 
 @dataclass(frozen=True)
 class Ensemble:
     """Models whose probabilities are averaged, and optionally fused with a language model's."""
 
-    members: tuple[Model, ...]
-    lm: Model | None = None
+    members: tuple[AnyModel, ...]
+    lm: AnyModel | None = None
 
     def __post_init__(self) -> None:
         if not self.members:
             raise ModelError("an ensemble needs at least one model")
-        if self.lm and (self.lm.config.encoder or self.lm.config.decoder.memory_size):
+        if self.lm and not _is_language_model(self.lm):
             raise ModelError("lm must be a language model, which reads no source")
         for model in self.members[1:]:
             if _source_side(model) != _source_side(self.first):
@@ -34,16 +42,16 @@ class Ensemble:
                 )
 
     @classmethod
-    def open(cls, model: Any, lm: Any = None) -> "Ensemble":
-        """Loads an ensemble from a folder, `Seq2Seq` or `Model`, or a list of them.
-
-        A `model` of None is the bundled one.
-        """
-        members = model if isinstance(model, list | tuple) else [model]
-        return cls(tuple(map(_open, members)), None if lm is None else _open(lm))
+    def open(cls, model: Any, lm: Any = None, revision: str | None = None) -> "Ensemble":
+        """Loads an ensemble from what `open_model` takes, or from a list of those."""
+        given = model if isinstance(model, list | tuple) else [model]
+        if revision and len(given) > 1:
+            raise InputError("a revision pins one model, not several")
+        members = tuple(open_model(each, revision) for each in given)
+        return cls(members, None if lm is None else open_model(lm))
 
     @property
-    def first(self) -> Model:
+    def first(self) -> AnyModel:
         return self.members[0]
 
     def digest(self) -> str:
@@ -51,37 +59,57 @@ class Ensemble:
         digest = hashlib.sha256()
         for model in filter(None, (*self.members, self.lm)):
             digest.update(repr(model.config).encode())
+            if isinstance(model, PretrainedModel):
+                digest.update(repr((model.generation, model.tasks)).encode())
             for name in sorted(model.weights):
-                digest.update(model.weights[name].tobytes())
+                digest.update(np.ascontiguousarray(model.weights[name]).view(np.uint8).data)
+                release_pages(model.weights[name])
             for tokenizer in filter(None, (model.source_tokenizer, model.target_tokenizer)):
                 digest.update(tokenizer.fingerprint())
         return digest.hexdigest()
 
 
-def _open(model: Any) -> Model:
+def open_model(model: Any, revision: str | None = None) -> AnyModel:
+    """Loads a folder, a Hub id, a `Seq2Seq` or a model of transformers. None is the bundled one."""
     if model is None or isinstance(model, str | os.PathLike):
-        return Model.load(BUNDLED_MODEL if model is None else model)
-    if isinstance(model, Model):
-        return model
-    if not hasattr(model, "to_model"):
-        raise InputError(
-            f"model must be a folder or a pys2s.nn.Seq2Seq, not {type(model).__name__}"
+        folder = find_folder(BUNDLED_MODEL if model is None else model, revision, check_supported)
+        return (
+            PretrainedModel.load(folder) if is_transformers_folder(folder) else Model.load(folder)
         )
-    return model.to_model()
+    if revision:
+        raise InputError("a revision needs a Hub id as the model")
+    if isinstance(model, AnyModel):
+        return model
+    if hasattr(model, "to_model"):
+        return model.to_model()
+    if hasattr(model, "save_pretrained") and hasattr(model, "state_dict"):
+        return PretrainedModel.from_transformers(model)
+    raise InputError(
+        "model must be a folder, a Hub id, a pys2s.nn.Seq2Seq or a model of transformers, "
+        f"not {type(model).__name__}"
+    )
 
 
-def _source_side(model: Model) -> Any:
+def _is_language_model(model: AnyModel) -> bool:
+    return isinstance(model, Model) and not (
+        model.config.encoder or model.config.decoder.memory_size
+    )
+
+
+def _source_side(model: AnyModel) -> Any:
     """Returns what must be equal for two models to read the same source ids."""
-    encoder, tokenizer = model.config.encoder, model.source_tokenizer
-    if not encoder:
+    tokens = model.source_tokenizer.tokens if model.source_tokenizer else None
+    if isinstance(model, PretrainedModel):
+        config = model.config
+        return config.encoder.vocab_size, (config.family, config.max_positions), tokens
+    if not (encoder := model.config.encoder):
         return None
-    tokens = tokenizer.tokens if tokenizer else None
     # Two dummy ids show the prefix, the suffix and the reading order.
     return encoder.vocab_size, encoder.prepare((-1, -2)), tokens
 
 
-def _target_side(model: Model) -> Any:
+def _target_side(model: AnyModel) -> Any:
     """Returns what must be equal for two models to share their target ids."""
-    config, tokenizer = model.config, model.target_tokenizer
-    tokens = tokenizer.tokens if tokenizer else None
-    return config.decoder.vocab_size, config.bos_id, config.eos_id, tokens
+    tokens = model.target_tokenizer.tokens if model.target_tokenizer else None
+    start = model.config.bos_id if isinstance(model, Model) else model.generation.start_id
+    return model.config.decoder.vocab_size, start, model.eos_id, tokens

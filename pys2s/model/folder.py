@@ -45,8 +45,7 @@ class Model:
 
     @cached_property
     def unknown_text_copier(self) -> UnknownTextCopier | None:
-        source, target = self.source_tokenizer, self.target_tokenizer
-        return UnknownTextCopier(source.tokens, target.tokens) if source and target else None
+        return UnknownTextCopier.between(self.source_tokenizer, self.target_tokenizer)
 
     @cached_property
     def source_pad_id(self) -> int | None:
@@ -57,6 +56,10 @@ class Model:
         name = target.tokens[pad] if target and pad is not None else "<pad>"
         special = (id for id in source.special_ids if id < len(source.tokens))
         return next((id for id in special if source.tokens[id] == name), None)
+
+    @property
+    def eos_id(self) -> int:
+        return self.config.eos_id
 
     def tensor(self, name: str) -> np.ndarray:
         """Returns a tensor by its PyTorch name, even if it is tied to another."""

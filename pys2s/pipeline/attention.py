@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pys2s.decoding.alignment import align, unknown_sources
-from pys2s.model.folder import Model
+from pys2s.model.config import SourceFormat
+from pys2s.model.ensemble import AnyModel
 from pys2s.options import DecodingOptions
 from pys2s.results import Hypothesis, Translation
 from pys2s.text.tokenizer import Tokenizer
@@ -22,7 +23,8 @@ def empty_hypothesis(options: DecodingOptions) -> Hypothesis:
 
 def process_for_sources(
     translations: list[Translation],
-    model: Model,
+    model: AnyModel,
+    encoder: SourceFormat,
     options: DecodingOptions,
     source_ids: list[list[int]],
     originals: Sequence[Any] | None,
@@ -32,8 +34,7 @@ def process_for_sources(
     The encoder's prefix and suffix are left out of alignments, and a reversed source is put back in
     order. `originals` are the sources as the caller gave them: text, tokens or ids.
     """
-    encoder, source, target = model.config.encoder, model.source_tokenizer, model.target_tokenizer
-    assert encoder
+    source, target = model.source_tokenizer, model.target_tokenizer
     for i, (translation, ids) in enumerate(zip(translations, source_ids, strict=True)):
         tokens = []
         words = list(range(len(ids)))
@@ -56,7 +57,7 @@ def process_for_sources(
 
 
 def process_for_memory(
-    translations: list[Translation], model: Model, options: DecodingOptions, mask: np.ndarray
+    translations: list[Translation], model: AnyModel, options: DecodingOptions, mask: np.ndarray
 ) -> None:
     """Applies the attention options, in place, to translations of a caller's memory.
 
@@ -98,7 +99,7 @@ def _set_alignment(
     hypothesis: Hypothesis,
     weights: np.ndarray,
     source_words: Sequence[int],
-    model: Model,
+    model: AnyModel,
     options: DecodingOptions,
 ) -> None:
     """Sets the word alignment if it was asked for, and drops the attention unless that was."""
@@ -107,7 +108,7 @@ def _set_alignment(
         if tokenizer:
             words = tokenizer.word_numbers(hypothesis.tokens)
         else:
-            words = [-1 if id == model.config.eos_id else i for i, id in enumerate(hypothesis.ids)]
+            words = [-1 if id == model.eos_id else i for i, id in enumerate(hypothesis.ids)]
         hypothesis.alignment = align(weights, source_words, words)
     if not options.return_attention:
         hypothesis.attention = None

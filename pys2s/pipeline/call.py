@@ -5,14 +5,16 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pys2s.decoding.conventions import conventions_of
 from pys2s.decoding.search_input import Constraints, Rules, SearchInput
-from pys2s.decoding.search_options import SearchOptions, Vocabulary
-from pys2s.engine.encoder_output import check_encoder_output
+from pys2s.decoding.search_options import SearchOptions
+from pys2s.engine.encoder_output import EncoderOutput, check_encoder_output
 from pys2s.engine.engine import Engine
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.errors import InputError, ModelError, SentenceError
-from pys2s.model.config import EncoderConfig
-from pys2s.options import MAX_DECODING_LENGTH, MAX_SOURCE_LENGTH, DecodingOptions
+from pys2s.model.config import SourceFormat, length_limit
+from pys2s.model.folder import Model
+from pys2s.options import MAX_SOURCE_LENGTH, DecodingOptions
 from pys2s.pipeline import attention
 from pys2s.pipeline.inputs import check_lengths
 from pys2s.results import Hypothesis, Translation, build_hypotheses, checked
@@ -39,29 +41,23 @@ class Call:
     shares_work = True
 
     def __init__(self, engine: Engine, options: DecodingOptions, threads: int) -> None:
-        self.engine, self.options, self.threads = engine, options, threads
-        self.model = model = engine.models.first
-        config, tokenizer = model.config, model.target_tokenizer
-        if config.decoder.score == "none" and (options.needs_attention or options.coverage_penalty):
+        self.engine, self.threads = engine, threads
+        self.model = engine.models.first
+        self.conventions = conventions = conventions_of(self.model, options)
+        self.options = options = conventions.options
+        if not conventions.has_attention and (options.needs_attention or options.coverage_penalty):
             raise InputError("this model has no attention, which the options need")
         if options.lm_weight and not engine.models.lm:
             raise InputError("lm_weight needs a language model: pass lm to the Translator")
         self._lm_weight = options.fusion_weight if engine.models.lm else 0.0
-        vocabulary = Vocabulary(
-            config.decoder.vocab_size,
-            (config.eos_id,),
-            tuple(config.banned_ids),
-            tokenizer.unk_id if tokenizer else None,
-            tokenizer,
-        )
-        self.search_options = SearchOptions(options, vocabulary, min_length=1)
-        self._expand = functools.partial(build_hypotheses, eos=vocabulary.eos, tokenizer=tokenizer)
+        self.search_options = SearchOptions(options, conventions.vocabulary, conventions.rules)
+        self._expand = functools.partial(build_hypotheses, tokenizer=self.model.target_tokenizer)
 
     @property
-    def encoder(self) -> EncoderConfig:
-        if not self.model.config.encoder:
+    def encoder(self) -> SourceFormat:
+        if not self.conventions.source:
             raise ModelError("this model has no text encoder: use decode, or score without sources")
-        return self.model.config.encoder
+        return self.conventions.source
 
     def constraints(self, count: int, ids: list[list[int]] | None = None) -> list[Constraints]:
         """Returns the constraints of each of the call's `count` sentences, or [] if it has none."""
@@ -80,7 +76,7 @@ class Call:
         if not self.options.needs_attention:
             return pending
         return lambda: attention.process_for_sources(
-            pending(), self.model, self.options, sources.ids, sources.originals
+            pending(), self.model, self.encoder, self.options, sources.ids, sources.originals
         )
 
     def generate(self, sources: Sources) -> Iterator[Generated]:
@@ -93,8 +89,7 @@ class Call:
             raise InputError("without a memory, pass max_decoding_length")
         if self.options.replace_unknowns:
             raise InputError("replace_unknowns needs a source text")
-        for model in self.engine.models.members:
-            encoded = check_encoder_output(model.config, memory, state, mask)
+        encoded = self._check_encoder_output(memory, state, mask)
         lengths = encoded.mask.sum(1).tolist()
         check_lengths(lengths, MAX_SOURCE_LENGTH)
         search = self.search_options.search_input(
@@ -109,29 +104,39 @@ class Call:
 
     def score(self, ids: list[list[int]] | None, forced: list[list[int]]) -> list[Hypothesis]:
         """Scores the `forced` targets. `ids` are their sources, if the model takes any."""
-        limits = list(map(len, forced))
-        check_lengths(limits, MAX_DECODING_LENGTH)
+        prompt = self.conventions.rules.prompt
+        check_lengths(list(map(len, forced)), self.conventions.rules.longest_output - len(prompt))
+        constraints = [Constraints([*prompt, *target], len(prompt)) for target in forced]
+        limits = [len(each.forced) for each in constraints]
         prepared, lengths = None, [1] * len(forced)
         if ids is None:
-            check_encoder_output(self.model.config, None, None, None)
+            self._check_encoder_output(None, None, None)
         else:
             prepared, lengths = self._encoder_inputs(ids)
             if 0 in lengths:
                 raise SentenceError(lengths.index(0), "is blank, and this model cannot encode that")
-        rules = Rules((self.model.config.eos_id,))
-        search = SearchInput(
-            rules, self.search_options.settings, lengths, limits, list(map(Constraints, forced))
-        )
+        rules = Rules(self.conventions.vocabulary.eos)
+        search = SearchInput(rules, self.search_options.settings, lengths, limits, constraints)
         mode = self._mode(search)._replace(from_text=ids is not None)
         request = Request(mode, search, prepared)
         translations = self._submit(request, list(map(bool, forced)), wait=True)()
         if self.options.needs_attention and ids is not None:
-            attention.process_for_sources(translations, self.model, self.options, ids, None)
+            attention.process_for_sources(
+                translations, self.model, self.encoder, self.options, ids, None
+            )
         return [translation.hypotheses[0] for translation in translations]
 
     def empty(self) -> Translation:
         """Returns the translation of a blank sentence."""
         return Translation.of([attention.empty_hypothesis(self.options)])
+
+    def _check_encoder_output(self, memory: Any, state: Any, mask: Any) -> EncoderOutput:
+        """Checks what a caller gives in place of a source against every model."""
+        for model in self.engine.models.members:
+            if not isinstance(model, Model):
+                raise InputError("a pretrained Transformer runs its own encoder: give it sources")
+            encoded = check_encoder_output(model.config, memory, state, mask)
+        return encoded
 
     def _request(self, sources: Sources) -> Request:
         prepared, lengths = self._encoder_inputs(sources.ids)
@@ -141,13 +146,15 @@ class Call:
 
     def _encoder_inputs(self, ids: list[list[int]]) -> tuple[list[tuple[int, ...]], list[int]]:
         """Returns the sources as the encoder reads them, and their lengths."""
-        check_lengths(list(map(len, ids)), MAX_SOURCE_LENGTH)
+        check_lengths(list(map(len, ids)), self.conventions.longest_source)
         prepared = list(map(self.encoder.prepare, ids))
         return prepared, list(map(len, prepared))
 
     def _limits(self, lengths: list[int]) -> list[int]:
         """Returns the model's default limit on the output's length, for each source length."""
-        limits = {length: self.model.config.length_limit(length) for length in set(lengths)}
+        limits = {
+            length: length_limit(self.conventions.length_factor, length) for length in set(lengths)
+        }
         return list(map(limits.__getitem__, lengths))
 
     def _mode(self, search: SearchInput) -> Mode:
@@ -157,6 +164,7 @@ class Call:
         )
         return Mode(
             search.rules,
+            self.conventions.first_token,
             self.options.needs_attention,
             lm_weight=self._lm_weight,
             draws_from_many=draws_from_many,
@@ -198,8 +206,8 @@ class Call:
 
     def _to_translations(self, results: list[NativeHypotheses]) -> list[Translation]:
         """Wraps a batch's native results, making text only of each best hypothesis."""
-        tokenizer, eos = self.model.target_tokenizer, self.model.config.eos_id
+        tokenizer, eos = self.model.target_tokenizer, self.model.eos_id
         best = [hypotheses[0][0] if hypotheses else (eos,) for hypotheses in results]
         texts = tokenizer.decode(best, self.threads) if tokenizer else [""] * len(best)
-        truncated = [ids[-1] != eos for ids in best]
+        truncated = [bool(hypotheses) and hypotheses[0][4] for hypotheses in results]
         return list(map(Translation, texts, results, itertools.repeat(self._expand), truncated))

@@ -8,7 +8,6 @@ import numpy as np
 
 from pys2s.arguments import fits, plain
 from pys2s.errors import InputError, ModelError, SentenceError
-from pys2s.options import MAX_SOURCE_LENGTH
 from pys2s.text.lines import MAX_LINE_LENGTH, BadLine
 from pys2s.text.marks import TOO_MANY_MARKS, has_too_many_marks
 from pys2s.text.tokenizer import Tokenizer
@@ -43,15 +42,15 @@ def encode_text(lines: Sequence[str], tokenizer: Tokenizer | None, threads: int)
 
 
 def encode_lines(
-    lines: list[str], tokenizer: Tokenizer, threads: int
+    lines: list[str], tokenizer: Tokenizer, longest: int, threads: int
 ) -> tuple[list[list[int]], dict[int, str]]:
     """Returns each line's ids, and by index the problems of lines with too many, left empty."""
     ids = tokenizer.encode(lines, threads)
     problems = {}
-    if max(map(len, ids), default=0) > MAX_SOURCE_LENGTH:
+    if max(map(len, ids), default=0) > longest:
         for i, line_ids in enumerate(ids):
-            if len(line_ids) > MAX_SOURCE_LENGTH:
-                problems[i] = _too_long(len(line_ids), MAX_SOURCE_LENGTH)
+            if len(line_ids) > longest:
+                problems[i] = _too_long(len(line_ids), longest)
                 ids[i] = []
     return ids, problems
 

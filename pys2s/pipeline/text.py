@@ -38,7 +38,7 @@ class TextCall:
         self._tokenizer = text_tokenizer(model.source_tokenizer if call.encoder else None)
         splits = options.split_sentences
         if splits is None:
-            splits = model.config.single_sentences
+            splits = call.conventions.single_sentences
         self._splits = splits and options.num_hypotheses == 1  # n-best lists cannot be joined
         carries = options.carry_unknown_text
         if carries is None:
@@ -111,7 +111,7 @@ class TextCall:
         ):
             return [line]
         try:
-            parts = split_sentences(line, self.call.model.config.language)
+            parts = split_sentences(line, self.call.conventions.language)
         except InputError as error:
             raise SentenceError(number, str(error)) from error
         if len(parts) > 1 and self.call.options.return_attention:
@@ -154,7 +154,7 @@ class TextCall:
             whole = self._submit_sentences([sentence], wait=True)()[0]
             best = whole.hypotheses[0]
             steps = zip(
-                best.ids or [self.call.model.config.eos_id],
+                best.ids or [self.call.model.eos_id],
                 best.token_log_probs or [0.0],
                 strict=True,
             )
@@ -225,7 +225,9 @@ class TextCall:
         self, sentences: list[Sentence], texts: list[str]
     ) -> tuple[Sources, dict[int, str]]:
         """Returns the sources for the engine, and by index the problems of those left blank."""
-        ids, problems = encode_lines(texts, self._tokenizer, self.call.threads)
+        ids, problems = encode_lines(
+            texts, self._tokenizer, self.call.conventions.longest_source, self.call.threads
+        )
         constraints = []
         if self.call.search_options.constrained:
             for i, (text, line, part) in enumerate(sentences):

@@ -101,6 +101,14 @@ def find_folder(
         return cached
 
 
+def find_cached_folder(name: str, revision: str | None) -> Path | None:
+    """Returns the folder that transformers loaded a model from, if it is still there."""
+    folder = _existing_folder(name)
+    if folder is None and _HUB_ID.fullmatch(name):
+        return _cached_snapshot(name, revision or "main")
+    return folder
+
+
 def read_licence(folder: Path) -> str | None:
     """Returns the licence that the front matter of a folder's README.md names, if any."""
     import yaml

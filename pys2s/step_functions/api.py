@@ -9,7 +9,7 @@ import torch
 
 from pys2s.arguments import Array, Unpack, plain
 from pys2s.errors import InputError
-from pys2s.options import DecodingOptions, SearchKeywords, parse_options
+from pys2s.options import DecodingOptions, SearchKeywords, TaskKeywords, parse_options
 from pys2s.results import Hypothesis
 from pys2s.step_functions.caller import CallerModel, StepFunction, find_batch
 from pys2s.step_functions.loop import Search, SearchArguments, is_id
@@ -124,6 +124,9 @@ def _check_options(options: DecodingOptions, lm: Any, sources: Any) -> None:
     for name in _TEXT_OPTIONS:
         if getattr(options, name) is not None:
             raise InputError(f"{name} is an option of Translator alone")
+    for name in TaskKeywords.__annotations__:
+        if getattr(options, name) is not None:
+            raise InputError(f"{name} is an option of a Translator with a pretrained model")
     if options.lm_weight and not lm:
         raise InputError("lm_weight needs lm=(step, state)")
     if sources is None and (options.replace_unknowns or options.glossary):

@@ -10,7 +10,12 @@ from torch import Tensor
 
 from pys2s.decoding.alignment import align, unknown_sources
 from pys2s.decoding.search_input import Constraints, SearchInput
-from pys2s.decoding.search_options import SearchOptions, Vocabulary, required_token_count
+from pys2s.decoding.search_options import (
+    ModelRules,
+    SearchOptions,
+    Vocabulary,
+    required_token_count,
+)
 from pys2s.devices import tensor_runners
 from pys2s.errors import InputError, SentenceError
 from pys2s.options import DecodingOptions
@@ -76,7 +81,7 @@ class Search:
             # A copy, because the step may keep its tokens, and the next step overwrites ours.
             tokens = stepper.tokens.to(self._device, copy=True)
             outputs = [model(tokens) for model in models]
-        found = [build_hypotheses(each, arguments.eos) for each in stepper.results()]
+        found = list(map(build_hypotheses, stepper.results()))
         for index, constraint in enumerate(self._phrase_constraints):
             if problem := search_options.unmet_phrases(constraint, found[index]):
                 raise SentenceError(index, problem)
@@ -117,7 +122,7 @@ class Search:
         # BOS may be one past what the model can produce.
         banned = [id for id in {arguments.pad, arguments.bos} - {*arguments.eos} if is_id(id, size)]
         vocabulary = Vocabulary(size, arguments.eos, tuple(banned), arguments.unk)  # type: ignore[arg-type]
-        search_options = SearchOptions(options, vocabulary, 0, arguments.stopping)
+        search_options = SearchOptions(options, vocabulary, ModelRules(stopping=arguments.stopping))
         source_length = attention.shape[-1] if options.coverage_penalty else 1
         search = self._search_input(search_options, source_length, size)
         self._phrase_constraints = search.constraints if search.rules.phrases else []

@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pys2s.text.tokenizer import Tokenizer
+
 _PLACEHOLDER_NAMES = (
     "Tom",
     "Marco",
@@ -67,6 +69,13 @@ class UnknownTextCopier:
             name for name in _PLACEHOLDER_NAMES if set(name) <= self._alphabet & target_alphabet
         ]
         self._readable = set(self._alphabet)
+
+    @classmethod
+    def between(
+        cls, source: Tokenizer | None, target: Tokenizer | None
+    ) -> "UnknownTextCopier | None":
+        """Returns the copier for a model with these tokenizers, or None if it lacks one."""
+        return cls(source.tokens, target.tokens) if source and target else None
 
     def reads(self, sentence: str) -> bool:
         """Returns True if every character is already known to be readable.

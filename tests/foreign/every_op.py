@@ -72,4 +72,4 @@ for kind, gates, packing in [("gru", 3, "float32"), ("gru", 3, "int16"), ("lstm"
     program.restart(False)
     while not program.run(native.ThreadPool(1)):
         pass
-    print([(ids, round(score, 4)) for ids, _, score, _ in batch.results()[0]])
+    print([(ids, round(score, 4)) for ids, _, score, *_ in batch.results()[0]])

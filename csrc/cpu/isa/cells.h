@@ -46,40 +46,53 @@ static void maxout_row(const RowSum& sum, float* out, int size) {
       });
 }
 
+// Writes one row of an Add. The activation is a constant, so that the loop has no choice to make.
+template <Activation kActivation>
+static void add_row(const Add& op, int row) {
+  const RowSum sum(op.sum, row);
+  float* out = row_of<float>(op.out, row);
+  if (kActivation == Activation::maxout) return maxout_row(sum, out, op.out.columns);
+  const float* gate = op.gate.data ? row_of<float>(op.gate, row) : nullptr;
+  for_each_vector(
+      op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
+        const Vec value = activate(kActivation, sum.at(offset, lanes));
+        store(out + offset, gate ? value * load(gate + offset, lanes) : value, lanes);
+      });
+}
+
 static void add(const Add& op, int rows) {
-  for (int row = 0; row < rows; ++row) {
-    const RowSum sum(op.sum, row);
-    float* out = row_of<float>(op.out, row);
-    if (op.activation == Activation::maxout) {
-      maxout_row(sum, out, op.out.columns);
-      continue;
-    }
-    for_each_vector(
-        op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-          store(out + offset, activate(op.activation, sum.at(offset, lanes)), lanes);
-        });
-  }
+  constexpr int kActivations = static_cast<int>(Activation::silu) + 1;
+  with_constant<kActivations>(static_cast<int>(op.activation) + 1, [&](auto number) {
+    for (int row = 0; row < rows; ++row)
+      add_row<static_cast<Activation>(number.value - 1)>(op, row);
+  });
 }
 
 static void normalize(const LayerNorm& op, int rows) {
   const int size = op.values.columns / op.groups;
   for (int item = 0; item < rows * op.groups; ++item) {
-    const int first = item % op.groups * size;
-    float* values = row_of<float>(op.values, item / op.groups) + first;
+    const int row = item / op.groups, first = item % op.groups * size;
+    const RowSum input(op.input, row);
+    float* values = row_of<float>(op.values, row) + first;
     Vec sum{}, squares{};
     for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) { sum += load(values + offset, lanes); });
-    const float mean = lane_sum(sum) / size;
+        size, PYS2S_VECTOR_BODY(offset, lanes) {
+          if (input.size) store(values + offset, input.at(first + offset, lanes), lanes);
+          sum += load(values + offset, lanes);
+        });
+    const float mean = op.centres ? lane_sum(sum) / size : 0;
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {
           const Vec centred = first_lanes(load(values + offset, lanes) - mean, lanes, 0);
           squares = fma(centred, centred, squares);
         });
-    const float scale = 1 / __builtin_sqrtf(lane_sum(squares) / size + LayerNorm::kEpsilon);
+    const float scale = 1 / __builtin_sqrtf(lane_sum(squares) / size + op.epsilon);
+    const float *gains = op.gain + first, *biases = op.bias ? op.bias + first : nullptr;
     for_each_vector(
         size, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec gain = load(op.gain + first + offset, lanes) * scale;
-          store(values + offset, (load(values + offset, lanes) - mean) * gain, lanes);
+          const Vec gain = load(gains + offset, lanes) * scale;
+          const Vec value = (load(values + offset, lanes) - mean) * gain;
+          store(values + offset, biases ? value + load(biases + offset, lanes) : value, lanes);
         });
   }
 }

@@ -5,11 +5,16 @@
 
 #include "cpu/isa/attention.h"
 #include "cpu/isa/backward.h"
+#include "cpu/isa/bytes.h"
 #include "cpu/isa/cells.h"
+#include "cpu/isa/heads.h"
 #include "cpu/isa/logits.h"
 #include "cpu/isa/matmul.h"
 #include "cpu/isa/packing.h"
 #include "cpu/isa/small_matmul.h"
+#ifdef PYS2S_AVX512
+#include "cpu/isa/amx.h"
+#endif
 
 #define PYS2S_QUOTE(name) #name
 #define PYS2S_NAME(name) PYS2S_QUOTE(name)
@@ -21,7 +26,9 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           kPanel,
                           kFastInt16,
                           kBytes,
-                          quantize,
+                          measure,
+                          rotate,
+                          round_to_bytes,
                           quantize_int16,
                           pack_columns,
                           multiply,
@@ -33,6 +40,8 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           cell_backward,
                           attend,
                           attend_backward,
+                          store_heads,
+                          attend_head,
                           blend,
                           blend_row,
                           cross_entropy,
@@ -41,5 +50,16 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           find_at_least,
                           sampling_weights,
                           tally};
+
+#ifdef PYS2S_AVX512
+static constexpr Kernels with_amx(Kernels table) {
+  table.name = "amx";
+  table.multiply_tiled = multiply_tiled;
+  table.round_to_byte_pairs = round_to_byte_pairs;
+  return table;
+}
+extern const Kernels amx_kernels;
+constexpr Kernels amx_kernels = with_amx(kernels);
+#endif
 
 }  // namespace pys2s::cpu::PYS2S_ISA

@@ -45,7 +45,8 @@ static int find_at_least(const float* logits, int size, float threshold, int* fo
   for (int offset = 0; offset < size; offset += kPanel) {
     uint64_t hits = 0;
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      hits |= uint64_t{at_least(load(logits + offset + v * kLanes), splat(threshold))} << v * kLanes;
+      hits |= uint64_t{at_least(load(logits + offset + v * kLanes), splat(threshold))}
+              << v * kLanes;
     }
     for (; hits; hits &= hits - 1) found[count++] = offset + __builtin_ctzll(hits);
   }

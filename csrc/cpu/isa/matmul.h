@@ -1,4 +1,4 @@
-// Matmuls over packed weights, int8 quantization, and the dot product. Each output sums over the
+// Matmuls over packed weights, and the dot product. Each output sums over the
 // depth in order, so it does not depend on which rows share its tile.
 #pragma once
 
@@ -184,28 +184,6 @@ static void multiply(const RowBlock& block, const Panels& weights, int first, in
   if (!weights.scales) return multiply_as<Float32>(block, weights, first, last);
   if (weights.sums) return multiply_as<Int8>(block, weights, first, last);
   multiply_as<Int16>(block, weights, first, last);
-}
-
-// Quantizes a row to int8, as kBytes describes. `out` has room for whole vectors.
-static Quantized quantize(const float* row, int size, int8_t* out) {
-  Vec peak = splat(1e-30f), squares{};
-  for_each_vector(
-      size, PYS2S_VECTOR_BODY(offset, lanes) {
-        const Vec x = load(row + offset, lanes);
-        peak = max(peak, magnitude(x));
-        squares = fma(x, x, squares);
-      });
-  const float largest = lane_max(peak);
-  const float squared_norm = lane_sum(squares);
-  const float inverse = kBytes.levels / largest;
-  for_each_vector(
-      size, PYS2S_VECTOR_BODY(offset, lanes) {
-        const Vec rounded =
-            fma(load(row + offset, lanes), splat(inverse), splat(kRounder + kBytes.offset));
-        store_bytes(out + offset, (Ints)rounded);
-      });
-  // Bytes cannot hold NaN, so the scale carries it.
-  return {squared_norm == squared_norm ? largest / kBytes.levels : squared_norm, squared_norm};
 }
 
 static float dot(const float* left, const float* right, int size) {

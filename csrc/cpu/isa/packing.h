@@ -21,10 +21,16 @@ PYS2S_INLINE Bits round_scaled(Vec x, Vec inverse) {
   return (Bits)fma(x, inverse, splat(kRounder));
 }
 
+// Stores the low 16 bits of each lane.
+PYS2S_INLINE void store_shorts(void* to, Bits values) {
+  using Shorts = uint16_t __attribute__((vector_size(kLanes * 2)));
+  const Shorts shorts = __builtin_convertvector(values & 0xffff, Shorts);
+  __builtin_memcpy(to, &shorts, sizeof shorts);
+}
+
 // Quantizes a row to int16, with one scale under which no slice's dot product overflows. In slices
 // of 64, a typical value keeps 13 bits, and in slices of 256, 12. TF32 keeps 11.
 static Quantized quantize_int16(const float* row, int size, int slice, int16_t* out) {
-  using Shorts = uint16_t __attribute__((vector_size(kLanes * 2)));
   Vec peak{};
   float longest = 0, squared_norm = 0;
   for (int start = 0; start < size; start += slice) {
@@ -43,9 +49,7 @@ static Quantized quantize_int16(const float* row, int size, int slice, int16_t* 
   const Vec inverse = splat(1 / scale);
   for_each_vector(
       size, PYS2S_VECTOR_BODY(offset, lanes) {
-        const Bits rounded = round_scaled(load(row + offset, lanes), inverse);
-        const Shorts values = __builtin_convertvector(rounded & 0xffff, Shorts);
-        __builtin_memcpy(out + offset, &values, sizeof values);
+        store_shorts(out + offset, round_scaled(load(row + offset, lanes), inverse));
       });
   return {scale, squared_norm};
 }

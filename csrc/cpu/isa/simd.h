@@ -47,6 +47,7 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 //   at_least(a, b)          bit i is set where a[i] >= b[i]
 //   lane_sum(a), lane_max(a)  the sum or the maximum over the lanes
 //   store_bytes(to, a)      stores the low byte of each lane
+//   load_shorts(from)       loads kLanes 16-bit integers, and widens them
 //   add_dots(sums, x, w)    adds the dot product of four bytes to each lane, as kBytes describes
 //   add_pair_dots(sums, x, w)  the same for two 16-bit values, over two vectors of sums and w
 #if defined(PYS2S_AVX512)
@@ -60,6 +61,9 @@ PYS2S_INLINE float lane_sum(Vec a) { return _mm512_reduce_add_ps(a); }
 PYS2S_INLINE float lane_max(Vec a) { return _mm512_reduce_max_ps(a); }
 PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
   _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8((__m512i)a));
+}
+PYS2S_INLINE Ints load_shorts(const char* from) {
+  return (Ints)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const __m256i*)from));
 }
 PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
   // With the intrinsic, GCC 12 copies every accumulator in and out of another register.
@@ -94,6 +98,9 @@ PYS2S_INLINE void store_bytes(int8_t* to, Ints a) {
   const Ints low = (Ints)_mm256_shuffle_epi8((__m256i)a, _mm256_set1_epi32(0x0c080400));
   const int32_t halves[2] = {low[0], low[4]};
   __builtin_memcpy(to, halves, sizeof halves);
+}
+PYS2S_INLINE Ints load_shorts(const char* from) {
+  return (Ints)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i*)from));
 }
 PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
   // With intrinsics, GCC takes all of a tile's products before its sums, and spills them. Products
@@ -173,6 +180,11 @@ PYS2S_INLINE Ints widen(Ints sums) { return sums; }
 #endif
 
 #if !defined(PYS2S_AVX512) && !defined(PYS2S_AVX2)
+PYS2S_INLINE Ints load_shorts(const char* from) {
+  int16_t __attribute__((vector_size(kLanes * 2))) shorts;
+  __builtin_memcpy(&shorts, from, sizeof shorts);
+  return __builtin_convertvector(shorts, Ints);
+}
 PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
   const auto low = [](Ints pairs) { return (Ints)((Bits)pairs << 16) >> 16; };
   for (int i = 0; i < 2; ++i) sums[i] += low(x) * low(w[i]) + (x >> 16) * (w[i] >> 16);

@@ -19,6 +19,11 @@ PYS2S_INLINE Vec splat(float value) { return value - Vec{}; }
 
 PYS2S_INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
 
+PYS2S_INLINE Vec square_root(Vec x) {
+  PYS2S_UNROLL for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+}
+
 // Loads `lanes` values from any address. The other lanes are zero.
 template <class V = Vec>
 PYS2S_INLINE V load(const void* from, int lanes = kLanes) {
@@ -46,6 +51,38 @@ PYS2S_INLINE void for_each_vector(int size, Body body) {
   if (offset < size) body(offset, size - offset);
 }
 #define PYS2S_VECTOR_BODY(offset, lanes) [&](int offset, int lanes) __attribute__((always_inline))
+
+// 0, 1, 2 and so on. The compiler works it out.
+PYS2S_INLINE Ints lane_numbers() {
+  Ints numbers{};
+  PYS2S_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Picks lanes by their numbers, of which those from kLanes on are b's.
+template <class V>
+PYS2S_INLINE V shuffle(V a, V b, Ints numbers) {
+#ifdef __clang__
+  V picked;
+  PYS2S_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+    picked[lane] = numbers[lane] < kLanes ? a[numbers[lane]] : b[numbers[lane] - kLanes];
+  }
+  return picked;
+#else
+  return __builtin_shuffle(a, b, numbers);
+#endif
+}
+
+// Given kLanes vectors, returns one whose lane i is the sum of the lanes of vectors[i].
+template <int kCount = kLanes, class V>
+PYS2S_INLINE V lane_sums(const V* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    const V a = lane_sums<kCount / 2>(vectors), b = lane_sums<kCount / 2>(vectors + kCount / 2);
+    return shuffle(a, b, 2 * lane_numbers()) + shuffle(a, b, 2 * lane_numbers() + 1);
+  }
+}
 
 // Adding this leaves a small number's nearest integer in the low bits.
 constexpr float kRounder = 0x1.8p23f;
@@ -82,10 +119,35 @@ struct Math {
   PYS2S_INLINE Vec tanh(Vec x) { return 1.f - 2.f / (1.f + exp2(x * (2 * kLog2e))); }
 };
 
-// Applies tanh or ReLU. Maxout is not element-wise, and is left to the caller.
+// x times the normal distribution's cumulative probability at x. The tail is formula 7.1.26 of
+// Abramowitz and Stegun, whose error is below 1e-7.
+PYS2S_INLINE Vec gelu(Vec x) {
+  const Vec size = magnitude(x), t = 1.f / fma(size, splat(0.3275911f * 0.70710678f), splat(1));
+  Vec series = fma(splat(1.061405429f), t, splat(-1.453152027f));
+  series = fma(series, t, splat(1.421413741f));
+  series = fma(series, t, splat(-0.284496736f));
+  series = fma(series, t, splat(0.254829592f));
+  const Vec tail = 0.5f * t * series * exp2(x * x * (-0.5f * kLog2e));
+  return max(Vec{}, x) - size * tail;
+}
+
+// Applies an activation. Maxout is not element-wise, and is left to the caller.
 PYS2S_INLINE Vec activate(Activation activation, Vec x) {
-  if (activation == Activation::tanh) return Math::tanh(x);
-  return activation == Activation::relu ? max(Vec{}, x) : x;
+  switch (activation) {
+    case Activation::tanh:
+      return Math::tanh(x);
+    case Activation::relu:
+      return max(Vec{}, x);
+    case Activation::gelu:
+      return gelu(x);
+    case Activation::gelu_tanh:
+      // (1 + tanh(z)) / 2 is sigmoid(2z).
+      return x * Math::sigmoid(x * fma(x * x, splat(0.0713548163f), splat(1.59576912f)));
+    case Activation::silu:
+      return x * Math::sigmoid(x);
+    default:
+      return x;
+  }
 }
 
 // One row of a Sum.

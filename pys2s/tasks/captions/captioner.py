@@ -10,6 +10,7 @@ import numpy as np
 from pys2s.arguments import Unpack
 from pys2s.decoding.alignment import word_attention
 from pys2s.errors import InputError, ModelError
+from pys2s.model.folder import Model
 from pys2s.options import DecodingKeywords
 from pys2s.results import Hypothesis, Translation
 from pys2s.tasks.captions.images import BATCH, ImageNetwork, Photo, read_image
@@ -32,7 +33,8 @@ class Captioner:
         lm: ModelLike | None = None,
     ) -> None:
         self.translator = Translator(model, device, compute_type, threads, lm)
-        if not (image := self.translator.model.config.image):
+        opened = self.translator.model
+        if not isinstance(opened, Model) or not (image := opened.config.image):
             raise ModelError("this model does not caption pictures: see train-captions")
         self._image = image
         self._device = device.split(",")[0]

@@ -54,7 +54,7 @@ class Transcriber:
     ) -> None:
         self.translator = Translator(model, device, compute_type, threads, lm)
         opened = self.translator.model
-        if not opened.config.audio or not opened.target_tokenizer:
+        if not isinstance(opened, Model) or not opened.config.audio or not opened.target_tokenizer:
             raise ModelError("this model does not transcribe speech: see train-speech")
         if self.translator.models.members[1:] or self.translator.models.lm:
             raise InputError("speech takes no ensemble or lm model; CTC takes an ARPA file")

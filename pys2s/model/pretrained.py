@@ -1,0 +1,155 @@
+"""A pretrained Transformer in memory: from a folder, or from a model that transformers loaded."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pys2s.errors import ModelError
+from pys2s.model.storage import reading
+from pys2s.pretrained.families import TransformerConfig, check_supported, read_config
+from pys2s.pretrained.generation import GenerationConfig
+from pys2s.pretrained.hub import find_cached_folder
+from pys2s.pretrained.languages import Languages
+from pys2s.pretrained.names import select_weights
+from pys2s.pretrained.tensors import read_tensors
+from pys2s.pretrained.tokenizers import load_tokenizers
+from pys2s.text.carrying import UnknownTextCopier
+from pys2s.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True, eq=False)
+class PretrainedModel:
+    """A Transformer's configs, weights and tokenizers. It does not need PyTorch.
+
+    The weights have the names of `pretrained/names.py`.
+    """
+
+    config: TransformerConfig
+    weights: dict[str, np.ndarray]
+    generation: GenerationConfig
+    # The generation configs for T5's tasks, by name, and the prefix of each.
+    tasks: dict[str, tuple[str, GenerationConfig]]
+    source_tokenizer: Tokenizer | None = None
+    target_tokenizer: Tokenizer | None = None
+    languages: Languages | None = None
+    folder: Path | None = None
+    # Marian never trains its padding's row, so that token is left out before the softmax.
+    drops_padding: bool = False
+
+    @property
+    def eos_id(self) -> int:
+        return self.generation.eos_ids[0]
+
+    @cached_property
+    def unknown_text_copier(self) -> UnknownTextCopier | None:
+        return UnknownTextCopier.between(self.source_tokenizer, self.target_tokenizer)
+
+    @property
+    def source_pad_id(self) -> int | None:
+        return self.config.pad_id
+
+    @classmethod
+    def load(cls, folder: Path) -> "PretrainedModel":
+        """Reads a folder that transformers saved. The weights stay mapped from their files."""
+        with reading(folder / "config.json") as path:
+            document = json.loads(path.read_bytes())
+            check_supported(document)
+        # Before there were generation configs, their settings were part of the model's.
+        generation = document
+        if (folder / "generation_config.json").is_file():
+            with reading(folder / "generation_config.json") as path:
+                generation = dict(json.loads(path.read_bytes()))
+        tensors = read_tensors(folder)
+        with reading(folder, AttributeError):
+            return cls.assemble(document, generation, tensors, folder)
+
+    @classmethod
+    def from_transformers(cls, module: Any) -> "PretrainedModel":
+        """Copies a model that transformers has loaded, so that later changes do not reach us.
+
+        Its tokenizer is read from the folder that it was loaded from, if there is one.
+        """
+        document = module.config.to_dict()
+        check_supported(document | {"architectures": [type(module).__name__]})
+        if problem := unsupported_change(module):
+            raise ModelError(f"the model has {problem}, which the engine would not run")
+        folder = find_cached_folder(
+            module.name_or_path, getattr(module.config, "_commit_hash", None)
+        )
+        generation = getattr(module, "generation_config", None) or module.config
+        return cls.assemble(document, generation.to_dict(), copy_tensors(module), folder)
+
+    @classmethod
+    def assemble(
+        cls,
+        document: dict[str, Any],
+        generation: Mapping[str, Any],
+        tensors: Mapping[str, np.ndarray],
+        folder: Path | None,
+    ) -> "PretrainedModel":
+        """Makes a model from a config.json, a generation config, and the tokenizer in `folder`."""
+        config = read_config(document)
+        weights = select_weights(config, tensors)
+        sizes = config.encoder.vocab_size, config.decoder.vocab_size
+        settings = {name: document.get(name) for name in ("eos_token_id", "decoder_start_token_id")}
+        settings |= {name: value for name, value in generation.items() if value is not None}
+        tasks = {
+            name: (task.get("prefix", ""), GenerationConfig.read(settings | task, sizes[1]))
+            for name, task in (document.get("task_specific_params") or {}).items()
+        }
+        tokenizers = load_tokenizers(folder, document, *sizes) if folder else None
+        source, target, languages = tokenizers or (None, None, None)
+        return cls(
+            config,
+            weights,
+            GenerationConfig.read(settings, sizes[1]),
+            tasks,
+            source,
+            target,
+            languages,
+            folder,
+            drops_padding=config.family == "marian" and config.pad_id is not None,
+        )
+
+
+def is_transformers_folder(folder: str | os.PathLike[str]) -> bool:
+    """Whether a folder has transformers' config.json, and not ours."""
+    path = Path(folder, "config.json")
+    if not path.is_file():
+        return False
+    with reading(path):
+        return "model_type" in json.loads(path.read_bytes())
+
+
+def unsupported_change(module: Any) -> str | None:
+    """Returns what makes a loaded model differ from its family's plain one, or None."""
+    for name, part in module.named_modules():
+        kind, where = type(part), name or "the model itself"
+        if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+            return f"a hook on {where}"
+        if not kind.__module__.startswith(_PLAIN_MODULES):
+            return f"a {kind.__name__} as {where}"
+    return None
+
+
+_PLAIN_MODULES = ("torch.nn.modules.", "transformers.models.", "transformers.activations")
+
+
+def copy_tensors(module: Any) -> dict[str, np.ndarray]:
+    """Returns a float32 copy of a module's tensors. Those that are tied stay one array."""
+    copies: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
+    tensors = {}
+    for name, tensor in module.state_dict().items():
+        if tensor.is_meta:
+            raise ModelError(f"the tensor {name} is not loaded")
+        key = (tensor.data_ptr(), tuple(tensor.shape))
+        if key not in copies:
+            copies[key] = tensor.cpu().float().numpy().copy()
+        tensors[name] = copies[key]
+    return tensors

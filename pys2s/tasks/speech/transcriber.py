@@ -11,6 +11,7 @@ import torch
 from pys2s.arguments import Array, File, Unpack
 from pys2s.ctc.search import ctc_beam_search
 from pys2s.errors import InputError, ModelError
+from pys2s.model.folder import Model
 from pys2s.nn.layers import Memory
 from pys2s.nn.seq2seq import Encoded, Seq2Seq, pad
 from pys2s.options import MAX_SOURCE_LENGTH, DecodingKeywords

@@ -75,8 +75,7 @@ def native_units(machine: str = platform.machine()) -> list[Unit]:
     """Returns the units of the CPU extension, `_native`."""
     names = sorted(path.stem for path in SOURCES.glob("bindings/*.cpp"))
     units = [binding_unit(name) for name in names if name != "cuda_module"]
-    units += [cxx_unit(source) for source in sorted(SOURCES.glob("cpu/*.cpp"))]
-    for folder in ("ngrams", "ctc", "phrases"):
+    for folder in ("cpu", "ngrams", "ctc", "phrases"):
         units += [cxx_unit(source, "-O3") for source in sorted(SOURCES.glob(f"{folder}/*.cpp"))]
     sets = [*INSTRUCTION_SETS.get(machine, {}), "baseline"]
     return units + [isa_unit(SOURCES / "cpu/isa/kernels.cpp", isa, machine) for isa in sets]

@@ -89,7 +89,7 @@ class PackedWeights:
         bias: Any = None,
         fallback: Callable[[], PackedWeights] | None = None,
         relative_error: bool = False,
-        rotated: bool = False,
+        of_transformer: bool = False,
     ) -> None: ...
 
 class KeyValues:

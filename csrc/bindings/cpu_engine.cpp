@@ -30,18 +30,18 @@ cpu::PackedWeights::MakeFallback fallback_maker(const py::object& make) {
 std::unique_ptr<cpu::PackedWeights> pack(const std::string& isa, py::handle weights,
                                          const std::string& format_name, py::handle bias,
                                          const py::object& fallback, bool relative_error,
-                                         bool rotated) {
+                                         bool of_transformer) {
   const View view = on_host(weights, "weights");
   const auto format = choose<cpu::Format>(format_name, {"float32", "int16", "int8"});
   // Beyond this, a sum of int8 products could overflow 32 bits.
   require(format != cpu::Format::int8 || view.matrix.columns <= 1 << 16, "weights",
           "is too wide for int8");
-  require(!rotated || view.matrix.columns < 1 << 16, "weights", "is too wide");
+  require(!of_transformer || view.matrix.columns < 1 << 16, "weights", "is too wide");
   const float* biases =
       bias.is_none() ? nullptr : row_of<float>(on_host(bias, "bias", 1, view.rows).matrix, 0);
-  return std::make_unique<cpu::PackedWeights>(kernels_named(isa), view.matrix, view.rows, biases,
-                                              format, fallback_maker(fallback),
-                                              cpu::PackedWeights::Traits{relative_error, rotated});
+  return std::make_unique<cpu::PackedWeights>(
+      kernels_named(isa), view.matrix, view.rows, biases, format, fallback_maker(fallback),
+      cpu::PackedWeights::Traits{relative_error, of_transformer});
 }
 
 cpu::Op for_cpu(const BoundOp& op) {
@@ -111,7 +111,7 @@ void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
       .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none(),
-           "fallback"_a = py::none(), "relative_error"_a = false, "rotated"_a = false);
+           "fallback"_a = py::none(), "relative_error"_a = false, "of_transformer"_a = false);
   py::class_<cpu::ThreadPool>(module, "ThreadPool")
       .def(py::init([](int helpers, uintptr_t parallel) {
              return std::make_unique<cpu::ThreadPool>(

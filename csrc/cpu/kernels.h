@@ -21,7 +21,8 @@ struct Panels {
   const int* sums;      // each output's sum of weights; null unless they are int8
   int depth;            // padded to a multiple of four bytes; for int8, of kPadding
   int outputs;
-  int slice;  // of the depth, whose int16 products are summed in 32 bits
+  int slice;      // of the depth, whose int16 products are summed in 32 bits
+  bool streamed;  // whether they come from memory every time, and not from a cache
 };
 
 constexpr int kStrip = 32;
@@ -119,7 +120,7 @@ struct Kernels {
 
   // Quantization (isa/bytes.h and isa/packing.h). Each `out` has room for whole vectors.
   Extent (*measure)(const float* row, int size);
-  Extent (*rotate)(const float* row, int size, float* out);
+  Extent (*rotate)(const float* row, const float* factors, int size, float* out);
   int (*round_to_bytes)(const float* row, int size, float factor, int offset, int8_t* out);
   Quantized (*quantize_int16)(const float* row, int size, int slice, int16_t* out);
   void (*pack_columns)(const Columns&);

@@ -148,6 +148,10 @@ void OutputStage::set_rows(const Output& op, const SentenceStep& state, float* l
       const size_t place = h * rows + offset + beam;
       head.rows[beam] = {logits + place * head.source.width, 0, nullptr,
                          row_of<float>(op.heads[h].features, first_row + beam), errors_[place]};
+      const PackedWeights& weights = *op.heads[h].weights;
+      if (weights.centre())
+        head.rows[beam].offset =
+            weights.kernels().dot(head.rows[beam].features, weights.centre(), weights.inputs());
     }
   }
   std::vector<Ranking::Row>& ranked = workers_[0].ranking.rows;

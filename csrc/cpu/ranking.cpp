@@ -11,6 +11,12 @@ namespace {
 
 constexpr float kLowestFinite = -3.4028234e38f;
 
+void prefetch_row(const Matrix& matrix, int row) {
+  const float* values = row_of<float>(matrix, row);
+  for (int column = 0; column < matrix.columns; column += 16)
+    __builtin_prefetch(values + column, 0, 2);
+}
+
 }  // namespace
 
 bool Ranking::prepare(int wanted) {
@@ -188,9 +194,15 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
   const int count = find_at_least(row, std::min(candidate_threshold, refine_threshold));
   float* logits = row.shortlist ? row.shortlist->logits.data() : row.logits;
 
+  const auto token_at = [&](int i) {
+    return row.shortlist ? row.shortlist->tokens[found_[i]] : found_[i];
+  };
+
   const size_t first = candidates_.size();
   for (int i = 0; i < count; ++i) {
-    const int token = row.shortlist ? row.shortlist->tokens[found_[i]] : found_[i];
+    const int token = token_at(i);
+    // The exact weights of a vocabulary that needs shortlists are not in cache.
+    if (row.shortlist && i + 1 < count) prefetch_row(source.exact, token_at(i + 1));
     const float estimate = logits[found_[i]];
     const float logit = row.error > 0 ? exact_logit(beam, token) : estimate;
     if (refine && std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit))
@@ -235,7 +247,7 @@ float Ranking::exact_logit(int beam, int token) const {
   if (source.scorer) return source.scorer->exact_score(beam, token);
   const Matrix& exact = source.exact;
   return source.kernels->dot(rows[beam].features, row_of<float>(exact, token), exact.columns) +
-         source.exact_bias[token];
+         source.exact_bias[token] - rows[beam].offset;
 }
 
 }  // namespace pys2s::cpu

@@ -40,6 +40,7 @@ class Ranking : public SingleThread {
     const float* ahead;        // the row after those, to prefetch
     // If there is one, it takes the place of `logits`, which is then only scratch space.
     Shortlist* shortlist;
+    float offset;               // by which the estimates lie below the true logits
     float shift, sum, log_sum;  // the largest logit, and the sum of exp(logit - shift)
   };
 

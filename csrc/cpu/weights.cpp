@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 namespace pys2s::cpu {
 namespace {
 
 // Shorter slices keep more bits, but their sums leave the registers more often.
 constexpr int kInt16Slice = 64;
+constexpr int kBalancingRows = 128;
+constexpr double kSmallestFactor = 1e-3;
 // The largest value that AMX's two signed bytes hold, and the variance of its low byte.
 constexpr int kLargestBytePair = 127 * 256 + 127;
 constexpr float kLowByteVariance = 256.f * 256 / 12;
@@ -52,8 +55,8 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
     : kernels_(kernels),
       format_(format),
       relative_error_(traits.relative_error),
-      tiled_(traits.rotated && kernels.multiply_tiled && format != Format::float32),
-      rotated_(tiled_ || (traits.rotated && format == Format::int8)),
+      tiled_(traits.of_transformer && kernels.multiply_tiled && format != Format::float32),
+      rotated_(tiled_ || (traits.of_transformer && format == Format::int8)),
       inputs_(weights.columns),
       make_fallback_(std::move(make_fallback)) {
   const int width = padded(outputs, kernels.panel);
@@ -63,6 +66,8 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
   if (rotated_) panels_.depth = padded(inputs_, kRotation);
   panels_.outputs = bias ? width : outputs;
   panels_.slice = kInt16Slice;
+  panels_.streamed = traits.of_transformer;
+  if (rotated_) balance_columns(weights, outputs, bias && format == Format::int8);
   if (bias) {
     bias_.assign(bias, bias + outputs);
     bias_.resize(width, -INFINITY);
@@ -74,14 +79,19 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
   if (format == Format::int8) panels_.sums = grow_to(sums_, width);
 
   std::vector<int16_t> integers(padded(inputs_, kRotation));
+  std::vector<float> centred(centre_.size());
   for (int output = 0; output < outputs; ++output) {
     const float* row = row_of<float>(weights, output);
+    if (centre()) {
+      std::transform(row, row + inputs_, centre(), centred.begin(), std::minus<>());
+      row = centred.data();
+    }
     const void* packed = row;
     if (format != Format::float32) {
       const Quantized quantized =
           format == Format::int8
               ? quantize_to_int8(row, output, reinterpret_cast<int8_t*>(integers.data()))
-              : quantize(row, integers.data());
+              : quantize_to_int16(row, weight_factors_, integers.data());
       scales_[output] = quantized.scale;
       largest_scale_ = std::max(largest_scale_, quantized.scale);
       largest_squared_norm_ = std::max(largest_squared_norm_, quantized.squared_norm);
@@ -103,29 +113,63 @@ void PackedWeights::multiply(const RowBlock& block, int origin, int first, int l
                                                          last - origin);
 }
 
-PackedWeights::Source PackedWeights::source_of(const float* row) const {
+// Gives the weights' columns the same size. A large input often has small weights, and would
+// otherwise set the scale of its row though it counts for no more than the others.
+void PackedWeights::balance_columns(const Matrix& weights, int outputs, bool centres) {
+  // Any factors give the same products, so a sample of the rows will do.
+  const int spacing = std::max(1, outputs / kBalancingRows);
+  std::vector<double> sums(inputs_), squares(inputs_);
+  int rows = 0;
+  for (int output = 0; output < outputs; output += spacing, ++rows) {
+    const float* row = row_of<float>(weights, output);
+    for (int i = 0; i < inputs_; ++i) {
+      sums[i] += row[i];
+      squares[i] += double{row[i]} * row[i];
+    }
+  }
+  for (int i = 0; centres && i < inputs_; ++i) {
+    centre_.push_back(sums[i] / rows);
+    squares[i] = std::max(0., squares[i] - sums[i] * sums[i] / rows);
+  }
+  const double mean = std::accumulate(squares.begin(), squares.end(), 1e-300) / inputs_;
+  input_factors_.resize(panels_.depth);
+  weight_factors_.resize(panels_.depth);
+  for (int i = 0; i < inputs_; ++i) {
+    const float size = std::max(kSmallestFactor, std::sqrt(squares[i] / mean));
+    input_factors_[i] = size;
+    weight_factors_[i] = 1 / size;
+  }
+}
+
+PackedWeights::Source PackedWeights::source_of(const float* row,
+                                               const AlignedVector<float>& factors) const {
   if (!rotated_) return {row, inputs_, kernels_.measure(row, inputs_)};
   thread_local AlignedVector<float> scratch;
   float* rotated = grow_to(scratch, panels_.depth);
-  return {rotated, panels_.depth, kernels_.rotate(row, inputs_, rotated)};
+  return {rotated, panels_.depth, kernels_.rotate(row, factors.data(), inputs_, rotated)};
 }
 
 Quantized PackedWeights::quantize_to_int8(const float* row, int output, int8_t* out) {
-  const auto [values, size, extent] = source_of(row);
+  const auto [values, size, extent] = source_of(row, weight_factors_);
   const int levels = byte_levels(kernels_.bytes, values, size, extent.peak);
   sums_[output] = kernels_.round_to_bytes(values, size, levels / extent.peak, 0, out);
   return with_levels(extent, levels);
 }
 
-Quantized PackedWeights::quantize(const float* row, void* out) const {
-  if (format_ == Format::int16 && !tiled_)
+Quantized PackedWeights::quantize_to_int16(const float* row, const AlignedVector<float>& factors,
+                                           void* out) const {
+  if (!tiled_)
     return kernels_.quantize_int16(row, inputs_, kInt16Slice, static_cast<int16_t*>(out));
-  const auto [values, size, extent] = source_of(row);
+  const auto [values, size, extent] = source_of(row, factors);
+  kernels_.round_to_byte_pairs(values, size, kLargestBytePair / extent.peak,
+                               static_cast<int8_t*>(out));
+  return with_levels(extent, kLargestBytePair);
+}
+
+Quantized PackedWeights::quantize(const float* row, void* out) const {
+  if (format_ == Format::int16) return quantize_to_int16(row, input_factors_, out);
+  const auto [values, size, extent] = source_of(row, input_factors_);
   int8_t* bytes = static_cast<int8_t*>(out);
-  if (format_ == Format::int16) {
-    kernels_.round_to_byte_pairs(values, size, kLargestBytePair / extent.peak, bytes);
-    return with_levels(extent, kLargestBytePair);
-  }
   const Int8Format& format = kernels_.bytes;
   kernels_.round_to_bytes(values, size, format.levels / extent.peak, tiled_ ? 0 : format.offset,
                           bytes);

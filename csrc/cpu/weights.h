@@ -24,8 +24,9 @@ class PackedWeights {
   struct Traits {
     // Whether only the error of the products relative to their size counts, as before a norm.
     bool relative_error;
-    // Whether bytes are made from rotated rows (isa/bytes.h). Only such weights run on AMX.
-    bool rotated;
+    // A Transformer's inputs have outliers, so rows are balanced and rotated before they become
+    // bytes. Its weights do not stay in cache, so they are always prefetched. They run on AMX.
+    bool of_transformer;
   };
 
   // With a bias, the outputs are padded to whole panels with minus infinity, as logits need.
@@ -37,6 +38,9 @@ class PackedWeights {
   const Panels& panels() const { return panels_; }
   Format format() const { return format_; }
   bool relative_error() const { return relative_error_; }
+  // A Transformer's int8 logits are those of its weights less this mean row, which the softmax
+  // ignores. It is null for all other weights.
+  const float* centre() const { return centre_.empty() ? nullptr : centre_.data(); }
   // Fewer rows than a multiple of this take just as long.
   int row_unit() const { return tiled_ ? 16 : 1; }
   int inputs() const { return inputs_; }
@@ -69,8 +73,11 @@ class PackedWeights {
     int size;
     Extent extent;
   };
-  Source source_of(const float* row) const;
+  Source source_of(const float* row, const AlignedVector<float>& factors) const;
+  void balance_columns(const Matrix& weights, int outputs, bool centres);
   Quantized quantize_to_int8(const float* row, int output, int8_t* out);
+  Quantized quantize_to_int16(const float* row, const AlignedVector<float>& factors,
+                              void* out) const;
 
   const Kernels& kernels_;
   const Format format_;
@@ -80,6 +87,10 @@ class PackedWeights {
   const int inputs_;
   Panels panels_{};
   AlignedVector<float> data_, scales_, bias_;
+  // Before a rotation, each column of the inputs is multiplied by what that of the weights is
+  // divided by.
+  AlignedVector<float> input_factors_, weight_factors_;
+  AlignedVector<float> centre_;
   AlignedVector<int> sums_;
   const MakeFallback make_fallback_;
   mutable std::atomic<const PackedWeights*> fallback_{nullptr};

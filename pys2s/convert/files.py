@@ -1,4 +1,4 @@
-"""The tokenizer files that a user can name, where a checkpoint does not."""
+"""Tokenizer files that the user supplies when a checkpoint does not name them."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -67,9 +67,11 @@ class Backend(Protocol):
     # The bytes in one element of a buffer, and the budget for all the buffers of one batch.
     item_size: int
     batch_bytes: int
+    # The bytes in one packed weight.
+    weight_size: int
     out_of_memory: tuple[type[Exception], ...]
 
-    def batch_size(self, vocabulary: int, beam_size: int) -> int:
+    def batch_size(self, vocabulary: int, parameters: int, beam_size: int) -> int:
         """Returns the number of sentences at which decoding is fastest."""
 
     def window(self, batch_size: int) -> int:
@@ -94,12 +96,12 @@ class Backend(Protocol):
         """Computes embedding @ weight.T + bias, in float32 arithmetic."""
 
     def pack(
-        self, *parts: np.ndarray, normalized: bool = False, rotated: bool = False
+        self, *parts: np.ndarray, normalized: bool = False, of_transformer: bool = False
     ) -> PackedWeights:
         """Lays out one matrix, whose rows are those of the parts, for `linear`.
 
         `normalized` says that its products are layer-normalised, so their size does not matter.
-        `rotated` asks for a rotation that spreads outliers, before any rounding to bytes.
+        `of_transformer` says that its inputs have outliers, and that it will not stay in cache.
         """
 
     def pack_recurrent(
@@ -111,7 +113,7 @@ class Backend(Protocol):
         """Whether an output layer of this size is faster with its logits estimated in int8."""
 
     def pack_output(
-        self, weight: Buffer, bias: np.ndarray, screened: bool, rotated: bool = False
+        self, weight: Buffer, bias: np.ndarray, screened: bool, of_transformer: bool = False
     ) -> PackedWeights:
         """Lays out an output layer for `output`. The weight comes from `embedding`."""
 

@@ -17,6 +17,9 @@ from pys2s.devices.profile import Profile
 
 _CACHE_LINE = 64
 _BATCH_ROWS = 160
+# With this many parameters, every step reads the weights from memory, so more rows must share that.
+_LARGE_MODEL = 50_000_000
+_LARGE_MODEL_BATCH_ROWS = 384
 _LARGEST_POOL = 4
 # A table is built in slices, so that its embedding is never held twice.
 _TABLE_ROWS = 480
@@ -46,12 +49,14 @@ class CpuBackend:
             self._precise_format = "int16"
         self._format = "int8" if compute_type == "int8" else self._precise_format
         self.rounds = self._format == "int16"
+        self.weight_size = np.dtype(self._format).itemsize
         self.caches_int16 = self._precise_format == "int16"
         # By process, since threads do not survive a fork.
         self._pools: dict[int, _native.ThreadPool] = {}
 
-    def batch_size(self, vocabulary: int, beam_size: int) -> int:
-        return max(1, _BATCH_ROWS // beam_size)
+    def batch_size(self, vocabulary: int, parameters: int, beam_size: int) -> int:
+        rows = _BATCH_ROWS if parameters < _LARGE_MODEL else _LARGE_MODEL_BATCH_ROWS
+        return max(1, rows // beam_size)
 
     def window(self, batch_size: int) -> int:
         return min(32 * self.workers * batch_size, 8192)
@@ -90,9 +95,11 @@ class CpuBackend:
         return table
 
     def pack(
-        self, *parts: np.ndarray, normalized: bool = False, rotated: bool = False
+        self, *parts: np.ndarray, normalized: bool = False, of_transformer: bool = False
     ) -> PackedWeights:
-        return _pack(self.isa, parts, self._format, normalized=normalized, rotated=rotated)
+        return _pack(
+            self.isa, parts, self._format, normalized=normalized, of_transformer=of_transformer
+        )
 
     def pack_recurrent(
         self, directions: list[np.ndarray], normalized: bool = False
@@ -106,16 +113,16 @@ class CpuBackend:
         return self._compute_type == "int8" or self.isa != "baseline"
 
     def pack_output(
-        self, weight: Buffer, bias: np.ndarray, screened: bool, rotated: bool = False
+        self, weight: Buffer, bias: np.ndarray, screened: bool, of_transformer: bool = False
     ) -> PackedWeights:
         bias = self.constant(bias)
         pack_precise = functools.partial(
-            _pack, self.isa, [weight], self._precise_format, bias, rotated=rotated
+            _pack, self.isa, [weight], self._precise_format, bias, of_transformer=of_transformer
         )
         if not screened:
             return pack_precise(), None
         return _native.PackedWeights(
-            self.isa, weight, "int8", bias, pack_precise, rotated=rotated
+            self.isa, weight, "int8", bias, pack_precise, of_transformer=of_transformer
         ), weight
 
     def kernel(self, count: Count, op: _native.Op) -> Op:
@@ -184,7 +191,7 @@ def _pack(
     format: str,
     bias: Buffer = None,
     normalized: bool = False,
-    rotated: bool = False,
+    of_transformer: bool = False,
 ) -> PackedWeights:
     """Packs the parts as one matrix.
 
@@ -193,4 +200,4 @@ def _pack(
     fallback = functools.partial(_pack, isa, parts, "float32", bias) if format == "int16" else None
     whole = np.concatenate(parts, dtype=np.float32) if len(parts) > 1 else parts[0]
     whole = np.require(whole, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
-    return _native.PackedWeights(isa, whole, format, bias, fallback, normalized, rotated)
+    return _native.PackedWeights(isa, whole, format, bias, fallback, normalized, of_transformer)

@@ -46,11 +46,11 @@ class CudaBackend:
         name = "float32" if compute_type == "default" else compute_type
         self.gpu = gpu
         self._dtype = getattr(torch, name)
-        self.item_size = self._dtype.itemsize
+        self.item_size = self.weight_size = self._dtype.itemsize
         self._splits = compute_type == "default" and gpu.has_bfloat16
         self.description = f"{compute_type} on {gpu.name}"
 
-    def batch_size(self, vocabulary: int, beam_size: int) -> int:
+    def batch_size(self, vocabulary: int, parameters: int, beam_size: int) -> int:
         # A power of two fills its bucket and its workspace.
         rows = min(_MOST_BATCH_ROWS, _MOST_BATCH_LOGITS // vocabulary)
         return 1 << max(0, (rows // beam_size).bit_length() - 1)
@@ -87,7 +87,7 @@ class CudaBackend:
             return table.copy_(torch.addmm(b, x, w.T))
 
     def pack(
-        self, *parts: np.ndarray, normalized: bool = False, rotated: bool = False
+        self, *parts: np.ndarray, normalized: bool = False, of_transformer: bool = False
     ) -> PackedWeights:
         return self._matrices(self.constant(np.concatenate(parts)))
 
@@ -100,7 +100,7 @@ class CudaBackend:
         return False
 
     def pack_output(
-        self, weight: Buffer, bias: np.ndarray, screened: bool, rotated: bool = False
+        self, weight: Buffer, bias: np.ndarray, screened: bool, of_transformer: bool = False
     ) -> PackedWeights:
         padded = weight.as_strided((_whole_tiles(len(weight)), weight.shape[1]), weight.stride())
         return self._matrices(padded), self.constant(bias, float32=True)

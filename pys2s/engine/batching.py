@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from pys2s import _native
 from pys2s.devices.backend import Backend
+from pys2s.engine.lowering import allocate_caches
 from pys2s.engine.plan import Plan
 from pys2s.engine.request import Mode, Request
-from pys2s.graph.ops import Rows
+from pys2s.graph.ops import KeyValues, Rows
 
 # The search keeps a back-pointer for each step of each hypothesis. Penalties and constraints also
 # keep its tokens, and the tokens that they rank apart; see csrc/common/search.h.
 _BYTES_PER_STEP = 4 * _native.INT_LAYOUT["Extension"]
 _BYTES_PER_EDITED_STEP = 4 * _BYTES_PER_STEP
+# A Transformer's cache grows as needed. Hypotheses share most of their tokens, and most end long
+# before their limit, so a sentence needs about this share of its limit for each of them.
+_CACHED_SHARE = 1 / 6
 
 
 class MemoryBudget:
@@ -22,9 +26,14 @@ class MemoryBudget:
         self._per_source_token = plan.buffers.bytes_per_row(Rows.SOURCE, backend.item_size)
         self._per_hypothesis = plan.buffers.bytes_per_row(Rows.HYPOTHESIS, backend.item_size)
         self._per_hypothesis += sum(backend.output_bytes(op.width) for op in plan.graph.outputs)
+        self._per_cached_token = 0
+        for op, cache in allocate_caches(plan.schedule, backend).items():
+            if isinstance(op, KeyValues):
+                self._per_source_token += cache.token_bytes
+            elif op.rows == Rows.HYPOTHESIS:
+                self._per_cached_token += cache.token_bytes
         # Every step reads the weights, which a large model can repay only with a large batch.
-        parameters = sum(array.size for array in plan.models.first.weights.values())
-        self.bytes = max(backend.batch_bytes, parameters * backend.item_size)
+        self.bytes = max(backend.batch_bytes, plan.models.parameters * backend.weight_size)
 
     def sentences(self, mode: Mode, length: int, limit: int) -> int:
         """Returns how many sentences of this source length and length limit fit; at least one."""
@@ -33,6 +42,9 @@ class MemoryBudget:
             per_step += 4 * length
         per_hypothesis = self._per_hypothesis + limit * per_step
         per_sentence = self._per_sentence + length * self._per_source_token
+        per_sentence += (
+            int(limit * max(mode.rules.beam_size, 2) * _CACHED_SHARE) * self._per_cached_token
+        )
         return max(1, self.bytes // (per_sentence + mode.rules.beam_size * per_hypothesis))
 
 

@@ -37,6 +37,10 @@ class BufferLayout:
                     odd = self._new_slot(value)
             else:
                 free = [slot for slot, time in free_from.items() if time <= written]
+                # An element-wise kernel may write over an input that nothing reads after it.
+                for x in _overwritable_inputs(value):
+                    if free_from.get(slot := self.slots_of[x][0]) == written + 1:
+                        free = [slot]
                 even = odd = _best_fit(value, free) or self._new_slot(value)
                 even.width = max(even.width, value.width)
                 free_from[even] = lifetimes.last_read.get(value, written) + 1
@@ -94,6 +98,24 @@ def _buffers_read(value: Value, step_before: bool = False) -> Iterator[tuple[Val
             yield from _buffers_read(x, step_before)
     else:
         yield value, step_before
+
+
+def _overwritable_inputs(op: Value) -> list[Value]:
+    """Returns the buffered inputs of which the op reads each element before it writes its own."""
+    if not isinstance(op, ops.Add | ops.Activation | ops.LayerNorm):
+        return []
+    terms = [
+        term
+        for x in op.inputs
+        for term in (x.inputs if isinstance(x, ops.Add) and x.fused else [x])
+    ]
+    if any(isinstance(term, ops.Slice) for term in terms):
+        return []
+    return [
+        term
+        for term in terms
+        if isinstance(term, ops.Linear) and (term.rows, term.width) == (op.rows, op.width)
+    ]
 
 
 def _best_fit(value: Value, free: list[Slot]) -> Slot | None:

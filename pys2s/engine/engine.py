@@ -74,7 +74,8 @@ class Engine:
 
     def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
         """Returns the most sentences in a batch, if they are short enough for its memory."""
-        best = self.backend.batch_size(self.models.first.config.decoder.vocab_size, beam_size)
+        vocabulary = self.models.first.config.decoder.vocab_size
+        best = self.backend.batch_size(vocabulary, self.models.parameters, beam_size)
         return max(1, min(max_batch_size or best, self._rows_that_fit // beam_size))
 
     def submit(

@@ -30,7 +30,7 @@ class DeviceWeights:
             self._backend.pack,
             *weight.parts,
             normalized=weight.normalized,
-            rotated=weight.meets_outliers,
+            of_transformer=weight.of_transformer,
         )
         return self._once("matrix", weight, pack)
 
@@ -70,7 +70,7 @@ class DeviceWeights:
             if table is None:
                 table = self._backend.embedding(output.weight.parts[0])
             return self._backend.pack_output(
-                table[: output.width], output.bias.array(), screened, output.weight.meets_outliers
+                table[: output.width], output.bias.array(), screened, output.weight.of_transformer
             )
 
         return self._once("screened output" if screened else "output", output.weight, pack)

@@ -132,4 +132,4 @@ class TransformerModel:
         array = weights[name]
         name = next((table for table in _TABLES if weights[table] is array), name)
         # Every product ends in a norm, so its error counts only beside its size.
-        return Weight(self._prefix + name, array, normalized=True, meets_outliers=True)
+        return Weight(self._prefix + name, array, normalized=True, of_transformer=True)

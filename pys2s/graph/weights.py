@@ -11,15 +11,15 @@ class Weight:
 
     The parts are views of the model's own arrays. Two weights with one name hold the same values,
     which is how a device knows to keep them only once. A matrix is `normalized` if its products
-    are layer-normalised, so that their size does not matter. It `meets_outliers` if a few of its
-    inputs may be far larger than the rest, as in a Transformer.
+    are layer-normalised, so that their size does not matter. One `of_transformer` is
+    packed for inputs with outliers, and for a model that does not fit the caches.
     """
 
     def __init__(
-        self, name: str, *parts: np.ndarray, normalized: bool = False, meets_outliers: bool = False
+        self, name: str, *parts: np.ndarray, normalized: bool = False, of_transformer: bool = False
     ) -> None:
         self.normalized = normalized
-        self.meets_outliers = meets_outliers
+        self.of_transformer = of_transformer
         self.name = name
         self.parts = parts
         self.length = sum(map(len, parts))
@@ -35,14 +35,14 @@ class Weight:
             name,
             *parts,
             normalized=all(weight.normalized for weight in weights),
-            meets_outliers=any(weight.meets_outliers for weight in weights),
+            of_transformer=any(weight.of_transformer for weight in weights),
         )
 
     def columns(self, start: int, stop: int) -> "Weight":
         """Returns the columns of a matrix that multiply the inputs from `start` to `stop`."""
         name = f"{self.name}[:, {start}:{stop}]"
         parts = [part[:, start:stop] for part in self.parts]
-        return Weight(name, *parts, normalized=self.normalized, meets_outliers=self.meets_outliers)
+        return Weight(name, *parts, normalized=self.normalized, of_transformer=self.of_transformer)
 
     def array(self) -> np.ndarray:
         """Returns the values as one array, which is a copy only if there are several parts."""

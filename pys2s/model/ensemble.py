@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,11 @@ class Ensemble:
     @property
     def first(self) -> AnyModel:
         return self.members[0]
+
+    @cached_property
+    def parameters(self) -> int:
+        """The first model's number of parameters, with tied tables counted once."""
+        return sum({id(array): array.size for array in self.first.weights.values()}.values())
 
     def digest(self) -> str:
         """Returns a hash of the models' configs, weights and tokenizers."""

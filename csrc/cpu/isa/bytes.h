@@ -47,9 +47,9 @@ PYS2S_INLINE void hadamard(Vec (&x)[kRotation / kLanes]) {
   }
 }
 
-// Writes the row, padded with zeros to a multiple of kRotation, with each such run rotated. This
-// spreads an outlier over its run. Two rows that are both rotated keep their dot product.
-static Extent rotate(const float* row, int size, float* out) {
+// Writes row * factors, padded with zeros to a multiple of kRotation, with each such run rotated.
+// This spreads an outlier over its run. Two rows that are both rotated keep their dot product.
+static Extent rotate(const float* row, const float* factors, int size, float* out) {
   constexpr int kVectors = kRotation / kLanes;
   ExtentSum extent;
   for (int first = 0; first < size; first += kRotation) {
@@ -59,7 +59,8 @@ static Extent rotate(const float* row, int size, float* out) {
       run = out + first;
     }
     Vec x[kVectors];
-    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = load(run + v * kLanes);
+    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) x[v] =
+        load(run + v * kLanes) * load(factors + first + v * kLanes);
     hadamard(x);
     PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
       extent.add(x[v]);

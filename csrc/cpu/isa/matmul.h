@@ -11,6 +11,7 @@ constexpr int kPanelVectors = 4;
 constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kStepBytes = kPanel * 4;
 constexpr int kCacheLine = 64;
+constexpr int kPrefetchDistance = 4096;
 
 // The arithmetic of each weight format: Float32, Int16 and Int8. A step takes four bytes of an
 // input row, and four bytes of each output's weights.
@@ -91,6 +92,10 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     Vector sums[kRows][kVectors] = {};
     const auto step = [&](auto add) __attribute__((always_inline)) {
       __builtin_prefetch(ahead, 0, 2);
+      if (prefetch_step > kCacheLine) {
+        PYS2S_UNROLL for (int line = kCacheLine; line < kStepBytes; line += kCacheLine)
+            __builtin_prefetch(ahead + line, 0, 2);
+      }
       ahead += prefetch_step;
       Vector w[kVectors];
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) w[v] =
@@ -152,13 +157,19 @@ template <class Format, int kRows, int kVectors>
 static void multiply_panels(const RowBlock& block, const Panels& weights, int first, int last) {
   const int steps = weights.depth / Format::kDepthPerStep;
   const int tiles = (block.rows + kRows - 1) / kRows * (kPanelVectors / kVectors);
-  // A panel's tiles share the prefetching of the next panel. If they are too few, that is left to
-  // the hardware.
-  const int prefetch_step = tiles * kCacheLine >= kStepBytes ? kStepBytes / tiles : 0;
+  // A panel's tiles share the prefetching of the next panel. If they are too few for a line a step,
+  // cached weights are left to the hardware.
+  const bool prefetches = weights.streamed || tiles * kCacheLine >= kStepBytes;
+  const int prefetch_step = prefetches ? kStepBytes / tiles : 0;
   for (int index = first; index < last; ++index) {
     const char* panel =
         static_cast<const char*>(weights.data) + int64_t{index} * steps * kStepBytes;
-    const char* ahead = index + 1 < last ? panel + int64_t{steps} * kStepBytes : panel;
+    const char* ahead = panel;
+    if (tiles == 1 && weights.streamed) {
+      ahead += kPrefetchDistance;
+    } else if (index + 1 < last || (weights.streamed && (index + 1) * kPanel < weights.outputs)) {
+      ahead += int64_t{steps} * kStepBytes;
+    }
     for (int lane = 0; lane < kPanel; lane += kVectors * kLanes) {
       for_each_row_tile<kRows>(block.rows, [&](int row, auto rows) {
         multiply_tile<Format, rows.value, kVectors>(block, row, weights, panel + 4 * lane,

@@ -18,10 +18,10 @@ from pys2s.training import corpus
 from pys2s.training.settings import TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
 
-_SETTINGS = {"preset", "tokenizer", "vocab_size", "max_length", "threads", "encoding"}
+_SUPPORTED_SETTINGS = {"preset", "tokenizer", "vocab_size", "max_length", "threads", "encoding"}
 _ORDER = 4
 # Each pair of a source and a target token takes about 80 bytes while aligning.
-_MOST_CELLS = 100_000_000
+_MOST_TOKEN_PAIRS = 100_000_000
 _TUNING_PAIRS = 600
 _TUNING_STEPS = (0.15, 0.07)
 
@@ -30,7 +30,7 @@ def train_phrases(
     files: list[Any], output: Path, settings: TrainingSettings, say: Callable[[str], None]
 ) -> None:
     """Trains a phrase-based model on `files`, as `read_splits` takes them, and saves it."""
-    if others := settings.changed() - _SETTINGS:
+    if others := settings.changed() - _SUPPORTED_SETTINGS:
         raise InputError(f"the statistical preset does not take {min(others)}")
     check_destination(output)
     pairs, valid = corpus.read_splits(files, True, settings.encoding, say)
@@ -40,9 +40,9 @@ def train_phrases(
     lengths = list(zip(counts[::2], counts[1::2], strict=True))
     pairs = corpus.keep_short(pairs, lengths, settings.max_length, files[1], say)
     sources, targets = (tokenizer.encode(side) for side in list(zip(*pairs, strict=True))[:2])
-    if sum(len(s) * len(t) for s, t in zip(sources, targets, strict=True)) > _MOST_CELLS:
+    if sum(len(s) * len(t) for s, t in zip(sources, targets, strict=True)) > _MOST_TOKEN_PAIRS:
         raise InputError(
-            f"the statistical preset aligns at most {_MOST_CELLS:,} pairs of tokens, or about "
+            f"the statistical preset aligns at most {_MOST_TOKEN_PAIRS:,} pairs of tokens, or about "
             "250,000 sentences: use fewer"
         )
     say(f"aligning {len(sources):,} pairs")

@@ -1,4 +1,7 @@
-"""`generate` returns what `model.generate` returns, on tiny random models."""
+"""`generate` returns what `model.generate` returns, on tiny random models.
+
+Here the models run in transformers. test_native_generate.py is about the native engine.
+"""
 
 import copy
 
@@ -64,6 +67,7 @@ def case(request):
     for parameter in model.parameters():
         if parameter.ndim == 2:
             parameter.data.normal_(std=0.4)
+    model.register_forward_pre_hook(lambda *_: None)  # keeps it off the native engine
     mask = torch.arange(7) < torch.tensor([7, 2, 5, 1, 6, 3])[:, None]
     mask = (mask if config.is_encoder_decoder else mask.flip(1)).long()
     return model, {

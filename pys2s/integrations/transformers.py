@@ -1,4 +1,8 @@
-"""`model.generate` on our search: transformers prepares the inputs, and we run the loop."""
+"""`model.generate` on our search: transformers prepares the call, and we run the loop.
+
+The model itself runs on the native engine where that gives the same answer, and else in
+transformers.
+"""
 
 import dataclasses
 import inspect
@@ -7,8 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pys2s.devices.backend import Backend
+from pys2s.devices.selection import open_backend
 from pys2s.errors import InputError
 from pys2s.extras import needs_extra
+from pys2s.integrations import native_search
+from pys2s.integrations.live_model import live_model
+from pys2s.pretrained.families import FAMILIES
 from pys2s.results import Hypothesis
 from pys2s.step_functions.api import beam_search
 from pys2s.step_functions.loop import MAX_EOS
@@ -47,6 +56,13 @@ _REFUSED_SETTINGS = (
     "assistant_early_exit",
     "diversity_penalty",
 )
+# Any other input of the model is one that the native engine lacks.
+_USUAL_MODEL_INPUTS = {
+    "attention_mask",
+    "encoder_outputs",
+    "use_cache",
+    *generation.utils.ALL_CACHE_NAMES,
+}
 # These treat each row by its own tokens alone. Any other may count on transformers' own layout, in
 # which finished sentences stay.
 _ROW_WISE = {
@@ -72,11 +88,15 @@ _ROW_WISE = {
 
 
 def generate(
-    model: generation.GenerationMixin, *inputs: object, **arguments: object
+    model: generation.GenerationMixin,
+    *inputs: object,
+    compute_type: str = "default",
+    **arguments: object,
 ) -> Tensor | transformers.utils.ModelOutput:
     """Runs `model.generate` on our search, with the same arguments and results.
 
-    A setting that it cannot honour is refused.
+    A setting that it cannot honour is refused. `compute_type` is as for a `Translator`, and counts
+    only if the model runs on the native engine.
     """
     given = inspect.signature(model.generate).bind(*inputs, **arguments).arguments | arguments
     for name in _REFUSED_ARGUMENTS:
@@ -85,7 +105,59 @@ def generate(
     # transformers would stumble over some settings before it calls us.
     config, _ = model._prepare_generation_config(given.get("generation_config"), **_settings(given))
     _refuse_settings(_settings(vars(config)) | _settings(given))
-    return model.generate(*inputs, custom_generate=_decode, **arguments)
+    backend = open_backend("cpu", compute_type, torch.get_num_threads())
+    output = _generate_natively(model, backend, inputs, arguments, given)
+    if output is None:
+        output = model.generate(*inputs, custom_generate=_decode, **arguments)
+    return output
+
+
+def _generate_natively(
+    model: Any,
+    backend: Backend,
+    inputs: tuple[object, ...],
+    arguments: dict[str, Any],
+    given: dict[str, Any],
+) -> Any:
+    """Returns the result from the native engine, or None if it might not be transformers'.
+
+    `given` has both the `inputs` and the `arguments` by name.
+    """
+    ids = given.get("input_ids") if given.get("inputs") is None else given["inputs"]
+    if model.config.model_type not in FAMILIES or not isinstance(ids, Tensor) or not ids.is_cpu:
+        return None
+    if given.get("logits_processor") or given.get("encoder_outputs") is not None:
+        return None
+    if not (live := live_model(model)):
+        return None
+
+    def decode(
+        model: Any,
+        input_ids: Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        **model_kwargs: Any,
+    ) -> Any:
+        config = generation_config
+        _refuse_search(config, stopping_criteria)
+        used = {name for name, value in model_kwargs.items() if value is not None}
+        starts = input_ids.unique().tolist()
+        if used - _USUAL_MODEL_INPUTS or input_ids.size(1) > 1 or len(starts) != 1:
+            return None
+        mask = given.get("attention_mask")
+        sources = native_search.read_sources(live.config, ids, mask, config._pad_token_tensor)
+        if sources is None or len(input_ids) != len(sources) * config.num_beams:
+            return None
+        found = native_search.search(
+            model, live, backend, sources, starts[0], config, logits_processor
+        )
+        return found and _output(model, config, input_ids[:: config.num_beams], found)
+
+    # Given a stand-in for its output, transformers prepares the call without running the encoder.
+    stand_in = transformers.modeling_outputs.BaseModelOutput(torch.empty(len(ids), 0, 0))
+    arguments = arguments | {"encoder_outputs": stand_in}
+    return model.generate(*inputs, custom_generate=decode, **arguments)
 
 
 def _settings(values: dict[str, Any]) -> dict[str, Any]:
@@ -105,6 +177,19 @@ def _refuse_settings(settings: dict[str, Any]) -> None:
         raise _unsupported("cache_implementation")
 
 
+def _refuse_search(config: Any, stopping_criteria: Any) -> None:
+    """Raises if we cannot run the search that transformers has prepared."""
+    # A model's own `generate`, such as Whisper's, may have changed the config on the way here.
+    _refuse_settings(vars(config) | {"cache_implementation": None})
+    for criterion in stopping_criteria:
+        if type(criterion) not in (generation.MaxLengthCriteria, generation.EosTokenCriteria):
+            raise _unsupported(type(criterion).__name__)
+    if config.do_sample and config.num_beams > 1:
+        raise _unsupported("do_sample with num_beams above 1")
+    if config._eos_token_tensor is not None and len(config._eos_token_tensor.unique()) > MAX_EOS:
+        raise _unsupported(f"eos_token_id with more than {MAX_EOS} ids")
+
+
 def _unsupported(name: str) -> InputError:
     return InputError(f"{name} is not supported: use model.generate")
 
@@ -119,15 +204,7 @@ def _decode(
 ) -> Any:
     """Runs the decoding loop; transformers calls it as `custom_generate`."""
     config, beams = generation_config, generation_config.num_beams
-    # A model's own `generate`, such as Whisper's, may have changed the config on the way here.
-    _refuse_settings(vars(config) | {"cache_implementation": None})
-    for criterion in stopping_criteria:
-        if type(criterion) not in (generation.MaxLengthCriteria, generation.EosTokenCriteria):
-            raise _unsupported(type(criterion).__name__)
-    if config.do_sample and beams > 1:
-        raise _unsupported("do_sample with num_beams above 1")
-    if config._eos_token_tensor is not None and len(config._eos_token_tensor.unique()) > MAX_EOS:
-        raise _unsupported(f"eos_token_id with more than {MAX_EOS} ids")
+    _refuse_search(config, stopping_criteria)
     # The inputs come with each sentence repeated for its beams.
     sentences = torch.arange(0, len(input_ids), beams, device=input_ids.device)
     prompts = input_ids[sentences]

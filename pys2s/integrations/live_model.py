@@ -1,0 +1,194 @@
+"""Keeps a native engine in step with a model of transformers, which may change between calls.
+
+The engine reads the model's own tensors instead of a copy. That is safe because each call first
+checks that they still lie where they did, and hold the same bytes.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import importlib
+import weakref
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pys2s.devices.backend import Backend
+from pys2s.engine.engine import Engine
+from pys2s.engine.workers import Workers
+from pys2s.errors import ModelError
+from pys2s.model.ensemble import Ensemble
+from pys2s.model.pretrained import PretrainedModel, unsupported_change
+from pys2s.pretrained.families import TransformerConfig, check_supported, read_config
+from pys2s.pretrained.generation import GenerationConfig
+from pys2s.pretrained.names import select_weights
+
+# Either notices a change of the weights, but xxhash is several times as fast.
+_checksum: Callable[[Any], int] = zlib.crc32
+with contextlib.suppress(ImportError):
+    _checksum = importlib.import_module("xxhash").xxh3_64_intdigest
+
+# Attributes of a module that may differ from a new one's without changing what it computes.
+_HARMLESS = ("training", "name_or_path", "gradient_checkpointing")
+
+
+@dataclasses.dataclass
+class LiveModel:
+    """What is kept for one model. It must not refer to the model, or that would never be freed."""
+
+    document: dict[str, Any]  # the model's config
+    config: TransformerConfig
+    plain: nn.Module  # the modules that transformers builds from the config, without weights
+    # The last call's engine, after all that it was made from.
+    _kept: tuple[Any, Engine] | None = None
+
+    def engine(
+        self, model: nn.Module, backend: Backend, generation: GenerationConfig, drops_padding: bool
+    ) -> Engine:
+        """Returns an engine with the model's present weights. It is new only if it has to be."""
+        arrays = _arrays(model)
+        distinct = {id(array): array for array in arrays.values()}
+        key = (
+            (backend.description, backend.workers, drops_padding),
+            [(array.ctypes.data, array.shape, array.strides) for array in arrays.values()],
+            _checksums(list(distinct.values()), backend.workers),
+        )
+        kept = self._kept
+        if kept is None or kept[0] != key:
+            self._kept = None
+            if self.config.positions == "fairseq sinusoids":
+                _check_sinusoids(model)
+            weights = select_weights(self.config, arrays)
+            ours = PretrainedModel(
+                self.config, weights, generation, {}, drops_padding=drops_padding
+            )
+            kept = self._kept = key, Engine(Ensemble((ours,)), [backend])
+        return kept[1]
+
+
+_LIVE_MODELS: weakref.WeakKeyDictionary[nn.Module, LiveModel] = weakref.WeakKeyDictionary()
+
+
+def live_model(model: Any) -> LiveModel | None:
+    """Returns what is kept for a model, or None if the engine would not compute what it does."""
+    if not _is_plain_float32(model):
+        # The model may have moved, and the engine would keep its old tensors alive.
+        _LIVE_MODELS.pop(model, None)
+        return None
+    if _runs_differently(model):
+        return None
+    live, document = _LIVE_MODELS.get(model), model.config.to_dict()
+    if live is None or live.document != document:
+        try:
+            check_supported(document | {"architectures": [type(model).__name__]})
+            config = read_config(document)
+            with torch.device("meta"):
+                plain = type(model)(copy.deepcopy(model.config))
+        except (ModelError, ValueError):  # transformers too may refuse a config that was edited
+            return None
+        live = _LIVE_MODELS[model] = LiveModel(document, config, plain)
+    return live if _is_built_like(model, live.plain) else None
+
+
+def _is_plain_float32(model: nn.Module) -> bool:
+    """Returns whether all of a model's tensors are ordinary float32 ones on the CPU."""
+    return all(
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.is_cpu
+        and tensor.dtype == torch.float32
+        and tensor.layout == torch.strided
+        for tensor in _tensors(model).values()
+    )
+
+
+def _runs_differently(model: Any) -> bool:
+    """Returns whether dropout, autocast, hooks or foreign code would take part in a call."""
+    return bool(
+        torch.is_autocast_enabled("cpu")
+        or nn.modules.module._global_forward_hooks
+        or nn.modules.module._global_forward_pre_hooks
+        or model.config._attn_implementation not in ("eager", "sdpa")
+        or any(module.training or _has_foreign_forward(module) for module in model.modules())
+        or unsupported_change(model)
+    )
+
+
+def _has_foreign_forward(module: nn.Module) -> bool:
+    """Returns whether another library has replaced `forward` in the module's class."""
+    origin = getattr(type(module).forward, "__module__", None) or ""
+    return not origin.startswith(("torch.", "transformers."))
+
+
+def _is_built_like(module: Any, plain: Any) -> bool:
+    """Returns whether two modules have the same types, settings and parts, at every depth."""
+    if type(module) is not type(plain):
+        return False
+    attributes, expected = vars(module), vars(plain)
+    # An attribute that only this module has may replace one of its methods.
+    if any(callable(attributes[name]) for name in attributes.keys() - expected.keys()):
+        return False
+    for name, value in expected.items():
+        if name.startswith("_") or name in _HARMLESS:
+            continue
+        if isinstance(value, int | float | str | None) and attributes.get(name) != value:
+            return False
+    return (
+        _own_tensors(module).keys() == _own_tensors(plain).keys()
+        and module._modules.keys() == plain._modules.keys()
+        and all(
+            _is_built_like(module._modules[name], part) for name, part in plain._modules.items()
+        )
+    )
+
+
+def _check_sinusoids(model: Any) -> None:
+    """Raises if M2M100's tables of positions were edited, since the engine computes its own."""
+    for stack in (model.get_encoder(), model.get_decoder()):
+        positions = stack.embed_positions
+        table = positions.get_embedding(*positions.weights.shape, positions.padding_idx)
+        if not positions.weights.equal(table):
+            raise ModelError("the model's sinusoids have been changed")
+
+
+def _checksums(arrays: list[np.ndarray], threads: int) -> list[int]:
+    """Returns a checksum of each array's bytes. Threads help, as each waits for memory."""
+
+    def of(array: np.ndarray) -> int:
+        return _checksum(np.ascontiguousarray(array))
+
+    workers = Workers(threads)
+    if threads == 1 or not workers.start():
+        return list(map(of, arrays))
+    futures = [workers.submit(functools.partial(of, array)) for array in arrays]
+    return [future.result() for future in futures]
+
+
+def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
+    tensors = module._parameters | module._buffers
+    return {name: tensor for name, tensor in tensors.items() if tensor is not None}
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    """Returns a model's parameters and buffers. One that is tied has all its names."""
+    return {
+        f"{prefix}.{name}" if prefix else name: tensor
+        for prefix, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in _own_tensors(module).items()
+    }
+
+
+def _arrays(model: nn.Module) -> dict[str, np.ndarray]:
+    """Returns views of a model's tensors. Those that are tied are one array."""
+    views: dict[tuple[Any, ...], np.ndarray] = {}
+    return {
+        # Unlike `numpy()`, DLPack does not forbid the tensor to be resized afterwards.
+        name: views.setdefault(
+            (tensor.data_ptr(), tensor.shape, tensor.stride()), np.from_dlpack(tensor.detach())
+        )
+        for name, tensor in _tensors(model).items()
+    }

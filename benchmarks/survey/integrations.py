@@ -26,7 +26,7 @@ def hugging_face_races(inputs: Inputs) -> Iterator[Race]:
             f"translate English to German: {each}" for each in inputs.lines("news", count, "en")
         ]
         given = dict(tokenizer(lines, padding=True, return_tensors="pt"))
-        given |= {"num_beams": 5, "max_new_tokens": 128}
+        given |= {"num_beams": 4, "max_new_tokens": 128}
         yield Race(
             "`generate`",
             {"`model.generate`": lambda given=given: model.generate(**given).tolist()},

@@ -39,11 +39,19 @@ def seconds(work: Callable[[], object]) -> float:
     return min(timeit.repeat(work, number=number, repeat=7)) / number
 
 
+def peak_library(isa: str) -> ctypes.CDLL:
+    """Builds and loads peak.cpp for an instruction set."""
+    flags = "avx512" if isa == "amx" else isa
+    unit = native_build.isa_unit(Path(__file__).with_name("peak.cpp"), flags, platform.machine())
+    folder = Path("build/peak")
+    return ctypes.CDLL(
+        str(native_build.build([unit], native_build.host_linker(), folder, "peak.so"))
+    )
+
+
 def peaks(isa: str) -> dict[str, float]:
-    unit = native_build.isa_unit(Path(__file__).with_name("peak.cpp"), isa, platform.machine())
-    spin = ctypes.CDLL(
-        str(native_build.build([unit], native_build.host_linker(), Path("build/peak"), "peak.so"))
-    ).spin
+    """Returns the operations a second of the vector units, for each compute type."""
+    spin = peak_library(isa).spin
     spin.restype, spin.argtypes = ctypes.c_double, (ctypes.c_long, ctypes.c_int)
     formats = {"float32": 1, "default": 2, "int8": 4}
     if not _native.has_fast_int16(isa):

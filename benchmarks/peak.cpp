@@ -1,6 +1,9 @@
 // The arithmetic limit of one core: independent multiply-adds that never touch memory.
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include "cpu/isa/matmul.h"
+#ifdef PYS2S_AVX512
+#include "cpu/isa/amx.h"
+#endif
 
 using namespace pys2s::cpu::PYS2S_ISA;
 
@@ -41,3 +44,23 @@ double spin(long rounds) {
 extern "C" __attribute__((visibility("default"))) double spin(long rounds, int products) {
   return (products == 4 ? spin<Int8> : products == 2 ? spin<Int16> : spin<Float32>)(rounds);
 }
+
+#ifdef PYS2S_AVX512
+// The same for AMX, in int8. The process must have been allowed to use it.
+extern "C" __attribute__((visibility("default"))) double spin_tiles(long rounds) {
+  // Zeros would draw less power than real values, and so run faster.
+  alignas(64) char bytes[kTileHeight * kTileBytes];
+  for (unsigned i = 0; i < sizeof bytes; ++i) bytes[i] = i * 2654435761u >> 13;
+  configure_tiles();
+  PYS2S_TILE_LOAD(4, bytes, kTileBytes);
+  PYS2S_TILE_LOAD(6, bytes, kTileBytes);
+  for (long round = 0; round < rounds; ++round) {
+    PYS2S_TILE_DOTS(tdpbssd, 0, 4, 6);
+    PYS2S_TILE_DOTS(tdpbssd, 1, 4, 6);
+    PYS2S_TILE_DOTS(tdpbssd, 2, 4, 6);
+    PYS2S_TILE_DOTS(tdpbssd, 3, 4, 6);
+  }
+  asm volatile("tilerelease");
+  return 2.0 * rounds * 4 * kTileHeight * kTileHeight * kTileBytes;
+}
+#endif

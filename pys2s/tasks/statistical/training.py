@@ -42,8 +42,8 @@ def train_phrases(
     sources, targets = (tokenizer.encode(side) for side in list(zip(*pairs, strict=True))[:2])
     if sum(len(s) * len(t) for s, t in zip(sources, targets, strict=True)) > _MOST_TOKEN_PAIRS:
         raise InputError(
-            f"the statistical preset aligns at most {_MOST_TOKEN_PAIRS:,} pairs of tokens, or about "
-            "250,000 sentences: use fewer"
+            f"the statistical preset aligns at most {_MOST_TOKEN_PAIRS:,} pairs of tokens, "
+            "or about 250,000 sentences: use fewer"
         )
     say(f"aligning {len(sources):,} pairs")
     table = phrases.extract(sources, targets, list(alignment.align(sources, targets)))

@@ -1,6 +1,5 @@
 """A pretrained Transformer in memory: from a folder, or from a model that transformers loaded."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from pys2s.errors import ModelError
 from pys2s.model.storage import reading
 from pys2s.pretrained.families import TransformerConfig, check_supported, read_config
 from pys2s.pretrained.generation import GenerationConfig
-from pys2s.pretrained.hub import find_cached_folder
+from pys2s.pretrained.hub import find_cached_folder, read_json
 from pys2s.pretrained.languages import Languages
 from pys2s.pretrained.names import select_weights
 from pys2s.pretrained.tensors import read_tensors
@@ -58,13 +57,13 @@ class PretrainedModel:
     def load(cls, folder: Path) -> "PretrainedModel":
         """Reads a folder that transformers saved. The weights stay mapped from their files."""
         with reading(folder / "config.json") as path:
-            document = json.loads(path.read_bytes())
+            document = read_json(path)
             check_supported(document)
         # Before there were generation configs, their settings were part of the model's.
         generation = document
         if (folder / "generation_config.json").is_file():
             with reading(folder / "generation_config.json") as path:
-                generation = dict(json.loads(path.read_bytes()))
+                generation = read_json(path)
         tensors = read_tensors(folder)
         with reading(folder, AttributeError):
             return cls.assemble(document, generation, tensors, folder)
@@ -100,7 +99,7 @@ class PretrainedModel:
         settings = {name: document.get(name) for name in ("eos_token_id", "decoder_start_token_id")}
         settings |= {name: value for name, value in generation.items() if value is not None}
         tasks = {
-            name: (task.get("prefix", ""), GenerationConfig.read(settings | task, sizes[1]))
+            name: (str(task.get("prefix") or ""), GenerationConfig.read(settings | task, sizes[1]))
             for name, task in (document.get("task_specific_params") or {}).items()
         }
         tokenizers = load_tokenizers(folder, document, *sizes) if folder else None
@@ -124,7 +123,7 @@ def is_transformers_folder(folder: str | os.PathLike[str]) -> bool:
     if not path.is_file():
         return False
     with reading(path):
-        return "model_type" in json.loads(path.read_bytes())
+        return "model_type" in read_json(path)
 
 
 def unsupported_change(module: Any) -> str | None:

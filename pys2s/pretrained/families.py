@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pys2s.arguments import check_fields
+from pys2s.arguments import check_fields, fits
 from pys2s.errors import ModelError
 
 _MOST_LAYERS = 256
@@ -69,6 +69,10 @@ class TransformerConfig:
 
     def __post_init__(self) -> None:
         check_fields(self, ModelError)
+        if self.max_positions is not None and not 4 <= self.max_positions <= _MOST_UNITS:
+            raise ModelError(f"max_position_embeddings must be from 4 to {_MOST_UNITS:,}")
+        if self.epsilon < 0:
+            raise ModelError("layer_norm_epsilon must not be negative")
         if self.positions == "relative" and not 4 <= self.buckets < 2 * self.max_distance:
             raise ModelError("the relative positions' buckets do not fit their largest distance")
         if self.pad_id is not None and not 0 <= self.pad_id < self.decoder.vocab_size:
@@ -188,11 +192,13 @@ def check_supported(config: Mapping[str, Any]) -> None:
             "the weights are quantized: use the original model, with compute_type int8"
         )
     for name in config.get("architectures") or ():
-        if name.endswith(("Classification", "QuestionAnswering", "CausalLM", "EncoderModel")):
+        if str(name).endswith(("Classification", "QuestionAnswering", "CausalLM", "EncoderModel")):
             raise ModelError(f"{name} is no sequence-to-sequence model: run it in transformers")
 
 
 def read_config(config: Mapping[str, Any]) -> TransformerConfig:
     """Returns the architecture that a config.json describes."""
     check_supported(config)
+    if not (fits(config["d_model"], int) and 4 <= config["d_model"] <= _MOST_UNITS):
+        raise ModelError(f"d_model must be from 4 to {_MOST_UNITS:,}, not {config['d_model']!r}")
     return FAMILIES[config["model_type"]](config)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pys2s.arguments import check_fields
-from pys2s.errors import ModelError
+from pys2s.errors import InputError, ModelError
+from pys2s.options import parse_options
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,18 @@ class GenerationConfig:
 
     def __post_init__(self) -> None:
         check_fields(self, ModelError)
+        try:
+            parse_options(
+                beam_size=self.beam_size,
+                length_penalty=self.length_penalty,
+                no_repeat_ngram_size=self.no_repeat_ngram_size,
+                repetition_penalty=self.repetition_penalty,
+                min_decoding_length=self.min_length,
+            )
+        except InputError as error:
+            raise ModelError(f"in the generation config, {error}") from None
+        if self.max_length is not None and self.max_length < 0:
+            raise ModelError("in the generation config, the length limit must not be negative")
 
     @classmethod
     def read(cls, given: Mapping[str, Any], vocab_size: int) -> "GenerationConfig":

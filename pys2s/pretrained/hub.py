@@ -150,7 +150,7 @@ def is_index(name: str) -> bool:
 
 def read_index(path: Path) -> dict[str, str]:
     """Returns the file name of each tensor's shard."""
-    shards = _read_json(path).get("weight_map")
+    shards = read_json(path).get("weight_map")
     if not isinstance(shards, dict) or not shards:
         raise ModelError(f"{path} is damaged: it has no weight_map")
     for shard in shards.values():
@@ -159,7 +159,8 @@ def read_index(path: Path) -> dict[str, str]:
     return shards
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
+    """Returns the JSON object that a file must hold."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -283,7 +284,7 @@ def _download(model_id: str, revision: str, check_config: ConfigCheck) -> Path:
             return Path(api.hf_hub_download(model_id, name, revision=commit))
 
     config_path = fetch("config.json")
-    check_config(_read_json(config_path))
+    check_config(read_json(config_path))
     snapshot = config_path.parent
     if not _has_tokenizer(set(sizes)):
         raise ModelError(f"{model_id} cannot be used: it has no tokenizer files")

@@ -104,16 +104,18 @@ class PretrainedModel:
         }
         tokenizers = load_tokenizers(folder, document, *sizes) if folder else None
         source, target, languages = tokenizers or (None, None, None)
+        usual = GenerationConfig.read(settings, sizes[1])
+        has_own_padding = config.pad_id not in (None, *usual.eos_ids)
         return cls(
             config,
             weights,
-            GenerationConfig.read(settings, sizes[1]),
+            usual,
             tasks,
             source,
             target,
             languages,
             folder,
-            drops_padding=config.family == "marian" and config.pad_id is not None,
+            drops_padding=config.family == "marian" and has_own_padding,
         )
 
 

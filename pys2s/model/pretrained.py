@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,8 @@ class PretrainedModel:
     def from_transformers(cls, module: Any) -> "PretrainedModel":
         """Copies a model that transformers has loaded, so that later changes do not reach us.
 
-        Its tokenizer is read from the folder that it was loaded from, if there is one.
+        Its tokenizer is read from the folder that it was loaded from. If there is none there
+        that we can read, the model works on ids.
         """
         document = module.config.to_dict()
         check_supported(document | {"architectures": [type(module).__name__]})
@@ -81,8 +82,13 @@ class PretrainedModel:
         folder = find_cached_folder(
             module.name_or_path, getattr(module.config, "_commit_hash", None)
         )
-        generation = getattr(module, "generation_config", None) or module.config
-        return cls.assemble(document, generation.to_dict(), copy_tensors(module), folder)
+        generation = (getattr(module, "generation_config", None) or module.config).to_dict()
+        tensors = copy_tensors(module)
+        try:
+            return cls.assemble(document, generation, tensors, folder)
+        except ModelError:
+            # This raises again unless the fault was the tokenizer's.
+            return replace(cls.assemble(document, generation, tensors, None), folder=folder)
 
     @classmethod
     def assemble(
@@ -132,11 +138,17 @@ def unsupported_change(module: Any) -> str | None:
     """Returns what makes a loaded model differ from its family's plain one, or None."""
     for name, part in module.named_modules():
         kind, where = type(part), name or "the model itself"
-        if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+        hooks = (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
+        if not all(map(_only_records, hooks)) or "forward" in vars(part):
             return f"a hook on {where}"
         if not kind.__module__.startswith(_PLAIN_MODULES):
             return f"a {kind.__name__} as {where}"
     return None
+
+
+def _only_records(hook: Any) -> bool:
+    """Whether a hook is one that transformers leaves behind after a call with output_attentions."""
+    return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
 
 
 _PLAIN_MODULES = ("torch.nn.modules.", "transformers.models.", "transformers.activations")

@@ -254,6 +254,10 @@ class DecodingOptions(Settings):
         }
         return cast(DecodingKeywords, changed)
 
+    def unusual(self) -> set[str]:
+        """Returns the names of the options that matter to a model without its own defaults."""
+        return {name for name, value in self.changed().items() if value != _USUAL.get(name)}
+
     def updated(self, **changes: object) -> "DecodingOptions":
         """Returns these options with some of them set anew."""
         return parse_options(**{**self.changed(), **changes})

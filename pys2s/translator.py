@@ -117,7 +117,9 @@ class Translator:
         self, text: str, **options: Unpack[DecodingKeywords]
     ) -> Iterator[GeneratedToken]:
         """Yields one line's greedy or sampled tokens as they are chosen."""
-        settings = parse_options(**{"beam_size": 1, **options})
+        if options.get("beam_size") is None:
+            options["beam_size"] = 1
+        settings = parse_options(**options)
         widths = {settings.beam_size, settings.num_hypotheses, settings.patience}
         if widths != {1} or settings.needs_attention:
             raise InputError("generate_tokens follows a single hypothesis, and keeps no attention")
@@ -219,9 +221,7 @@ class Translator:
         settings = parse_options(**options)
         # These go by a line's number, which is 0 for every caller.
         alone = settings.sampling or settings.target_prefix is not None or settings.required_phrases
-        key = (
-            object() if alone else repr([getattr(settings, name) for name in options] + [*options])
-        )
+        key = object() if alone else repr(settings.changed())
         return key, functools.partial(self._open_single, settings)
 
     def _open_single(self, options: DecodingOptions) -> TextCall:

@@ -49,7 +49,7 @@ class PhraseTranslator:
 
     def open_text(self, options: DecodingOptions) -> "_Call":
         """Checks the options, and returns the object that translates windows of lines."""
-        if others := options.changed().keys() - {"beam_size"}:
+        if others := options.unusual() - {"beam_size"}:
             raise InputError(f"a statistical model does not take {min(others)}")
         return _Call(self.models, _STACK_PER_BEAM * options.beam_size, self.threads)
 

@@ -88,7 +88,7 @@ def _replace_unknowns(
     """Replaces each unknown token with the source token that it attended to most."""
     places = unknown_sources(weights, hypothesis.ids, target.unk_id)
     for place, position in places.items():
-        hypothesis.tokens[place] = source.join([[tokens[position]]])[0]
+        hypothesis.tokens[place] = target.token_for(source.join([[tokens[position]]])[0])
     if places:
         pairs = zip(hypothesis.ids, hypothesis.tokens, strict=True)
         kept = [token for id, token in pairs if id not in target.special_ids]

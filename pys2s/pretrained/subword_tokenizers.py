@@ -86,6 +86,14 @@ class PretrainedTokenizer(Tokenizer):
             for token in self.tokens
         ]
 
+    def word_numbers(self, tokens: Sequence[str]) -> list[int]:
+        # The unknown token leaves no text, so it is no word.
+        readable = ["" if token in self._textless else self._readable(token) for token in tokens]
+        return super().word_numbers(readable)
+
+    def spellings(self) -> list[str]:
+        return [self._readable(token) for token in self.tokens if token not in self._textless]
+
     def _readable(self, token: str) -> str:
         """Returns a token in ordinary letters."""
         return token
@@ -107,8 +115,15 @@ class ByteLevelTokenizer(PretrainedTokenizer):
         # A word's first token holds the space before it, which the start of a line lacks.
         return self.encode([" " + text.strip()])[0]
 
-    def word_numbers(self, tokens: Sequence[str]) -> list[int]:
-        return super().word_numbers(list(map(self._readable, tokens)))
+    def spellings(self) -> list[str]:
+        # A token that holds only part of a character is read as U+FFFD.
+        return [*(text.replace("\ufffd", "") for text in super().spellings()), *_BYTE_TOKENS]
+
+    def token_for(self, text: str) -> str:
+        from tokenizers import pre_tokenizers
+
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        return "".join(token for token, _ in to_bytes.pre_tokenize_str(text))
 
     def _text(self, tokens: list[str]) -> str:
         from tokenizers import decoders

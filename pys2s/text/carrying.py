@@ -75,7 +75,7 @@ class UnknownTextCopier:
         cls, source: Tokenizer | None, target: Tokenizer | None
     ) -> "UnknownTextCopier | None":
         """Returns the copier for a model with these tokenizers, or None if it lacks one."""
-        return cls(source.tokens, target.tokens) if source and target else None
+        return cls(source.spellings(), target.spellings()) if source and target else None
 
     def reads(self, sentence: str) -> bool:
         """Returns True if every character is already known to be readable.

@@ -197,6 +197,14 @@ class Tokenizer:
         joins = self.kind in ("sentencepiece", "characters")
         return [joins and bool(re.match(LETTER, token)) for token in self.tokens]
 
+    def spellings(self) -> list[str]:
+        """Returns the tokens that can spell text, in ordinary letters, or as `<0x00>` for bytes."""
+        return self.tokens
+
+    def token_for(self, text: str) -> str:
+        """Returns a token, perhaps outside the vocabulary, that `join` turns into `text`."""
+        return text
+
     def words_of(self, line: str) -> list[int]:
         """Returns, for each of a line's tokens, its word's index in `line.split()`; or -1."""
         numbers = self.word_numbers(self.split([line])[0])

@@ -197,7 +197,7 @@ class Translator:
             return call.score(None, forced)
         sources = self._without_padding(list(inputs.iterate(sources)))
         ids = inputs.encode_any(
-            sources, model.source_tokenizer, call.encoder.vocab_size, [], self.threads
+            sources, call.conventions.source_tokenizer, call.encoder.vocab_size, [], self.threads
         )
         if len(ids) != len(forced):
             raise InputError(f"there are {len(ids)} sources, but {len(forced)} targets")

@@ -17,6 +17,8 @@ from pys2s.options import (
 )
 from pys2s.pretrained.generation import GenerationConfig
 from pys2s.pretrained.languages import Frame
+from pys2s.pretrained.subword_tokenizers import PretrainedTokenizer
+from pys2s.text.tokenizer import Tokenizer
 
 # The output limit of a pretrained model that has none, for a call that is no translation.
 _USUAL_MAX_LENGTH = 256
@@ -27,6 +29,7 @@ class Conventions(NamedTuple):
 
     options: DecodingOptions  # with the model's defaults
     source: SourceFormat | None  # None without a text encoder
+    source_tokenizer: Tokenizer | None  # for the text that comes after the source's prefix
     vocabulary: Vocabulary
     rules: ModelRules
     first_token: int
@@ -51,6 +54,7 @@ def _of_recurrent(model: Model, options: DecodingOptions) -> Conventions:
     return Conventions(
         options,
         encoder.source_format if encoder else None,
+        model.source_tokenizer,
         _vocabulary(model, (config.eos_id,), tuple(config.banned_ids)),
         ModelRules(min_length=1),
         # Without BOS, the first step reads the token past the vocabulary, which embeds as zeros.
@@ -84,9 +88,13 @@ def _of_pretrained(model: PretrainedModel, options: DecodingOptions) -> Conventi
         tuple(phrase for phrase in generation.suppressed if phrase != banned),
     )
     source = _source_format(model, frame, text_prefix)
+    tokenizer = model.source_tokenizer
+    if text_prefix and isinstance(tokenizer, PretrainedTokenizer):
+        tokenizer = tokenizer.after(text_prefix)
     return Conventions(
         _with_defaults(options, generation),
         source,
+        tokenizer,
         _vocabulary(model, generation.eos_ids, banned),
         rules,
         first_token,
@@ -117,7 +125,7 @@ def _task_generation(model: PretrainedModel, task: str | None, prefix: str) -> G
 def _source_format(model: PretrainedModel, frame: Frame, text_prefix: str) -> SourceFormat:
     prefix_ids = frame.prefix_ids
     if text_prefix and model.source_tokenizer:
-        prefix_ids += tuple(model.source_tokenizer.encode([text_prefix.strip()])[0])
+        prefix_ids += tuple(model.source_tokenizer.encode([text_prefix.rstrip()])[0])
     return SourceFormat(model.config.encoder.vocab_size, prefix_ids, frame.suffix_ids)
 
 

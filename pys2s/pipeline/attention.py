@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pys2s.decoding.alignment import align, unknown_sources
-from pys2s.model.config import SourceFormat
+from pys2s.decoding.conventions import Conventions
 from pys2s.model.ensemble import AnyModel
 from pys2s.options import DecodingOptions
 from pys2s.results import Hypothesis, Translation
@@ -24,8 +24,7 @@ def empty_hypothesis(options: DecodingOptions) -> Hypothesis:
 def process_for_sources(
     translations: list[Translation],
     model: AnyModel,
-    encoder: SourceFormat,
-    options: DecodingOptions,
+    conventions: Conventions,
     source_ids: list[list[int]],
     originals: Sequence[Any] | None,
 ) -> list[Translation]:
@@ -34,7 +33,9 @@ def process_for_sources(
     The encoder's prefix and suffix are left out of alignments, and a reversed source is put back in
     order. `originals` are the sources as the caller gave them: text, tokens or ids.
     """
-    source, target = model.source_tokenizer, model.target_tokenizer
+    options, encoder = conventions.options, conventions.source
+    assert encoder is not None
+    source, target = conventions.source_tokenizer, model.target_tokenizer
     for i, (translation, ids) in enumerate(zip(translations, source_ids, strict=True)):
         tokens = []
         words = list(range(len(ids)))

@@ -76,7 +76,7 @@ class Call:
         if not self.options.needs_attention:
             return pending
         return lambda: attention.process_for_sources(
-            pending(), self.model, self.encoder, self.options, sources.ids, sources.originals
+            pending(), self.model, self.conventions, sources.ids, sources.originals
         )
 
     def generate(self, sources: Sources) -> Iterator[Generated]:
@@ -121,9 +121,7 @@ class Call:
         request = Request(mode, search, prepared)
         translations = self._submit(request, list(map(bool, forced)), wait=True)()
         if self.options.needs_attention and ids is not None:
-            attention.process_for_sources(
-                translations, self.model, self.encoder, self.options, ids, None
-            )
+            attention.process_for_sources(translations, self.model, self.conventions, ids, None)
         return [translation.hypotheses[0] for translation in translations]
 
     def empty(self) -> Translation:

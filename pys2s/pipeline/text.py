@@ -35,7 +35,9 @@ class TextCall:
     def __init__(self, call: Call) -> None:
         self.call = call
         model, options = call.model, call.options
-        self._tokenizer = text_tokenizer(model.source_tokenizer if call.encoder else None)
+        self._tokenizer = text_tokenizer(
+            call.conventions.source_tokenizer if call.encoder else None
+        )
         splits = options.split_sentences
         if splits is None:
             splits = call.conventions.single_sentences

@@ -1,5 +1,6 @@
 """The Tokenizers of pretrained models: one for SentencePiece's subwords, one for byte-level BPE."""
 
+import copy
 import itertools
 import re
 from collections.abc import Collection, Sequence
@@ -35,10 +36,35 @@ class PretrainedTokenizer(Tokenizer):
         self._splitter = splitter
         self._textless = frozenset(tokens[i] for i in (unk_id, *special_ids))
         self._added_words = sorted(added_words, key=lambda word: (-len(word), word))
+        self._prefix = ""
+        self._prefix_tokens: list[str] = []
+
+    def after(self, prefix: str) -> "PretrainedTokenizer":
+        """Returns a tokenizer that splits each line as the end of `prefix + line`.
+
+        It leaves out the tokens of `prefix.rstrip()`. White space at the prefix's end goes with the
+        line, because a word's first token holds the space before it.
+        """
+        following = copy.copy(self)
+        following._ids = self._ids  # so that each copy need not make it anew
+        following._prefix = prefix
+        following._prefix_tokens = self._split([prefix.rstrip()], threads=1)[0]
+        return following
 
     def split(self, lines: Sequence[str], threads: int = 1) -> list[list[str]]:
         if isinstance(lines, str):
             raise InputError("a tokenizer takes a list of lines, not one")
+        if not self._prefix:
+            return self._split(lines, threads)
+        joined = [self._prefix + line if line.strip() else "" for line in lines]
+        sentences, count = self._split(joined, threads), len(self._prefix_tokens)
+        # If one token would span the prefix's end and the line's start, the line is split alone.
+        return [
+            tokens[count:] if tokens[:count] == self._prefix_tokens else self._split([line], 1)[0]
+            for line, tokens in zip(lines, sentences, strict=True)
+        ]
+
+    def _split(self, lines: Sequence[str], threads: int) -> list[list[str]]:
         lines = [line if line.strip() else "" for line in lines]
         if self._added_words:
             sentences = list(map(self._split_around_added_words, lines))

@@ -5,7 +5,7 @@ import functools
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from pys2s.errors import ModelError
+from pys2s.model.pretrained import PretrainedModel
 from pys2s.pretrained.hub import find_folder
 from tests import pretrained_tokenizers
 from tests.pretrained_tokenizers import embedding_sizes, save_tokenizer
@@ -50,6 +51,7 @@ class Seeded:
     languages: dict[str, str]  # the options that our calls need
     start_id: int
     forced: list[int]  # what every output begins with
+    _answers: dict = field(default_factory=dict, init=False)
 
     @property
     def eos_id(self):
@@ -60,9 +62,20 @@ class Seeded:
         target = ">>deu<< " if self.family == "marian-multi" else ""
         return self.tokenizer(target + line).input_ids
 
-    @torch.no_grad()
+    @functools.cached_property
+    def loaded(self):
+        """The folder as we read it."""
+        return PretrainedModel.load(self.folder)
+
     def forward(self, source_ids, ids):
         """Returns the log-probability of each output id, and the attention that we report."""
+        key = (tuple(source_ids), tuple(ids))
+        if key not in self._answers:
+            self._answers[key] = self._forward(source_ids, ids)
+        return self._answers[key]
+
+    @torch.no_grad()
+    def _forward(self, source_ids, ids):
         result = self.module(
             torch.tensor([source_ids]),
             decoder_input_ids=torch.tensor([[self.start_id, *self.forced, *ids[:-1]]]),
@@ -146,7 +159,13 @@ def _config(family, tokenizer, changes):
             "num_decoder_layers": 3,
         }
         if family == "mt5":
-            settings |= {"d_model": 70, "num_heads": 2, "d_kv": 64, "num_decoder_layers": 1}
+            settings |= {
+                "d_model": 70,
+                "d_ff": 55,
+                "num_heads": 2,
+                "d_kv": 64,
+                "num_decoder_layers": 1,
+            }
             return transformers.MT5Config(**settings | changes)
         if family != "t5":
             settings |= {

@@ -111,7 +111,7 @@ def test_a_forced_eos_never_displaces_a_required_token(option):
 
 
 def test_suppression_and_the_repetition_penalty(translator, options):
-    options |= {"min_decoding_length": 12}
+    options |= {"min_decoding_length": 20}
     (free,) = best_ids(translator.translate(LINES[:1], **options))
     assert len(set(free)) < len(free)
     (ids,) = best_ids(translator.translate(LINES[:1], suppress_sequences=[free[:1]], **options))

@@ -103,6 +103,14 @@ def test_the_commands_take_it(folder):
     assert float(measured.splitlines()[2].split()[1]) > 98
 
 
+def test_options_that_are_set_to_their_usual_values_are_accepted(folder):
+    translator = PhraseTranslator(folder / "model")
+    usual = {"length_penalty": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+    assert translator.translate("n0", **usual) == translator.translate("n0")
+    with pytest.raises(InputError, match="does not take length_penalty"):
+        translator.translate("n0", length_penalty=0)
+
+
 def test_what_it_cannot_do_is_named(folder):
     with pytest.raises(ModelError, match="is a statistical model"):
         Translator(folder / "model")

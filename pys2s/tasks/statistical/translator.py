@@ -7,7 +7,7 @@ from typing import Any, overload
 from pys2s.arguments import Unpack
 from pys2s.devices.hardware import thread_count
 from pys2s.errors import InputError
-from pys2s.options import DecodingKeywords, DecodingOptions, parse_options
+from pys2s.options import MAX_SOURCE_LENGTH, DecodingKeywords, DecodingOptions, parse_options
 from pys2s.pipeline import inputs
 from pys2s.pipeline.call import Pending
 from pys2s.pipeline.stream import translate_all
@@ -69,7 +69,7 @@ class _Call:
         model, tokenizer = self._model, self._model.tokenizer
         problems = list(map(inputs.line_problem, lines))
         texts = ["" if problem else line for line, problem in zip(lines, problems, strict=True)]
-        sources, too_long = inputs.encode_lines(texts, tokenizer, self._threads)
+        sources, too_long = inputs.encode_lines(texts, tokenizer, MAX_SOURCE_LENGTH, self._threads)
         found = model.search.translate(sources, model.weights, self._stack, self._threads)
         results = []
         for i, (ids, score) in enumerate(found):

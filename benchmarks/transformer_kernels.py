@@ -49,7 +49,7 @@ def main() -> None:
         for inputs, outputs in SHAPES:
             weight = random(backend, outputs, inputs)
             copies = [
-                backend.pack(weight, of_transformer=True)
+                backend.pack(weight, normalized=True, of_transformer=True)
                 for _ in range(STREAMED_WEIGHTS // weight.size)
             ]
             times = []

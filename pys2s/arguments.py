@@ -132,6 +132,9 @@ def fits(value: object, annotation: Any) -> bool:
 def _describe(annotation: Any) -> str:
     if get_origin(annotation) is Literal:
         return "one of " + ", ".join(get_args(annotation))
+    if get_origin(annotation) in (Union, types.UnionType):
+        choices = [each for each in get_args(annotation) if each is not type(None)]
+        return " or ".join(map(_describe, choices))
     if annotation is float:
         return "a finite number"
     return annotation.__name__ if type(annotation) is type else str(annotation)

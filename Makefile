@@ -6,7 +6,7 @@ NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp'
 ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
 	build/arm/root/usr/bin/python3
 
-.PHONY: demo build test lint format test-neon test-toolkits test-install test-lowest sanitize bench bench-peers gpu-check clean
+.PHONY: demo build test lint format test-neon test-toolkits test-install test-lowest sanitize bench bench-peers bench-pretrained gpu-check clean
 
 DEMO = printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais."
 
@@ -69,12 +69,15 @@ test-lowest: .venv/ready
 
 # pyctcdecode asks for an old numpy, and runs with a new one.
 .venv/peers: .venv/ready
-	$(BIN)/pip install --quiet fast-ctc-decode flashlight-text pygtrie
+	$(BIN)/pip install --quiet ctranslate2 fast-ctc-decode flashlight-text pygtrie
 	$(BIN)/pip install --quiet --no-deps pyctcdecode
 	touch $@
 
 bench: build .venv/peers
 	$(BIN)/python -m benchmarks.survey $(SHARED)
+
+bench-pretrained: build .venv/peers
+	$(BIN)/python -m benchmarks.pretrained $(SHARED)
 
 # Uses the Python on PATH, whose torch has CUDA, and installs nothing.
 gpu-check:

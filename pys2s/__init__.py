@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pys2s.tasks.speech.training import train_speech
     from pys2s.tasks.speech.transcriber import Transcriber
     from pys2s.tasks.statistical.translator import PhraseTranslator
-    from pys2s.tasks.text_training import train
+    from pys2s.tasks.training import train
     from pys2s.text.ngrams import NgramModel
 
 __version__ = "0.3.0"
@@ -59,7 +59,7 @@ _LAZY = {
     "PhraseTranslator": "tasks.statistical.translator",
     "Captioner": "tasks.captions.captioner",
     "Transcriber": "tasks.speech.transcriber",
-    "train": "tasks.text_training",
+    "train": "tasks.training",
     "train_captions": "tasks.captions.training",
     "train_speech": "tasks.speech.training",
 }

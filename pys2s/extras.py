@@ -1,5 +1,6 @@
 """Optional dependencies."""
 
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,3 +16,9 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError(
             f"this needs {error.name}, which is missing: pip install 'pys2s[{extra}]'"
         ) from error
+
+
+def require_torch() -> None:
+    """Imports torch, or raises an error that says which extra to install."""
+    with needs_extra("torch"):
+        importlib.import_module("torch")

@@ -16,7 +16,9 @@ extras = settings["project"]["optional-dependencies"]
 del extras["dev"]
 groups = [settings["build-system"]["requires"], settings["project"]["dependencies"], *extras.values()]
 for requirement in sum(groups, []):
-    print(re.sub(r">=([\d.]+)[^;]*", r"==\1", requirement))
+    # An extra may include another, whose requirements are listed anyway.
+    if not requirement.startswith("pys2s["):
+        print(re.sub(r">=([\d.]+)[^;]*", r"==\1", requirement))
 END
 
 "$python" -m venv "$folder/venv"

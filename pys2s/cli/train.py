@@ -22,10 +22,10 @@ def train(
     settings: TrainingSettings,
 ) -> None:
     """Train a model on aligned text files."""
-    from pys2s.tasks import text_training
+    from pys2s.tasks import training
 
     with training_progress() as observer:
-        text_training.train(
+        training.train(
             source=source,
             target=target,
             valid_source=valid_source,

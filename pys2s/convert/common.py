@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from pys2s.convert.sentencepiece_model import NORMAL, UNUSED, parse_model
 from pys2s.errors import ModelError
+from pys2s.extras import needs_extra
 from pys2s.model.storage import reading
 from pys2s.text.tokenizer import Tokenizer
 
@@ -36,7 +37,8 @@ def refuse_unless(
 
 def load_checkpoint(path: Path, toolkit: str) -> Settings:
     """Unpickles tensors, plain data and argparse's Namespace, and nothing else."""
-    import torch  # Marian's importer does without it
+    with needs_extra("torch"):
+        import torch  # Marian's importer does without it
 
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 
 from pys2s.convert.common import (
     USE_PRETOKENIZED,
@@ -19,10 +18,14 @@ from pys2s.convert.common import (
 )
 from pys2s.convert.files import NO_FILES, TextFiles
 from pys2s.errors import ModelError
+from pys2s.extras import needs_extra
 from pys2s.model.config import STATES, DecoderConfig, EncoderConfig, ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.storage import reading
 from pys2s.text.tokenizer import Tokenizer
+
+with needs_extra("torch"):
+    import safetensors.torch
 
 _REQUIRED_SETTINGS = {
     "decoder_type": "rnn",

@@ -5,6 +5,7 @@ import re
 from pys2s.devices.backend import Backend
 from pys2s.devices.cpu import CpuBackend
 from pys2s.errors import InputError
+from pys2s.extras import require_torch
 
 COMPUTE_TYPES = {
     "cpu": ("default", "float32", "int8"),
@@ -24,6 +25,7 @@ def backend_type(kind: str) -> type[Backend]:
     """Returns the back end of `cpu` or of `cuda`, without opening a device."""
     if kind == "cpu":
         return CpuBackend
+    require_torch()
     from pys2s.devices.cuda import CudaBackend
 
     return CudaBackend
@@ -40,6 +42,7 @@ def open_backend(device: str, compute_type: str, threads: int) -> Backend:
     if kind == "cpu":
         return CpuBackend(compute_type, threads)
     # Only now, because importing torch takes over a second.
+    require_torch()
     from pys2s.devices.cuda import CudaBackend
     from pys2s.devices.gpu import Gpu
 

@@ -3,8 +3,12 @@
 import importlib
 from typing import Any
 
+from pys2s.extras import require_torch
+
 
 def __getattr__(name: str) -> Any:
+    if name == "transformers":
+        require_torch()
     if name in ("transformers", "ray"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

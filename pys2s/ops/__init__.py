@@ -1,6 +1,9 @@
 """The kernels as `torch.ops.pys2s.*`, and cells that use them. See docs/ops.md."""
 
-import torch
+from pys2s.extras import needs_extra
+
+with needs_extra("torch"):
+    import torch
 
 from pys2s.ops import attention_op, cell_ops, top_k_op  # noqa: F401  (they register the ops)
 from pys2s.ops.cells import GRUCell, LSTMCell

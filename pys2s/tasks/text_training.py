@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from pys2s.arguments import File, Unpack, from_keywords
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.presets import preset_config
 from pys2s.nn.seq2seq import Seq2Seq
-from pys2s.tasks.statistical.training import train_phrases
 from pys2s.text.sentences import split_sentences
 from pys2s.text.tokenizer import Tokenizer, normalize
 from pys2s.training import corpus, trainer
@@ -26,7 +24,7 @@ from pys2s.training.batches import Example
 from pys2s.training.copying import CopyAugmenter
 from pys2s.training.corpus import Pair
 from pys2s.training.loop import TrainingData
-from pys2s.training.settings import Observer, TrainingKeywords, TrainingSettings
+from pys2s.training.settings import Observer, TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
 from pys2s.translator import Translator
 
@@ -37,24 +35,11 @@ _SEVERAL_SENTENCES = 0.05
 _UNACCENTED = 0.25
 
 
-def train(
-    *,
-    source: File | None = None,
-    target: File,
-    valid_source: File | None = None,
-    valid_target: File | None = None,
-    output: File,
-    observer: Observer | None = None,
-    **settings: Unpack[TrainingKeywords],
+def train_network(
+    files: list[Path | None], output: Path, settings: TrainingSettings, observer: Observer
 ) -> None:
-    """Trains on aligned files, and saves the best model. See docs/training.md."""
-    chosen = from_keywords(TrainingSettings, settings)
-    files = [Path(each) if each else None for each in (source, target, valid_source, valid_target)]
-    if chosen.preset == "statistical":
-        train_phrases(files, Path(output), chosen, (observer or Observer()).say)
-        return
-    task = functools.partial(_TextTask, files, chosen)
-    trainer.run(task, Path(output), chosen, observer or Observer())
+    """Trains a neural model. `files` are the sources and targets, then those to validate on."""
+    trainer.run(functools.partial(_TextTask, files, settings), output, settings, observer)
 
 
 class _TextTask:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pys2s.arguments import Unpack
+from pys2s.decoding.conventions import conventions_of
 from pys2s.decoding.search_options import has_per_line_options
 from pys2s.errors import DeviceError, InputError, Pys2sError
 from pys2s.extras import needs_extra
@@ -81,6 +82,7 @@ def translate_dataset(
     threads: int = 1,
     workers: int | None = None,
     lm: ModelLike | None = None,
+    revision: str | None = None,
     on_error: OnError = "stop",
     **options: Unpack[DecodingKeywords],
 ) -> ray.data.Dataset:
@@ -93,7 +95,10 @@ def translate_dataset(
         raise InputError(
             "a dataset's rows have no numbers, which a seed or a list by sentence needs"
         )
-    spec = _WorkerSpec.share(Ensemble.open(model, lm), device, compute_type, threads)
+    models = Ensemble.open(model, lm, revision)
+    # A wrong language is reported here, and not by every worker.
+    conventions_of(models.first, settings)
+    spec = _WorkerSpec.share(models, device, compute_type, threads)
     translated = dataset.map_batches(
         _BatchTranslator,
         fn_constructor_args=(spec, column, output_column, on_error, dict(settings.changed())),

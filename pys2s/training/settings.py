@@ -12,6 +12,7 @@ from pys2s.devices.hardware import MAX_THREADS
 from pys2s.errors import InputError
 from pys2s.model.config import Score
 from pys2s.model.presets import Preset
+from pys2s.model.pretrained import is_transformers_folder
 
 _RANGES: dict[str, tuple[float, float]] = {
     "vocab_size": (5, 1_000_000),
@@ -168,6 +169,16 @@ class SpeechKeywords(CommonKeywords, total=False):
     vocab_size: Annotated[int, option(500, "Most tokens in the vocabulary.")]
 
 
+def _refuse_pretrained(setting: str, folder: Path) -> None:
+    """Raises if a setting names a pretrained Transformer's folder, or what may be a Hub id."""
+    may_be_hub_id = len(folder.parts) == 2 and not Path(folder.parts[0]).exists()
+    if may_be_hub_id or is_transformers_folder(folder):
+        raise InputError(
+            f"{setting} must be the folder of a recurrent model, and {folder} is not: "
+            "pys2s runs pretrained Transformers, but does not train them or share their tokens"
+        )
+
+
 @fields_from(CommonKeywords)
 class CommonSettings(Settings):
     """Checked settings. Each task has its own kind, with a field for each of its keywords."""
@@ -177,6 +188,9 @@ class CommonSettings(Settings):
             if isinstance(value := getattr(self, name, None), str | os.PathLike):
                 object.__setattr__(self, name, Path(value))
         check_fields(self, InputError)
+        for name in ("initial_model", "vocabulary_from"):
+            if folder := getattr(self, name, None):
+                _refuse_pretrained(name, folder)
         check_ranges(self, {name: span for name, span in _RANGES.items() if hasattr(self, name)})
         if self.initial_model and (fixed := self.changed() & _ARCHITECTURE):
             raise InputError(f"{min(fixed)} cannot be set: it comes from the initial model")

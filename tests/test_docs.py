@@ -15,7 +15,7 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from pys2s.cli.main import app
+from pys2s.cli.main import build_app
 from pys2s.evaluation.samples import french_sentences
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.training import trainer
@@ -63,7 +63,7 @@ def run_commands(text):
         if "pys2s" not in words or words[0] in ("pip", "git", "cd"):
             continue
         arguments = words[words.index("pys2s") + 1 :]
-        command = typer.main.get_command(app).commands[arguments[0]]
+        command = typer.main.get_command(build_app()).commands[arguments[0]]
         command.make_context(arguments[0], arguments[1:])
         if "cuda" in words or "--ray" in words:
             continue
@@ -77,7 +77,7 @@ def run_commands(text):
             shown = subprocess.check_output([*COMMAND, *arguments], input=words[1].encode())
             assert shown.decode().strip() == line.partition("#")[2].strip()
             continue
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        result = CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
 
 

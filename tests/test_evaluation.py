@@ -11,7 +11,7 @@ import sacrebleu
 from typer.testing import CliRunner
 
 from pys2s import InputError, Tokenizer, Translator
-from pys2s.cli.main import app
+from pys2s.cli.main import build_app
 from pys2s.evaluation.alignments import align_pairs
 from pys2s.evaluation.analysis import Analysis
 from pys2s.evaluation.quality import bleu_by_length, measure_systems
@@ -30,7 +30,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, lines in FILES.items():
         (tmp_path / name).write_text("\n".join(lines) + "\n")
-    return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
+    return lambda line: CliRunner().invoke(build_app(), line.split(), catch_exceptions=False).stdout
 
 
 def noisy(lines, share, seed):

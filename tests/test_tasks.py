@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import pys2s
 from pys2s import InputError, ModelError
-from pys2s.cli.main import app
+from pys2s.cli.main import build_app
 from pys2s.model.config import AudioConfig
 from pys2s.tasks.captions.images import ImageNetwork, read_image
 from pys2s.tasks.file_lists import read_list
@@ -32,7 +32,7 @@ TONES = {"low": 400, "middle": 1100, "high": 2500}
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    return CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def network(folder, kind):

@@ -6,83 +6,104 @@ from typing import Annotated
 
 import typer
 
-from pys2s.cli.runtime import Encoding, ModelFolder, Runtime
+from pys2s.cli.progress import say
+from pys2s.cli.runtime import BeamSize, Encoding, LengthPenalty, ModelName, Runtime, TaskOptions
+from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import InputError
-from pys2s.options import USUAL_BEAM_SIZE, USUAL_LENGTH_PENALTY, DecodingOptions
+from pys2s.evaluation import peers, profiling, samples, timing
+from pys2s.extras import require_torch
+from pys2s.model.pretrained import PretrainedModel
+from pys2s.options import DecodingOptions
 from pys2s.text.lines import iterate_lines
 from pys2s.translator import Translator
 
 
 def bench(
-    model: ModelFolder = None,
+    model: ModelName = None,
     *,
     source: Annotated[
         Path | None,
         typer.Option("--input", "-i", help="Sentences to time; by default, made-up ones."),
     ] = None,
     sentences: Annotated[
-        int | None, typer.Option(min=1, help="Most sentences: 500 by default, 8,192 on CUDA.")
+        int | None,
+        typer.Option(min=1, help="Most sentences: 500, or 8,192 on CUDA, or 32 for a Transformer."),
     ] = None,
     encoding: Encoding = "utf-8",
-    beam_size: int = USUAL_BEAM_SIZE,
+    beam_size: BeamSize = None,
     num_hypotheses: int = 1,
-    length_penalty: float = USUAL_LENGTH_PENALTY,
+    length_penalty: LengthPenalty = None,
     max_decoding_length: int | None = None,
     max_batch_size: int | None = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Time each op instead, and count the fallbacks.")
     ] = False,
+    task: TaskOptions,
     runtime: Runtime,
 ) -> None:
-    """Time a model beside pure PyTorch, and compare their outputs."""
+    """Time a model beside pure PyTorch, and compare their outputs.
+
+    A pretrained Transformer is timed beside transformers and CTranslate2, if they are installed.
+    """
     options = DecodingOptions(
         beam_size=beam_size,
         num_hypotheses=num_hypotheses,
         length_penalty=length_penalty,
         max_decoding_length=max_decoding_length,
         max_batch_size=max_batch_size,
+        **task.keywords,
     )
     if not profile and (runtime.ensemble or runtime.lm or "," in runtime.device):
         raise InputError("the PyTorch baseline runs one model on one device")
     translator = runtime.open(model)
-    count = sentences or (500 if runtime.device == "cpu" else 8192)
-    lines = _sentences(translator, source, encoding, count, is_bundled=model is None)
+    is_pretrained = isinstance(translator.model, PretrainedModel)
+    if not is_pretrained and not profile:
+        require_torch()
+    conventions = conventions_of(translator.model, options)
+    usual_count = 500 if runtime.device == "cpu" else 8192
+    if is_pretrained:
+        usual_count = 32
+    count = sentences or usual_count
+    if not translator.model.source_tokenizer or not translator.model.target_tokenizer:
+        raise InputError("only a model that translates text can be timed")
+    if source:
+        lines = _first_sentences(source, encoding, count)
+    else:
+        # Of the recurrent models, only the bundled one is known to read everyday sentences.
+        language = (conventions.language or "en") if is_pretrained else None
+        lines = _made_up_sentences(translator, language if model else "fr", count)
     typer.echo(
-        f"{len(lines)} sentences, beam {options.beam_size}, "
+        f"{len(lines)} sentences, beam {conventions.options.beam_size}, "
         f"{translator.description}, threads: {translator.threads}"
     )
-    # Only the comparison needs torch, which is slow to import.
     if profile:
-        from pys2s.evaluation import profiling
-
         report = profiling.profile(translator, lines, options)
         _print_table(report.table)
         typer.echo("\n".join(report.notes))
+        return
+    if is_pretrained:
+        times = peers.compare(translator, lines, options, runtime.compute_type, say)
     else:
-        from pys2s.evaluation import comparison, timing
+        from pys2s.evaluation import comparison  # It imports torch.
 
         times = comparison.compare(translator, lines, options, runtime.device, runtime.compute_type)
-        _print_table(timing.table(times))
+    _print_table(timing.table(times))
 
 
-def _sentences(
-    translator: Translator, source: Path | None, encoding: str, count: int, is_bundled: bool
-) -> list[str]:
-    """Returns the sentences to time: the first of a file, or else made-up ones."""
-    from pys2s.evaluation import samples
+def _first_sentences(source: Path, encoding: str, count: int) -> list[str]:
+    lines = list(itertools.islice(filter(str.strip, iterate_lines(source, encoding)), count))
+    if not lines:
+        raise InputError(f"{source} has no sentences")
+    return lines
 
-    tokenizer = translator.model.source_tokenizer
-    if not tokenizer or not translator.model.target_tokenizer:
-        raise InputError("only a model that translates text can be timed")
-    if source:
-        lines = list(itertools.islice(filter(str.strip, iterate_lines(source, encoding)), count))
-        if not lines:
-            raise InputError(f"{source} has no sentences")
-        return lines
-    if is_bundled:
-        return samples.french_sentences(count)
+
+def _made_up_sentences(translator: Translator, language: str | None, count: int) -> list[str]:
+    """Returns sentences in the language if we have its phrases, and else random tokens."""
+    if language in samples.PHRASES:
+        return samples.everyday_sentences(language, count)
     typer.echo("Timing random tokens; pass -i FILE for figures that hold for your text.", err=True)
-    return samples.random_sentences(tokenizer, count)
+    assert translator.model.source_tokenizer
+    return samples.random_sentences(translator.model.source_tokenizer, count)
 
 
 def _print_table(rows: list[list[str]]) -> None:

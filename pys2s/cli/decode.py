@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from pys2s.cli.progress import JobProgress, progress_bar, say
-from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
+from pys2s.cli.runtime import Encoding, ModelName, OutputFile, Runtime, TaskOptions
 from pys2s.errors import InputError
 from pys2s.jobs.formats import Format
 from pys2s.jobs.output import is_stream
@@ -21,7 +21,7 @@ from pys2s.options import DecodingOptions
 
 
 def translate(
-    model: ModelFolder = None,
+    model: ModelName = None,
     *,
     source: Annotated[
         Path | None, typer.Option("--input", "-i", help="By default, standard input.")
@@ -42,7 +42,7 @@ def translate(
 
     With several hypotheses, each is written as its line number, score and text, between tabs.
     """
-    if model and model.is_file() and not source:
+    if model and Path(model).is_file() and not source:
         raise InputError(f"{model} is not a model folder: to translate a file, pass -i {model}")
     # A bar would be drawn over lines that are typed or shown on the same terminal.
     shares_terminal = (not output and sys.stdout.isatty()) or (not source and sys.stdin.isatty())
@@ -71,9 +71,7 @@ def _saying_how_to_resume(output: Path | None) -> Iterator[None]:
         raise
 
 
-def _worker(
-    model: Path | None, runtime: Runtime, ray: str | None
-) -> AbstractContextManager[Worker]:
+def _worker(model: str | None, runtime: Runtime, ray: str | None) -> AbstractContextManager[Worker]:
     """Returns a context that gives the job's worker: a Ray cluster, or a local translator."""
     if ray:
         from pys2s.integrations.ray import cluster_worker
@@ -87,7 +85,7 @@ def _worker(
 
 
 def score(
-    model: ModelFolder = None,
+    model: ModelName = None,
     *,
     source: Annotated[
         Path | None, typer.Option(help="Sources; a language model takes none.")
@@ -95,7 +93,8 @@ def score(
     target: Annotated[Path, typer.Option(help="The translations to score.")],
     output: OutputFile = None,
     encoding: Encoding = "utf-8",
+    task: TaskOptions,
     runtime: Runtime,
 ) -> None:
     """Write each target's log-probability and its number of tokens."""
-    score_files(runtime.open(model), source, target, output, encoding)
+    score_files(runtime.open(model), source, target, output, encoding, **task.keywords)

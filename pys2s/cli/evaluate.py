@@ -7,12 +7,21 @@ from typing import Annotated, Any, Literal
 import typer
 
 from pys2s.cli.page import open_page
-from pys2s.cli.runtime import Encoding, ModelFolder, OutputFile, Runtime
+from pys2s.cli.runtime import (
+    BeamSize,
+    Encoding,
+    LengthPenalty,
+    ModelName,
+    OutputFile,
+    Runtime,
+    TaskOptions,
+)
 from pys2s.decoding.alignment import pharaoh
 from pys2s.errors import InputError
 from pys2s.evaluation.files import read_texts
 from pys2s.jobs.output import open_output
-from pys2s.options import USUAL_BEAM_SIZE, USUAL_LENGTH_PENALTY, DecodingOptions
+from pys2s.model.pretrained import PretrainedModel
+from pys2s.options import DecodingOptions
 from pys2s.text.lines import read_aligned
 
 Source = Annotated[Path, typer.Option(help="The source sentences.")]
@@ -32,7 +41,7 @@ _LINES_ON_A_PAGE = 20
 
 
 def evaluate(
-    model: ModelFolder = None,
+    model: ModelName = None,
     *,
     source: Annotated[Path | None, typer.Option(help="The source sentences.")] = None,
     references: References,
@@ -40,7 +49,7 @@ def evaluate(
         Path | None, typer.Option(help="Translations to measure, in place of a model's.")
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(help="A second system to test against: a model or a file.")
+        str | None, typer.Option(help="A second system to test against: a model or a file.")
     ] = None,
     field: Field = "text",
     reference_field: ReferenceField = "reference",
@@ -58,14 +67,14 @@ def evaluate(
 
     if model and hypotheses:
         raise InputError("give a model or --hypotheses, not both")
-    # Each system is a file of translations, a model folder, or None for the bundled model.
-    system_paths = [hypotheses or model]
-    files = [hypotheses] if hypotheses else []
+    # Each system is a Path to translations, a model's name, or None for the bundled model.
+    compared: list[Path | str | None] = [hypotheses or model]
     if against:
-        system_paths.append(against)
-        if not against.is_dir():
-            files.append(against)
-    if not source and len(files) < len(system_paths):
+        path = Path(against)
+        is_model = path.is_dir() or (source and not path.exists())
+        compared.append(against if is_model else path)
+    files = [system for system in compared if isinstance(system, Path)]
+    if not source and len(files) < len(compared):
         raise InputError("a model needs --source to translate")
     paths = [*filter(None, [source]), *references, *files]
     with open_page(report, paths, source) as page:
@@ -77,18 +86,19 @@ def evaluate(
         test = sections.TestSet(sources, texts[: len(references)], tokenize)
         translations = dict(zip(files, texts[len(references) :], strict=True))
         systems = {}
-        for path in system_paths:
-            name = str(path or "bundled")
+        for number, system in enumerate(compared):
+            name = str(system or "bundled")
             if name in systems:
                 name += " again"
-            if path in files:
-                systems[name] = translations[path]
+            if isinstance(system, Path):
+                systems[name] = translations[system]
+                continue
+            if number == 0:
+                translator = runtime.open_any(system)
             else:
-                results = runtime.open_any(path).translate(test.sources or [], **options.changed())
-                systems[name] = [result.text for result in results]
-            # The second system runs without the ensemble and language model, to show their gain.
-            runtime = replace(runtime, ensemble=None, lm=None)
-            options = replace(options, lm_weight=None)
+                translator, options = _second_system(system, runtime, options, bool(hypotheses))
+            results = translator.translate(test.sources or [], **options.changed())
+            systems[name] = [result.text for result in results]
         page.show(sections.scores(test, systems))
         if test.sources:
             page.show(sections.by_length(test, systems, page.plots))
@@ -96,16 +106,31 @@ def evaluate(
             page.sections.append(sections.worst(test, next(iter(systems.values())), None))
 
 
+def _second_system(
+    model: str | None, runtime: Runtime, options: DecodingOptions, is_only_model: bool
+) -> tuple[Any, DecodingOptions]:
+    """Opens the model of --against, and returns it with the options that apply to it.
+
+    It runs without the ensemble and language model, to show their gain.
+    """
+    revision = runtime.revision if is_only_model else None
+    translator = replace(runtime, ensemble=None, lm=None, revision=revision).open_any(model)
+    options = options.updated(lm_weight=None)
+    if not (is_only_model or isinstance(getattr(translator, "model", None), PretrainedModel)):
+        options = options.updated(**TaskOptions().keywords)
+    return translator, options
+
+
 def analyze(
-    model: ModelFolder = None,
+    model: ModelName = None,
     *,
     source: Source,
     references: References,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write each line's verdict here.")
     ] = None,
-    beam_size: int = USUAL_BEAM_SIZE,
-    length_penalty: float = USUAL_LENGTH_PENALTY,
+    beam_size: BeamSize = None,
+    length_penalty: LengthPenalty = None,
     beams: Annotated[str, typer.Option(help="Beam sizes to sweep; empty for none.")] = "1,2,5,10",
     length_penalties: Annotated[str, typer.Option(help="Length penalties to sweep.")] = "0,1",
     field: Field = "text",
@@ -113,6 +138,7 @@ def analyze(
     tokenize: Tokenize = None,
     report: Report = None,
     encoding: Encoding = "utf-8",
+    task: TaskOptions,
     runtime: Runtime,
 ) -> None:
     """Tell the search's errors from the model's, and sweep the beam's size and length penalty."""
@@ -131,7 +157,7 @@ def analyze(
             raise InputError(f"{source} has no lines")
         translator = runtime.open(model)
         test = sections.TestSet(sources, texts, tokenize)
-        analysis = Analysis(translator, sources, texts)
+        analysis = Analysis(translator, sources, texts, **task.keywords)
         findings, _ = analysis.findings(length_penalty, beam_size=beam_size)
         if output:
             with open_output(output, paths) as stream:
@@ -142,22 +168,25 @@ def analyze(
         if not report:
             return
         outputs = [finding.output for finding in findings]
-        system = {str(model or "bundled"): outputs}
+        system = {model or "bundled": outputs}
         page.sections[:0] = (
             sections.scores(test, system),
             sections.by_length(test, system, page.plots),
         )
         page.sections.append(sections.worst(test, outputs, findings))
-        if translator.model.config.decoder.score != "none":
+        if analysis.conventions.has_attention:
             lines = [i for _, i in sections.worst_lines(test, outputs)[:_MAPS_ON_A_PAGE]]
             aligned = align_pairs(
-                translator, [sources[i] for i in lines], [outputs[i] for i in lines]
+                translator,
+                [sources[i] for i in lines],
+                [outputs[i] for i in lines],
+                **task.keywords,
             )
             page.sections += sections.attention(list(zip(lines, aligned, strict=True)), page.plots)
 
 
 def align(
-    model: ModelFolder = None,
+    model: ModelName = None,
     *,
     source: Source,
     target: Annotated[
@@ -170,6 +199,7 @@ def align(
     line: Annotated[int, typer.Option(min=1, help="The line to draw.")] = 1,
     report: Report = None,
     encoding: Encoding = "utf-8",
+    task: TaskOptions,
     runtime: Runtime,
 ) -> None:
     """Write word alignments from attention, in Pharaoh format.
@@ -185,12 +215,15 @@ def align(
     with open_page(report, paths, source) as page, open_output(output, paths) as stream:
         sources, *given = read_aligned(paths, encoding)
         translator = runtime.open(model)
-        targets = given[0] if given else [result.text for result in translator.translate(sources)]
+        if given:
+            targets = given[0]
+        else:
+            targets = [result.text for result in translator.translate(sources, **task.keywords)]
         if heat_map and not all(
             "".join(side[line - 1 : line]).strip() for side in (sources, targets)
         ):
             raise InputError(f"line {line} has no pair of sentences to draw")
-        for i, pair in enumerate(align_pairs(translator, sources, targets)):
+        for i, pair in enumerate(align_pairs(translator, sources, targets, **task.keywords)):
             text = "" if target else " ".join(pair.target) + "\t"
             stream.write(f"{text}{pharaoh(pair.pairs)}\n".encode())
             if report and i < _LINES_ON_A_PAGE:

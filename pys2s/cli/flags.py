@@ -15,16 +15,15 @@ Command = Callable[..., None]
 
 
 class SingleValueCommand(TyperCommand):
-    """Refuses a file or a field that is named twice, where the parser would drop the first."""
+    """Refuses a file, model or field that is named twice, where the parser would drop the first."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         assert self.callback
         types = get_type_hints(self.callback)
         for option, count in collections.Counter(given).items():
-            names_one = (
-                types.get(option.name or "") in (Path, Path | None) or option.name == "field"
-            )
+            name = option.name or ""
+            names_one = types.get(name) in (Path, Path | None) or name in ("field", "lm", "against")
             if count > 1 and names_one:
                 ctx.fail(f"{option.opts[0]} is given {count} times, but takes one value")
         return super().parse_args(ctx, args)

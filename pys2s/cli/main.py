@@ -4,38 +4,51 @@ import contextlib
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from pys2s import __version__
-from pys2s.cli import bench, decode, evaluate, models, tasks, train
 from pys2s.cli.flags import SingleValueCommand, expand_dataclasses
-from pys2s.cli.progress import say
+from pys2s.cli.progress import hide_hub_progress, say
 from pys2s.errors import Pys2sError, is_out_of_memory
 
-app = typer.Typer(
-    help="Fast inference for recurrent encoder-decoder models.",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    decode.translate,
-    decode.score,
-    train.train,
-    evaluate.evaluate,
-    evaluate.analyze,
-    evaluate.align,
-    tasks.caption,
-    tasks.train_captions,
-    tasks.transcribe,
-    tasks.train_speech,
-    models.convert,
-    models.info,
-    bench.bench,
-):
-    app.command(cls=SingleValueCommand)(expand_dataclasses(command))
+# Each command, and the module of this package that has its function.
+_COMMANDS = {
+    "translate": "decode",
+    "score": "decode",
+    "train": "train",
+    "evaluate": "evaluate",
+    "analyze": "evaluate",
+    "align": "evaluate",
+    "caption": "tasks",
+    "train-captions": "tasks",
+    "transcribe": "tasks",
+    "train-speech": "tasks",
+    "convert": "models",
+    "info": "models",
+    "bench": "bench",
+}
+
+
+def build_app(wanted: str | None = None) -> typer.Typer:
+    """Returns the command line with the wanted command, or with all if there is no such command.
+
+    Leaving the others out saves importing them and building their flags.
+    """
+    app = typer.Typer(
+        help="Fast inference for encoder-decoder models.",
+        callback=_options,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, module in _COMMANDS.items():
+        if name == wanted or wanted not in _COMMANDS:
+            command = getattr(import_module(f"pys2s.cli.{module}"), name.replace("-", "_"))
+            app.command(cls=SingleValueCommand)(expand_dataclasses(command))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -44,7 +57,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -57,17 +69,19 @@ def main() -> None:
     """Runs the command line, and reports an expected error as one line and an exit status."""
     # As other filters do, end quietly when the reader of our output has gone.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    # Loading an image network would report its unused classifier, under a progress bar.
+    # Loading an image network would report its unused classifier.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if sys.stderr is None:
         # Otherwise the next file to be opened would take its place, and get the messages.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         sys.stderr = os.fdopen(2, "w")
     if sys.stdout is None or sys.stdin is None:
         _fail("standard input or output is closed", 1)
+    if not sys.stderr.isatty():
+        hide_hub_progress()
+    arguments = sys.argv[1:] or ["--help"]
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="pys2s", standalone_mode=False)
+        status = build_app(arguments[0])(arguments, prog_name="pys2s", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
         _fail(f"{error.format_message()} (see --help)", 2)

@@ -8,7 +8,6 @@ from typing import Any
 
 from pys2s.jobs.journal import Summary
 from pys2s.jobs.translation import Observer
-from pys2s.training import settings
 
 
 def say(message: object) -> None:
@@ -41,13 +40,9 @@ def progress_bar(wanted: bool = True) -> Iterator[Callable[..., Any]]:
         yield lambda **changes: bar.update(task, **changes)
 
 
-@contextmanager
-def training_progress() -> Iterator[settings.Observer]:
-    """Yields an observer that shows training's progress, in the process of rank 0 only."""
-    with progress_bar(os.environ.get("RANK", "0") == "0") as update:
-        yield settings.Observer(
-            update=lambda share, words: update(completed=share, total=1, description=words)
-        )
+def hide_hub_progress() -> None:
+    """Turns off the bars of huggingface_hub and transformers. Call it before importing them."""
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 class JobProgress(Observer):

@@ -8,14 +8,15 @@ import typer
 
 import pys2s
 from pys2s.arguments import without_none
-from pys2s.cli.progress import training_progress
+from pys2s.cli.progress import hide_hub_progress
 from pys2s.cli.runtime import NewModel, OutputFile, Runtime
+from pys2s.cli.train import training_progress
 from pys2s.errors import InputError
 from pys2s.jobs.output import open_output
 from pys2s.options import USUAL_BEAM_SIZE
 from pys2s.training.settings import CaptionSettings, SpeechSettings
 
-Model = Annotated[Path, typer.Argument(help="A model folder.")]
+Model = Annotated[str, typer.Argument(help="A model folder.")]
 Data = Annotated[Path, typer.Option(help="Lines of a file's name, a tab and its text.")]
 ValidData = Annotated[
     Path | None, typer.Option(help="The same, to validate on; by default, some are held out.")
@@ -43,6 +44,7 @@ def caption(
     options = without_none(beam_size=beam_size, length_penalty=length_penalty)
     if draw and len(photos) > 1:
         raise InputError("--draw takes one photo")
+    hide_hub_progress()  # or loading the image network would draw a bar
     captioner = _open(pys2s.Captioner, model, runtime)
     if draw:
         from pys2s.evaluation.plots import image_format
@@ -87,6 +89,7 @@ def train_captions(
     settings: CaptionSettings,
 ) -> None:
     """Train a model on photos and their captions."""
+    hide_hub_progress()  # or loading the image network would draw a bar under ours
     _train(
         pys2s.train_captions,
         settings,
@@ -116,7 +119,7 @@ def _train(train: Callable[..., None], settings: object, **files: Path | None) -
         train(observer=observer, **files, **vars(settings))
 
 
-def _open(task_class: Any, model: Path, runtime: Runtime) -> Any:
+def _open(task_class: Any, model: str, runtime: Runtime) -> Any:
     """Opens a `Captioner` or a `Transcriber`, and gives torch the same number of threads."""
     import torch
 

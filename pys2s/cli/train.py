@@ -1,13 +1,25 @@
 """`pys2s train`."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pys2s.cli.progress import training_progress
+from pys2s.cli.progress import progress_bar
 from pys2s.cli.runtime import NewModel
-from pys2s.training.settings import TrainingSettings
+from pys2s.training.settings import Observer, TrainingSettings
+
+
+@contextmanager
+def training_progress() -> Iterator[Observer]:
+    """Yields an observer that shows training's progress, in the process of rank 0 only."""
+    with progress_bar(os.environ.get("RANK", "0") == "0") as update:
+        yield Observer(
+            update=lambda share, words: update(completed=share, total=1, description=words)
+        )
 
 
 def train(

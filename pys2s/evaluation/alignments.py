@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pys2s.arguments import Unpack
 from pys2s.decoding.alignment import strongest_pairs, word_attention
+from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import SentenceError
+from pys2s.options import TaskKeywords, parse_options
 from pys2s.translator import Translator
 
 _PAIRS_AT_A_TIME = 1024
@@ -22,25 +25,28 @@ class AlignedPair(NamedTuple):
 
 
 def align_pairs(
-    translator: Translator, sources: list[str], targets: list[str]
+    translator: Translator, sources: list[str], targets: list[str], **task: Unpack[TaskKeywords]
 ) -> Iterator[AlignedPair]:
     """Yields the word alignment of each pair. Words are what white space separates."""
     for first in range(0, len(sources), _PAIRS_AT_A_TIME):
         end = first + _PAIRS_AT_A_TIME
         pairs = list(zip(sources[first:end], targets[first:end], strict=True))
         try:
-            yield from _align(translator, pairs)
+            yield from _align(translator, pairs, task)
         except SentenceError as error:
             raise SentenceError(first + error.index, error.problem) from None
 
 
-def _align(translator: Translator, pairs: list[tuple[str, str]]) -> Iterator[AlignedPair]:
+def _align(
+    translator: Translator, pairs: list[tuple[str, str]], task: TaskKeywords
+) -> Iterator[AlignedPair]:
     """Aligns one batch of pairs, by the attention from scoring each target."""
     model = translator.model
     texts = [[text if text.strip() else "." for text in side] for side in zip(*pairs, strict=True)]
-    scored = translator.score(*texts, return_attention=True)
-    assert model.source_tokenizer and model.target_tokenizer and model.config.encoder
-    prefix_length = len(model.config.encoder.prefix_ids)
+    scored = translator.score(*texts, return_attention=True, **task)
+    source_format = conventions_of(model, parse_options(**task)).source
+    assert model.source_tokenizer and model.target_tokenizer and source_format
+    prefix_length = len(source_format.prefix_ids)
     for (source, target), hypothesis in zip(pairs, scored, strict=True):
         source_words, target_words = source.split(), target.split()
         source_numbers = model.source_tokenizer.words_of(source)

@@ -5,8 +5,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
+from pys2s.arguments import Unpack
+from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import corpus_bleu
+from pys2s.options import TaskKeywords, parse_options
 from pys2s.text.tokenizer import normalize
 from pys2s.translator import Translator
 
@@ -47,22 +50,32 @@ class Analysis:
     """
 
     def __init__(
-        self, translator: Translator, sources: list[str], references: Sequence[list[str]]
+        self,
+        translator: Translator,
+        sources: list[str],
+        references: Sequence[list[str]],
+        **task: Unpack[TaskKeywords],
     ) -> None:
         if translator.models.lm:
             raise InputError(
                 "references are scored without a language model, so analyze takes none"
             )
         self._translator, self._sources, self._references = translator, sources, references
+        self._task = task
+        self.conventions = conventions_of(translator.model, parse_options(**task))
         # A blank source has one translation, which some models cannot score.
-        self._scored = [
-            translator.score([source if source.strip() else "." for source in sources], lines)
-            for lines in references
-        ]
+        scorable = [source if source.strip() else "." for source in sources]
+        self._scored = [translator.score(scorable, lines, **task) for lines in references]
 
-    def findings(self, length_penalty: float = 1.0, **options: Any) -> tuple[list[Finding], float]:
+    def findings(
+        self, length_penalty: float | None = None, **options: Any
+    ) -> tuple[list[Finding], float]:
         """Translates the sources. Returns each line's finding, and the seconds of the search."""
-        options |= {"split_sentences": False, "carry_unknown_text": False}
+        options |= {"split_sentences": False, "carry_unknown_text": False, **self._task}
+        if length_penalty is None:
+            length_penalty = self.conventions.options.length_penalty
+        # A forced first token, such as a language's, counts in the length of the search's outputs.
+        forced = len(self.conventions.rules.prompt)
         began = time.perf_counter()
         results = self._translator.translate(
             self._sources, length_penalty=length_penalty, **options
@@ -71,7 +84,7 @@ class Analysis:
         findings = []
         for i, result in enumerate(results):
             candidates = [
-                (scored[i].log_prob / len(scored[i].ids) ** length_penalty, lines[i])
+                (scored[i].log_prob / (forced + len(scored[i].ids)) ** length_penalty, lines[i])
                 for scored, lines in zip(self._scored, self._references, strict=True)
             ]
             candidates = [
@@ -89,7 +102,8 @@ class Analysis:
     ) -> Iterator[Trial]:
         """Yields a trial for each combination of beam size and length penalty."""
         for beam in beam_sizes:
-            self._translator.translate(self._sources[:8], beam_size=beam)  # builds its buffers
+            # This builds the buffers, which is not to be timed.
+            self._translator.translate(self._sources[:8], beam_size=beam, **self._task)
             for penalty in length_penalties:
                 findings, seconds = self.findings(penalty, beam_size=beam)
                 bleu = corpus_bleu(

@@ -57,19 +57,37 @@ _ENDINGS = [
     " malgré la pluie",
     ", mais personne ne sait pourquoi",
 ]
+_ENGLISH = (
+    ["", "", "I think that ", "Everyone knows that ", "The newspaper reported on Monday that "],
+    ["my brother", "the doctor", "our neighbour", "Camille", "the old man", "the new minister"],
+    [
+        "has lost the keys to the office",
+        "wants to buy a car",
+        "missed the last train",
+        "is looking for a larger flat",
+        "wrote a long letter to the government",
+        "paid 45 euros for two tickets",
+        "forgot to close the door",
+    ],
+    ["", " today", " this week", " in Paris", " despite the rain", ", but nobody knows why"],
+)
+# For each language: openings, subjects, predicates and endings.
+PHRASES = {"fr": (_OPENINGS, _SUBJECTS, _PREDICATES, _ENDINGS), "en": _ENGLISH}
 
 
-def french_sentences(count: int) -> list[str]:
-    """Returns everyday French sentences, put together from phrases."""
+def everyday_sentences(language: str, count: int) -> list[str]:
+    """Returns sentences in one of the languages of `PHRASES`, put together from its phrases."""
     rng = random.Random(0)
     sentences = []
     for _ in range(count):
-        opening, subject, predicate, ending = map(
-            rng.choice, (_OPENINGS, _SUBJECTS, _PREDICATES, _ENDINGS)
-        )
+        opening, subject, predicate, ending = map(rng.choice, PHRASES[language])
         line = f"{opening}{subject} {predicate}{ending}"
         sentences.append(f"{line[0].upper()}{line[1:]}.")
     return sentences
+
+
+def french_sentences(count: int) -> list[str]:
+    return everyday_sentences("fr", count)
 
 
 def random_sentences(

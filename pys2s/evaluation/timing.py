@@ -51,9 +51,12 @@ def measure(
 
     The best round counts. They take turns, so that a slow spell of the machine hits them all.
     """
-    sizes = {name: _best_batch_size(contender, lines) for name, contender in contenders.items()}
+    sizes: dict[str, int | None] = {}
+    batched: dict[str, list[float]] = {}
+    for name, contender in contenders.items():
+        sizes[name], seconds = _best_batch_size(contender, lines)
+        batched[name] = [seconds]
     alone = [[line] for line in lines[:: max(1, len(lines) // singles)][:singles]]
-    batched: dict[str, list[float]] = {name: [] for name in contenders}
     single: dict[str, list[float]] = {name: [] for name in contenders}
     outputs = {}
     for _ in range(rounds):
@@ -80,7 +83,7 @@ def table(results: dict[str, Measurement]) -> list[list[str]]:
         rows.append(
             [
                 name + (f", batches of {result.batch_size}" if result.batch_size else ""),
-                f"{result.sentences_per_second:,.0f}",
+                format_rate(result.sentences_per_second),
                 f"{result.sentences_per_second / base.sentences_per_second:.1f}×",
                 f"{result.latency * 1000:.2f}",
                 f"{base.latency / result.latency:.1f}×",
@@ -90,15 +93,21 @@ def table(results: dict[str, Measurement]) -> list[list[str]]:
     return rows
 
 
+def format_rate(rate: float) -> str:
+    """Formats a rate with three significant digits or more."""
+    return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:#.3g}"
+
+
 def identical_share(outputs: Sequence[str], others: Sequence[str]) -> float:
     return sum(a == b for a, b in zip(outputs, others, strict=True)) / len(outputs)
 
 
-def _best_batch_size(contender: Contender, lines: Sequence[str]) -> int | None:
-    """Returns the contender's fastest batch size. Trying them also warms it up."""
+def _best_batch_size(contender: Contender, lines: Sequence[str]) -> tuple[int | None, float]:
+    """Returns the contender's fastest batch size, and its seconds. Trying them also warms it up."""
     contender.translate(lines[:1], 1)
     seconds = {size: _time(contender.translate, [lines], size)[0] for size in contender.batch_sizes}
-    return min(seconds, key=seconds.__getitem__)
+    best = min(seconds, key=seconds.__getitem__)
+    return best, seconds[best]
 
 
 def _time(

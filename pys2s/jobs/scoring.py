@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from pys2s.arguments import Unpack
 from pys2s.errors import InputError, SentenceError
 from pys2s.jobs.output import open_output
+from pys2s.options import TaskKeywords
 from pys2s.text.lines import read_aligned, read_lines
 from pys2s.translator import Translator
 
@@ -14,6 +16,7 @@ def score_files(
     target: Path,
     output: Path | None,
     encoding: str = "utf-8",
+    **task: Unpack[TaskKeywords],
 ) -> None:
     """Writes each target's log-probability and its number of tokens."""
     if not source and translator.model.config.encoder:
@@ -25,7 +28,7 @@ def score_files(
         targets = read_lines(target, encoding)
     with open_output(output, [target, source or target]) as stream:
         try:
-            scored = translator.score(sources, targets)
+            scored = translator.score(sources, targets, **task)
         except SentenceError as error:
             name = f"{source} or {target}" if source else target
             raise InputError(f"{name}, line {error.index + 1} {error.problem}") from error

@@ -9,8 +9,10 @@ import psutil
 import pytest
 
 from pys2s import InputError, Translator
-from tests.test_cli import COMMAND
+from tests.test_cli import COMMAND, pys2s
 from tests.test_docs import RAY_PAGE, blocks, run_commands
+from tests.test_pretrained_cli import FLAGS, TASK, save_model, texts
+from tests.test_pretrained_cli import LINES as ENGLISH_LINES
 
 # Ray reads these as it is imported.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -80,3 +82,18 @@ def test_the_examples_in_the_docs(cluster, capsys):
     run_commands(commands)
     exec(code, {})
     assert "cold" in capsys.readouterr().out
+
+
+def test_a_pretrained_transformer(cluster, tmp_path):
+    from pys2s.integrations.ray import translate_dataset
+
+    save_model(tmp_path / "model", seed=0)
+    expected = texts(Translator(tmp_path / "model"))
+    dataset = ray.data.from_items([{"text": line} for line in ENGLISH_LINES])
+    with pytest.raises(InputError, match="needs target_language"):
+        translate_dataset(dataset, tmp_path / "model")
+    rows = translate_dataset(dataset, tmp_path / "model", workers=1, **TASK).take_all()
+    assert [row["translation"] for row in rows] == expected
+    given = "\n".join(ENGLISH_LINES).encode()
+    result = pys2s("translate", tmp_path / "model", *FLAGS.split(), "--ray", cluster, given=given)
+    assert result.stdout.decode().splitlines() == expected, result.stderr

@@ -54,7 +54,7 @@ def bench(
         **task.keywords,
     )
     if not profile and (runtime.ensemble or runtime.lm or "," in runtime.device):
-        raise InputError("the PyTorch baseline runs one model on one device")
+        raise InputError("the baselines run one model on one device")
     translator = runtime.open(model)
     is_pretrained = isinstance(translator.model, PretrainedModel)
     if not is_pretrained and not profile:

@@ -5,6 +5,7 @@ import torch
 from pys2s import _native
 from pys2s.evaluation import timing
 from pys2s.evaluation.baseline import TorchDecoder
+from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
 from pys2s.options import DecodingOptions
 from pys2s.precision import real_float32
@@ -22,6 +23,7 @@ def compare(
     compute_type: str,
 ) -> dict[str, timing.Measurement]:
     """Times eager PyTorch and the translator on the lines. Returns a measurement of each."""
+    assert isinstance(translator.model, Model)
     precision = compute_type if compute_type in ("float16", "bfloat16") else "float32"
     module = Seq2Seq.from_model(translator.model).to(device, getattr(torch, precision))
     torch.set_num_threads(translator.threads)

@@ -183,7 +183,8 @@ def _ctranslate2_decoder(
 ) -> Decode:
     """Returns a function that runs CTranslate2, which sorts the sources into batches itself.
 
-    It has one stopping rule: a search ends once a beam's worth of hypotheses have finished.
+    It has one stopping rule: a search ends once a beam's worth of hypotheses have finished. It
+    never forces EOS at the length limit, so an output that gets there may have one more token.
     """
     import ctranslate2
 

@@ -67,7 +67,7 @@ def test_what_needs_no_torch_works(folder):
         "run('--help')",
         "run('train --preset statistical --source many --target many -o phrases')",
         "run('translate phrases -i fr')",
-        "pys2s.ctc_beam_search(np.log([[[0.1, 0.9], [0.8, 0.2]]]), ['', 'a'])",
+        "pys2s.ctc_beam_search(np.log([[[0.1, 0.9], [0.8, 0.2]]]), labels=['', 'a'])",
         "pys2s.Translator().translate_batch(np.array([[5, 6]]))",
         "pys2s.compare(str.upper, pys2s.Translator(), ['Oui.'])",
     ]

@@ -43,6 +43,9 @@ def write_files(page):
         shutil.copytree(BUNDLED_MODEL, name)
     if page.stem == "hugging-face":
         save_tiny_t5("google-t5/t5-small")
+    if "pys2s translate google-t5" in page.read_text(encoding="utf-8"):
+        Path("news.en").write_text("The house is wonderful.\n")
+        save_model("t5", Path("google-t5/t5-small"))
     if page.stem == "captions":
         network(Path("facebook/dinov2-small"), "dinov2")
         names = ["photo.jpg", "other.jpg"]

@@ -130,7 +130,8 @@ BoundOp output(py::handle batch_object, int parity, const std::vector<Head>& hea
                 packed.panels().outputs == cpu::padded(vocabulary, packed.kernels().panel),
             "weights", "does not fit the vocabulary");
     require(!head.features.index, "features", "cannot be indexed");
-    if (packed.format() == cpu::Format::int8)
+    if (packed.format() == cpu::Format::int8 ||
+        (packed.format() == cpu::Format::float32 && !exact.is_none()))
       head.exact = bind.table(exact, "exact", vocabulary, packed.inputs());
     head.blend.kind = blend_kind(kind);
     head.blend.weight = weight;

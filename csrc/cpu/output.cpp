@@ -53,7 +53,7 @@ void OutputStage::run(const Output& op, Context& context) {
   set_sources(op, context.counts);
   grow_to(extensions_, search.candidates);
   clear_next_rows(search);
-  if (op.heads.size() == 1 && Shortlists::suits(*op.heads[0].weights, search))
+  if (op.heads.size() == 1 && op.heads[0].exact.data && Shortlists::suits(search))
     return advance_by_shortlists(op, context);
 
   const int blocks = std::max(1, (counts.rows + kBlockRows / 2) / kBlockRows);
@@ -103,12 +103,12 @@ void OutputStage::advance_by_shortlists(const Output& op, Context& context) {
     const int first_row = state.progress.first_row, rows = state.progress.live;
     errors_.resize(rows);
     for (int r = 0; r < rows; ++r) errors_[r] = shortlists_.of(first_row + r).error;
-    const auto is_usable = [](float error) { return 0 < error && error <= kLargestScreeningError; };
+    const auto is_usable = [](float error) { return error <= kLargestScreeningError; };
     if (!std::all_of(errors_.begin(), errors_.end(), is_usable)) {
       advance_by_logits(op, slot, slot + 1, rows, context);
       continue;
     }
-    context.counts.screened += rows;
+    if (head.weights->format() == Format::int8) context.counts.screened += rows;
     set_rows(op, state, grow_to(scratch, size_t{1} * rows * ranking.source.width), rows, 0);
     for (int r = 0; r < rows; ++r) ranking.rows[r].shortlist = &shortlists_.of(first_row + r);
     advance(search, state, extensions_.data(),

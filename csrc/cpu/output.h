@@ -12,7 +12,7 @@ struct Output {
   struct Head {
     Matrix features;
     const PackedWeights* weights;
-    Matrix exact;  // float32 weights, for the logits that int8 `weights` estimate too roughly
+    Matrix exact;  // unpacked weights, for single logits; needed with int8, and for shortlists
     Blend blend;   // its kind and weight, if it is one of several
   };
   Search search;

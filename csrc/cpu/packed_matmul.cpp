@@ -133,8 +133,10 @@ int block_rows(int left, const PackedWeights& weights) {
   return std::min(left, padded((left + blocks - 1) / blocks, weights.row_unit()));
 }
 
-void QuantizedRows::load(const Matrix& input, int rows, const PackedWeights& weights) {
+void PreparedRows::load(const Matrix& input, int rows, const PackedWeights& weights) {
   weights_ = &weights;
+  input_ = input;
+  if (weights.format() == Format::float32) return;
   const size_t stride = quantized_stride(weights);
   int16_t* integers = grow_to(integers_, stride * (rows + RowBlock::kCapacity));
   rows_.resize(rows);
@@ -142,13 +144,21 @@ void QuantizedRows::load(const Matrix& input, int rows, const PackedWeights& wei
     rows_[r] = weights.quantize(row_of<float>(input, r), integers + r * stride);
 }
 
-void QuantizedRows::multiply(const Matrix& out, int first_row, int rows, int first_panel,
-                             ThreadPool* pool) const {
+float PreparedRows::error(int row) const {
+  return weights_->format() == Format::float32 ? 0 : weights_->error(rows_[row]);
+}
+
+void PreparedRows::multiply(const Matrix& out, int first_row, int rows, int first_panel,
+                            ThreadPool* pool) const {
   RowBlock block;
   block.rows = 0;
-  for (int r = 0; r < rows; ++r) {
-    add_row(block, &integers_[(first_row + r) * quantized_stride(*weights_)],
-            rows_[first_row + r].scale, row_of<float>(out, r));
+  for (int row = first_row; row < first_row + rows; ++row) {
+    float* output = row_of<float>(out, row - first_row);
+    if (weights_->format() == Format::float32) {
+      add_row(block, row_of<float>(input_, row), 1, output);
+    } else {
+      add_row(block, &integers_[row * quantized_stride(*weights_)], rows_[row].scale, output);
+    }
   }
   multiply_block(block, *weights_, first_panel, out.columns / weights_->kernels().panel, pool);
 }

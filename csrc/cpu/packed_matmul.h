@@ -26,12 +26,13 @@ void multiply(const Matrix& out, const Matrix& input, const PackedWeights& weigh
 // size, since a small last one would be slow.
 int block_rows(int left, const PackedWeights& weights);
 
-// Inputs that are quantized once, to be multiplied by one part of the weights after another.
-class QuantizedRows {
+// Inputs that are put in the weights' format once, to be multiplied by one part of the weights
+// after another.
+class PreparedRows {
  public:
   void load(const Matrix& input, int rows, const PackedWeights& weights);
 
-  float error(int row) const { return weights_->error(rows_[row]); }
+  float error(int row) const;
 
   // Fills `out` with the products of up to RowBlock::kCapacity rows, from the outputs of
   // `first_panel` on. Its width must be a whole number of panels.
@@ -40,6 +41,7 @@ class QuantizedRows {
 
  private:
   const PackedWeights* weights_ = nullptr;
+  Matrix input_{};
   AlignedVector<int16_t> integers_;
   std::vector<Quantized> rows_;
 };

@@ -39,7 +39,8 @@ bool Ranking::prepare(int wanted) {
 
 Extension Ranking::extend(int beam, int token) const {
   const Row& row = rows[beam];
-  return make_extension(beam, token, row.error > 0 ? exact_logit(beam, token) : row.logits[token]);
+  const bool is_stored = row.error == 0 && !row.shortlist;
+  return make_extension(beam, token, is_stored ? row.logits[token] : exact_logit(beam, token));
 }
 
 int Ranking::best_of(int beam, int wanted, Extension* out) {
@@ -202,7 +203,8 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
   for (int i = 0; i < count; ++i) {
     const int token = token_at(i);
     // The exact weights of a vocabulary that needs shortlists are not in cache.
-    if (row.shortlist && i + 1 < count) prefetch_row(source.exact, token_at(i + 1));
+    if (row.shortlist && row.error > 0 && i + 1 < count)
+      prefetch_row(source.exact, token_at(i + 1));
     const float estimate = logits[found_[i]];
     const float logit = row.error > 0 ? exact_logit(beam, token) : estimate;
     if (refine && std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit))

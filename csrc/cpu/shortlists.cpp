@@ -26,9 +26,8 @@ int count_banned(const Search& search, int row) {
 
 }  // namespace
 
-bool Shortlists::suits(const PackedWeights& weights, const Search& search) {
-  return weights.format() == Format::int8 && search.vocabulary >= kSmallestVocabulary &&
-         !search.edits.sampling;
+bool Shortlists::suits(const Search& search) {
+  return search.vocabulary >= kSmallestVocabulary && !search.edits.sampling;
 }
 
 void Shortlists::build(const Matrix& features, const PackedWeights& weights, const Search& search,

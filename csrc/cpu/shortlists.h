@@ -1,4 +1,5 @@
-// Screens a large vocabulary a chunk at a time, and keeps only the logits that could matter.
+// Computes a large vocabulary's logits a chunk at a time, and keeps only the logits that could
+// matter.
 //
 // Whole rows of such logits would not fit the cache, so writing and ranking them would take longer
 // than computing them.
@@ -8,9 +9,9 @@
 
 namespace pys2s::cpu {
 
-// What is kept of one row's estimated logits.
+// What is kept of one row's logits.
 struct Shortlist {
-  float error;       // of the estimates, as a standard deviation
+  float error;       // of the logits, as a standard deviation; zero if they are exact
   float shift, sum;  // the largest logit, and the sum of exp(logit - shift) over all tokens
   // In order, the tokens that may be among the row's best, or that weigh on the sum.
   std::vector<int> tokens;
@@ -19,8 +20,8 @@ struct Shortlist {
 
 class Shortlists {
  public:
-  // Whether an output layer's logits are better shortlisted than stored.
-  static bool suits(const PackedWeights& weights, const Search& search);
+  // Whether a search's logits are better shortlisted than stored.
+  static bool suits(const Search& search);
 
   // Makes a shortlist for each live row. That of a row whose error is too large stays empty.
   void build(const Matrix& features, const PackedWeights& weights, const Search& search,
@@ -38,7 +39,7 @@ class Shortlists {
 
   void add_chunk(Row& row, const float* logits, int first_token, int size, const Kernels& kernels);
 
-  QuantizedRows features_;
+  PreparedRows features_;
   std::vector<Row> rows_;
   AlignedVector<float> logits_;
   std::vector<float> maxima_;

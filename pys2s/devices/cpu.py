@@ -120,7 +120,8 @@ class CpuBackend:
             _pack, self.isa, [weight], self._precise_format, bias, of_transformer=of_transformer
         )
         if not screened:
-            return pack_precise(), None
+            # A Transformer holds its embedding anyway, and with it the logits can be shortlisted.
+            return pack_precise(), weight if of_transformer else None
         return _native.PackedWeights(
             self.isa, weight, "int8", bias, pack_precise, of_transformer=of_transformer
         ), weight

@@ -8,13 +8,18 @@ import dataclasses
 import inspect
 from typing import Any
 
-import torch
-from torch import Tensor
+from pys2s.extras import needs_extra
+
+with needs_extra("torch"):
+    import torch
+    from torch import Tensor
+with needs_extra("transformers"):
+    import transformers
+    from transformers import generation
 
 from pys2s.devices.backend import Backend
 from pys2s.devices.selection import open_backend
 from pys2s.errors import InputError
-from pys2s.extras import needs_extra
 from pys2s.integrations import native_search
 from pys2s.integrations.live_model import live_model
 from pys2s.pretrained.families import FAMILIES
@@ -22,10 +27,6 @@ from pys2s.results import Hypothesis
 from pys2s.step_functions.api import beam_search
 from pys2s.step_functions.loop import MAX_EOS
 from pys2s.step_functions.state import Constants, map_tensors
-
-with needs_extra("transformers"):
-    import transformers
-    from transformers import generation
 
 _REFUSED_ARGUMENTS = (
     "assistant_model",

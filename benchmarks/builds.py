@@ -5,8 +5,10 @@ rows. This file is also that process's program, so it imports nothing of a check
 """
 
 import argparse
+import operator
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -50,16 +52,16 @@ def start(checkout: Path) -> Connection:
     return ours
 
 
-def best_times(workers: list[Connection], seconds: float) -> list[float]:
-    """Returns each worker's best time for its present case, over at least four rounds."""
-    best = [float("inf")] * len(workers)
-    deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < 4 or time.perf_counter() < deadline:
-        for i, worker in enumerate(workers):
-            worker.send(True)
-            best[i] = min(best[i], worker.recv())
-        rounds += 1
-    return best
+def times_in_turn(workers: list[Connection], seconds: float) -> tuple[list[float], list[float]]:
+    """Returns each worker's times for its present case, over at least four rounds."""
+    times: tuple[list[float], list[float]] = [], []
+    deadline = time.perf_counter() + seconds
+    while len(times[0]) < 4 or time.perf_counter() < deadline:
+        # They take turns at going first, too.
+        for i in (0, 1) if len(times[0]) % 2 else (1, 0):
+            workers[i].send(True)
+            times[i].append(workers[i].recv())
+    return times
 
 
 def main() -> None:
@@ -73,7 +75,9 @@ def main() -> None:
     workers = [start(arguments.other.resolve()), start(Path(__file__).resolve().parents[1])]
     for worker in workers:
         worker.send((arguments.shared.resolve(), arguments.groups))
-    print("| case | other, ms | this, ms | time |\n| --- | --- | --- | --- |")
+    print(
+        "| case | other's best, ms | this one's, ms | median change in time |\n| --- | --- | --- | --- |"
+    )
     while True:
         other_case, case = (worker.recv() for worker in workers)
         if other_case != case:
@@ -81,8 +85,15 @@ def main() -> None:
         if case is None:
             return
         if re.search(arguments.only, case):
-            other, this = best_times(workers, arguments.seconds)
-            cells = [case, f"{other * 1000:.1f}", f"{this * 1000:.1f}", f"{this / other - 1:+.1%}"]
+            other, this = times_in_turn(workers, arguments.seconds)
+            # A machine's speed drifts, so only neighbouring runs are compared.
+            ratio = statistics.median(map(operator.truediv, this, other))
+            cells = [
+                case,
+                f"{min(other) * 1000:.1f}",
+                f"{min(this) * 1000:.1f}",
+                f"{ratio - 1:+.1%}",
+            ]
             print(f"| {' | '.join(cells)} |", flush=True)
         for worker in workers:
             worker.send(False)

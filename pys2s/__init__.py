@@ -1,4 +1,4 @@
-"""Fast inference for recurrent encoder-decoder models."""
+"""Fast inference for encoder-decoder models."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -20,6 +20,7 @@ from pys2s.evaluation.samples import french_sentences
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.training import trainer
 from tests.conftest import SHARED
+from tests.pretrained_models import real_folder
 from tests.test_cli import COMMAND
 from tests.test_examples import save_tiny_t5
 from tests.test_tasks import TONES, network, spoken
@@ -45,7 +46,8 @@ def write_files(page):
         save_tiny_t5("google-t5/t5-small")
     if "pys2s translate google-t5" in page.read_text(encoding="utf-8"):
         Path("news.en").write_text("The house is wonderful.\n")
-        save_model("t5", Path("google-t5/t5-small"))
+        Path("google-t5").mkdir()
+        Path("google-t5/t5-small").symlink_to(real_folder("google-t5/t5-small"))
     if page.stem == "captions":
         network(Path("facebook/dinov2-small"), "dinov2")
         names = ["photo.jpg", "other.jpg"]

@@ -49,7 +49,7 @@ def test_another_encoding_is_named_and_can_be_asked_for(tmp_path, encoding):
     ("data", "name", "message"),
     [
         (b"a\rb\r", "text", "CR alone"),
-        (gzip.compress(b"a\n" * 99)[:-6], "text.gz", "text.gz: .*ended"),
+        (gzip.compress(b"a\n" * 99, mtime=0)[:-6], "text.gz", "text.gz: .*ended"),
         (b"plain\n", "text.gz", "text.gz: Not a gzipped"),
     ],
 )

@@ -75,9 +75,8 @@ def main() -> None:
     workers = [start(arguments.other.resolve()), start(Path(__file__).resolve().parents[1])]
     for worker in workers:
         worker.send((arguments.shared.resolve(), arguments.groups))
-    print(
-        "| case | other's best, ms | this one's, ms | median change in time |\n| --- | --- | --- | --- |"
-    )
+    print("| case | other's best, ms | this one's, ms | median change in time |")
+    print("| --- | --- | --- | --- |")
     while True:
         other_case, case = (worker.recv() for worker in workers)
         if other_case != case:

@@ -24,6 +24,7 @@ check() {
 }
 
 check address,undefined libasan -k 'not emulator and not baseline and not compiles and not opcheck' \
-  tests/test_{damage,bindings,kernels,search,screening,options,beam_search,ops,fused,ctc}.py
+  tests/test_{damage,bindings,kernels,search,screening,options,beam_search,ops,fused,ctc}.py \
+  tests/test_{transformer_kernels,pretrained_models}.py
 check thread libtsan -k 'threads and not emulator' \
-  tests/test_{serving,translator,search,beam_search,fused,ctc}.py
+  tests/test_{serving,translator,search,beam_search,fused,ctc,pretrained_models}.py

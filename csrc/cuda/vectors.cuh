@@ -1,6 +1,6 @@
 // Vectorised loads and stores of any storage type, and reductions over a warp or a thread block.
 // Arithmetic is always float32.
-#pragma streaming
+#pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

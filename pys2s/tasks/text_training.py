@@ -17,7 +17,7 @@ from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model
 from pys2s.model.presets import preset_config
 from pys2s.nn.seq2seq import Seq2Seq
-from pys2s.text.sentences import split_sentences
+from pys2s.text.sentences import split_sentences, without_final_marks
 from pys2s.text.tokenizer import Tokenizer, normalize
 from pys2s.training import corpus, trainer
 from pys2s.training.batches import Example
@@ -88,9 +88,13 @@ class _TextTask:
             copier = CopyAugmenter(texts, module.target_tokenizer.tokens, settings.copy_rate)
 
         def epoch(rng: random.Random) -> list[Example]:
-            if not copier and not settings.lowercase_rate:
+            if not (copier or settings.lowercase_rate or settings.unpunctuated_rate):
                 return examples
             texts = copier.epoch(rng) if copier else [pair[:2] for pair in pairs]
+            if settings.unpunctuated_rate:
+                texts = [
+                    _vary_final_marks(*pair, settings.unpunctuated_rate, rng) for pair in texts
+                ]
             rate = settings.lowercase_rate
             return self._encode([Pair(_vary_case(s, rate, rng), t) for s, t in texts])
 
@@ -170,6 +174,16 @@ def _vary_case(text: str, rate: float, rng: random.Random) -> str:
         return text.lower()
     letters = unicodedata.normalize("NFD", text.lower())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def _vary_final_marks(source: str, target: str, rate: float, rng: random.Random) -> tuple[str, str]:
+    """Removes the final marks of both sides with probability `rate`, unless one would be empty."""
+    if rng.random() >= rate:
+        return source, target
+    bare_source, bare_target = without_final_marks(source), without_final_marks(target)
+    if not bare_target or (source and not bare_source):
+        return source, target
+    return bare_source, bare_target
 
 
 def _greedy_bleu(pairs: list[Pair], model: Model, threads: int) -> float:

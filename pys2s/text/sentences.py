@@ -62,3 +62,8 @@ def _segment(text: str, language: str) -> list[str]:
         raise InputError(
             "cannot be split into sentences: turn split_sentences off for it"
         ) from error
+
+
+def without_final_marks(sentence: str) -> str:
+    """Returns a sentence without the full stop, question mark or exclamation mark at its end."""
+    return sentence.rstrip(".!?…。！？ \u00a0\u202f")

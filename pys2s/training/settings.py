@@ -30,6 +30,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "label_smoothing": (0, 0.9),
     "copy_rate": (0, 1),
     "lowercase_rate": (0, 1),
+    "unpunctuated_rate": (0, 1),
     "ctc_weight": (0, 1),
     "threads": (1, MAX_THREADS),
     "seed": (0, 2**32),
@@ -131,6 +132,9 @@ class TrainingKeywords(CommonKeywords, total=False):
     lowercase_rate: Annotated[
         float,
         option(0.0, "How often a source is shown in lower case. Such a model also reads capitals."),
+    ]
+    unpunctuated_rate: Annotated[
+        float, option(0.0, "How often a pair is shown without its final marks, such as full stops.")
     ]
 
 

@@ -1,0 +1,1 @@
+"""Scripts that make the data which the bundled model was trained on."""

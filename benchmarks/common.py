@@ -1,9 +1,11 @@
 """What the benchmarks share: timing, printing and patches for the peers."""
 
+import multiprocessing.connection
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import native_build
 
@@ -45,3 +47,20 @@ def markdown(rows: Sequence[Sequence[str]]) -> str:
     return (
         "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body]) + "\n"
     )
+
+
+def take_turns(run: Callable[..., None], cases: Sequence[tuple[Any, ...]]) -> None:
+    """Calls run(*case, ready, turn) in a process for each case, and exits when all have ended.
+
+    So they can compile at once, wait at the barrier `ready`, and be timed under the lock `turn`.
+    """
+    context = multiprocessing.get_context("spawn")
+    ready, turn = context.Barrier(len(cases)), context.Lock()
+    workers = [context.Process(target=run, args=(*case, ready, turn)) for case in cases]
+    for worker in workers:
+        worker.start()
+    while running := [worker.sentinel for worker in workers if worker.is_alive()]:
+        multiprocessing.connection.wait(running)
+        if any(worker.exitcode for worker in workers):
+            ready.abort()
+    raise SystemExit(any(worker.exitcode for worker in workers))

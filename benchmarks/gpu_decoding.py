@@ -1,14 +1,13 @@
 """Decoding on a GPU at beam 5, beside eager PyTorch and a compiled step in a CUDA graph."""
 
 import argparse
-import multiprocessing.connection
 import traceback
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.common import markdown
+from benchmarks.common import markdown, take_turns
 from benchmarks.graphed_baseline import GraphedDecoder
 from benchmarks.models import LARGE_STEPS, large_model
 from pys2s import DecodingOptions, Translator
@@ -87,19 +86,7 @@ def main() -> None:
     cases = [
         (name, precision) for name in ("bundled", "large") for precision in arguments.precisions
     ]
-    # All the cases compile at once, and then take turns on an idle machine.
-    context = multiprocessing.get_context("spawn")
-    ready, turn = context.Barrier(len(cases)), context.Lock()
-    workers = [
-        context.Process(target=run, args=(*case, arguments.input, ready, turn)) for case in cases
-    ]
-    for worker in workers:
-        worker.start()
-    while running := [worker.sentinel for worker in workers if worker.is_alive()]:
-        multiprocessing.connection.wait(running)
-        if any(worker.exitcode for worker in workers):
-            ready.abort()
-    raise SystemExit(any(worker.exitcode for worker in workers))
+    take_turns(run, [(*case, arguments.input) for case in cases])
 
 
 if __name__ == "__main__":

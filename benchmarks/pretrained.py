@@ -12,7 +12,7 @@ import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.common import markdown
 from pys2s import DecodingOptions, Translator
@@ -26,7 +26,7 @@ from pys2s.text.lines import read_lines
 BUILD = Path("build/pretrained")
 T5_SMALL = "google-t5/t5-small"
 OUR_TYPES = ("float32", "default", "int8")
-_OPUS_VOCABULARY = 59_514
+OPUS_VOCABULARY = 59_514
 # Each of our compute types, and the type of CTranslate2 that it is compared with.
 _PAIRS = (("float32", "float32"), ("default", "float32"), ("default", "int8"), ("int8", "int8"))
 
@@ -84,6 +84,25 @@ def pin(cores: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
 
 
+def opus_config(vocabulary: int, eos_id: int) -> Any:
+    """Returns transformers' config for OPUS-MT's base shape, whose last token is the padding."""
+    import transformers
+
+    stack = {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}
+    return transformers.MarianConfig(
+        vocab_size=vocabulary,
+        d_model=512,
+        **{f"{side}_{name}": stack[name] for side in ("encoder", "decoder") for name in stack},
+        activation_function="swish",
+        max_position_embeddings=512,
+        scale_embedding=True,
+        pad_token_id=vocabulary - 1,
+        decoder_start_token_id=vocabulary - 1,
+        eos_token_id=eos_id,
+        forced_eos_token_id=None,
+    )
+
+
 def seeded_opus(shared: Path) -> Path:
     """Returns a folder with seeded weights in OPUS-MT's base shape, and a real tokenizer."""
     folder, fixture = BUILD / "opus-mt-shape", shared / "fixtures/opus-mt-fr-en"
@@ -95,21 +114,8 @@ def seeded_opus(shared: Path) -> Path:
     ids = json.loads((fixture / "vocab.json").read_bytes())
     # The fixture's vocabulary is smaller. Marian's padding must stay the last token.
     tokens = [token for token in sorted(ids, key=ids.get) if token != "<pad>"]
-    tokens += [f"▁unused{i}" for i in range(len(tokens), _OPUS_VOCABULARY - 1)] + ["<pad>"]
-    pad_id, eos_id = len(tokens) - 1, tokens.index("</s>")
-    stack = {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}
-    config = transformers.MarianConfig(
-        vocab_size=len(tokens),
-        d_model=512,
-        **{f"{side}_{name}": stack[name] for side in ("encoder", "decoder") for name in stack},
-        activation_function="swish",
-        max_position_embeddings=512,
-        scale_embedding=True,
-        pad_token_id=pad_id,
-        decoder_start_token_id=pad_id,
-        eos_token_id=eos_id,
-        forced_eos_token_id=None,
-    )
+    tokens += [f"▁unused{i}" for i in range(len(tokens), OPUS_VOCABULARY - 1)] + ["<pad>"]
+    config = opus_config(len(tokens), tokens.index("</s>"))
     torch.manual_seed(0)
     with new_folder(folder) as draft:
         transformers.MarianMTModel(config).save_pretrained(draft)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 BIAS_PADDING: int
+LARGEST_BUFFERED_HEAD: int
 LOGIT_TILE: int
 INT_LAYOUT: dict[str, int]
 SMALL_MATMUL_ROWS: int
@@ -236,6 +237,8 @@ def normalize(
     bias: Any = None,
     epsilon: float = ...,
     centres: bool = True,
+    sum: Any = None,
+    unrounded: Any = None,
 ) -> Op: ...
 def embed(
     batch: Batch,
@@ -259,6 +262,22 @@ def multi_head(
     scale: float = 1,
     bias: Any = None,
     weights: Any = None,
+) -> Op: ...
+def buffered_multi_head(
+    batch: Batch,
+    parity: int,
+    kind: str,
+    heads: int,
+    head_size: int,
+    out: Any,
+    query: list[Any],
+    keys: list[Any],
+    values: list[Any],
+    scale: float,
+    bias: Any = None,
+    weights: Any = None,
+    cache: Any = None,
+    ancestors: list[Any] = ...,
 ) -> Op: ...
 def packed_matmul(count: Any, out: Any, input: Any, weights: PackedWeights) -> Op: ...
 def encoder_layer(recurrence: Op, weights: list[PackedWeights], gain: Any = None) -> Op: ...

@@ -10,7 +10,7 @@ from pys2s.arguments import Array, Unpack
 from pys2s.devices.hardware import thread_count
 from pys2s.devices.selection import open_backends
 from pys2s.engine.engine import Engine
-from pys2s.errors import DeviceError, InputError
+from pys2s.errors import InputError
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
 from pys2s.model.pretrained import PretrainedModel
@@ -56,10 +56,6 @@ class Translator:
         self.threads = thread_count(threads)
         self.models = Ensemble.open(model, lm, revision)
         self.model = self.models.first
-        if isinstance(self.model, PretrainedModel) and str(device).startswith("cuda"):
-            raise DeviceError(
-                f"a {self.model.config.family} model cannot run on cuda yet: use device cpu"
-            )
         backends = open_backends(str(device), compute_type, self.threads)
         self.engine = Engine(self.models, backends)
         self._server = Server(self.engine.workers)

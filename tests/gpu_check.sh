@@ -49,5 +49,6 @@ done
 say
 timeout 40 "$python" -m benchmarks.gpu_kernels | tee -a "$report" || failed=1
 timeout 240 "$python" -m benchmarks.gpu_decoding ${BENCH_INPUT:+--input "$BENCH_INPUT"} | tee -a "$report" || failed=1
+timeout 240 "$python" -m benchmarks.gpu_transformers | tee -a "$report" || failed=1
 say "Finished in $SECONDS s, with $([ $failed = 0 ] && echo no failures || echo FAILURES)."
 exit $failed

@@ -10,6 +10,11 @@ from pys2s.devices.cuda_graphs import LaunchSizes, launch
 from pys2s.devices.selection import open_backend
 
 
+def batch_attention(lengths, beam):
+    """How many attention weights the three steps of a rig's batch have."""
+    return 3 * beam * sum(lengths)
+
+
 class Rig:
     def __init__(self, target, compute_type):
         self.backend = open_backend(target.device, compute_type, 1)
@@ -49,7 +54,14 @@ class Rig:
         """A loaded batch whose EOS is token 0."""
         batch, self._words = make_batch(
             Rules((0,), beam_size=beam, patience=beam),
-            BatchShape(len(lengths), sum(lengths), max(lengths), 3 * len(lengths), 0, 3),
+            BatchShape(
+                len(lengths),
+                sum(lengths),
+                max(lengths),
+                3 * len(lengths),
+                batch_attention(lengths, beam),
+                3,
+            ),
             self.backend.int_buffer,
             first_token=0,
             source_vocabulary=0,
@@ -69,12 +81,15 @@ class Rig:
             name: torch.as_tensor(self._words[f"{name}{parity}"][:count]).cpu() for name in names
         }
 
+    def random_output(self, batch, rows):
+        """The ops that take a step of a batch with a vocabulary of 20, for each parity."""
+        weights = self.backend.pack_output(self.embedding(20, 8)[0], torch.zeros(20).numpy(), False)
+        head = Head([self.random(rows, 8)[0]] * 2, weights)
+        return self.backend.output(batch, [self.count(rows)] * 2, [head])
+
     def batch_after_one_step(self, lengths, beam):
         """A batch with `beam` live rows for each sentence, and those rows."""
         batch, count = self.batch(lengths, beam, 20), len(lengths)
-        weights = self.backend.pack_output(self.embedding(20, 8)[0], torch.zeros(20).numpy(), False)
-        stage, _ = self.backend.output(
-            batch, [self.count(count)] * 2, [Head([self.random(count * beam, 8)[0]] * 2, weights)]
-        )
+        stage, _ = self.random_output(batch, count * beam)
         self.run([self.start(batch), *stage], rows=count, sentences=count)
         return batch, self.rows(1)

@@ -16,6 +16,7 @@ import native_build
 import pys2s
 from pys2s import _native
 from tests import emulator, models, test_fused, test_kernels
+from tests import test_cuda_transformer_kernels as transformer_kernels
 from tests.rig import Rig
 
 TYPES = ["float32", "float16", "bfloat16"]
@@ -33,6 +34,16 @@ def layers(rig, width):
         ("uniform", "dot", "additive"), [([3, 9], 2), ([2, 5] * 4, 19)]
     ):
         test_kernels.test_attention(rig, score, width, lengths, beam)
+
+
+def transformer_layers(rig, width):
+    transformer_kernels.test_gated_activations(rig, "gelu", width)
+    transformer_kernels.test_norm_of_a_float32_sum(rig, True, width)
+    transformer_kernels.test_source_embeddings(rig, width)
+    for launched_length in (21, 1024):
+        transformer_kernels.test_encoder_attention(rig, 1, width, launched_length)
+    transformer_kernels.test_cross_attention_and_its_mean_weights(rig, 2, width)
+    transformer_kernels.test_decoder_attention_reads_each_rows_ancestors(rig, 2, width)
 
 
 def rows_of_numbers(rig, width):
@@ -83,6 +94,7 @@ def test_every_kernel(cuda):
         emulator.records().forget_launches()
     for compute_type, width in itertools.product(TYPES, WIDTHS):
         layers(Rig(cuda, compute_type), width)
+        transformer_layers(Rig(cuda, compute_type), width)
         rows_of_numbers(Rig(cuda, compute_type), width)
     for width in WIDTHS:
         split_into_bfloat16(cuda, width)

@@ -182,7 +182,7 @@ def test_a_state_has_two_buffers_only_if_it_is_read_while_it_is_written():
 
 def optimized(module, selects_rows):
     graph = describe(Ensemble((module.to_model(),)), from_text=module.config.encoder is not None)
-    optimize(graph, selects_rows, 1 << 26)
+    optimize(graph, selects_rows, 1 << 26, is_gpu=not selects_rows)
     return graph
 
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 from typer.testing import CliRunner
 
-from pys2s import DeviceError, InputError, ModelError, Translator
+from pys2s import InputError, ModelError, Translator
 from pys2s.cli.main import build_app
 from pys2s.evaluation import peers
 from pys2s.evaluation.analysis import Analysis
@@ -155,8 +155,7 @@ def test_info(run, folder):
     assert COMMITS["old"] in run(f"info {HUB_ID} --revision old")
     assert "split_sentences: True" in run(f"info {HUB_ID} {FLAGS}")
     assert "attention" in run(f"info {HUB_ID} --graph")
-    with pytest.raises(DeviceError, match="m2m_100"):
-        run(f"info {HUB_ID} --graph --device cuda")
+    assert "norm.sum" in run(f"info {HUB_ID} --graph --device cuda")
 
 
 @pytest.mark.parametrize("flag", ["--initial-model", "--vocabulary-from"])

@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from pys2s import Translator
-from pys2s.errors import DeviceError, InputError, ModelError, Pys2sError, SentenceError
+from pys2s.errors import InputError, ModelError, Pys2sError, SentenceError
 from pys2s.graph import positions
 from pys2s.model.pretrained import PretrainedModel
 from tests.conftest import INSTRUCTION_SETS
@@ -593,11 +593,6 @@ def test_a_loaded_model_with_a_hook_or_another_head_is_refused():
         Translator(module)
     with pytest.raises(ModelError, match="BartForQuestionAnswering"):
         Translator(transformers.BartForQuestionAnswering(module.config))
-
-
-def test_cuda_is_refused_by_name():
-    with pytest.raises(DeviceError, match="a t5 model cannot run on cuda"):
-        Translator(seeded_model("t5").folder, device="cuda")
 
 
 def test_neither_torch_nor_transformers_is_imported():

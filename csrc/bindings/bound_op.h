@@ -12,8 +12,8 @@ namespace pys2s::bindings {
 // An op's arguments, with the limits that its buffers set and the Python objects that own them.
 struct BoundOp {
   std::variant<Start, SmallMatmul, SplitBfloat16, Add, LayerNorm, Cell, CellBackward, Recurrence,
-               Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange, cpu::PackedMatmul,
-               cpu::EncoderLayer, cpu::Output, cpu::Embed, cpu::MultiHead>
+               Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange, Embed, BufferedMultiHead,
+               cpu::PackedMatmul, cpu::EncoderLayer, cpu::Output, cpu::MultiHead>
       body;
   int device;
   int64_t rows;  // the most that its buffers hold

@@ -11,31 +11,22 @@ namespace {
 
 using namespace pybind11::literals;
 
-// Whether the op has an argument that only the CPU's kernel reads.
-bool needs_cpu(const BoundOp& op) {
-  if (const auto* add = std::get_if<Add>(&op.body))
-    return add->gate.data || add->activation > Activation::relu;
-  const auto* norm = std::get_if<LayerNorm>(&op.body);
-  return norm &&
-         (norm->input.size || norm->bias || !norm->centres || norm->epsilon != LayerNorm::kEpsilon);
-}
-
 // Checks the device and the bounds against the op's buffers, and enqueues the op.
-void launch(const BoundOp& op, int device, uintptr_t stream, int rows, int sentences, int step) {
+void launch(const BoundOp& op, int device, uintptr_t stream, int rows, int sentences, int step,
+            int length) {
   if (op.device != device) throw py::value_error("the op's buffers are on another device");
-  if (needs_cpu(op)) throw py::value_error("this op does not run on this device");
   if (rows < 1 || rows > op.rows || sentences < 1 || sentences > op.sentences || step < 0) {
     throw py::value_error("the op's buffers do not hold that many rows");
   }
   cuda::run(to_device_op<cuda::Op>(op), device,
-            {rows, sentences, step, reinterpret_cast<void*>(stream)});
+            {rows, sentences, step, length, reinterpret_cast<void*>(stream)});
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
   module.def("launch", &launch, "op"_a, "device"_a, "stream"_a, "rows"_a, "sentences"_a,
-             "step"_a = 0);
+             "step"_a = 0, "length"_a = 0);
   module.attr("STEPS_PER_GRAPH") = cuda::kStepsPerGraph;
   module.def("probe", &cuda::probe, "device"_a);
   module.def("new_stream", &cuda::new_stream, "device"_a);

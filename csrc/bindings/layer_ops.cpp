@@ -48,15 +48,20 @@ BoundOp split(Array count, Array out, Array input) {
 }
 
 BoundOp normalize(Array count, Array values, Array gain, int groups, const py::list& input,
-                  Array bias, float epsilon, bool centres) {
+                  Array bias, float epsilon, bool centres, Array sum, Array unrounded) {
   Binder bind;
-  LayerNorm op{bind.count(count), bind.matrix(values, "values"), nullptr, groups};
+  LayerNorm op{bind.count(count), bind.any_matrix(values, "values"), nullptr, groups};
   require(groups > 0 && op.values.columns % groups == 0, "groups", "does not fit");
   op.gain = bind.floats(gain, "gain", op.values.columns);
   op.input = bind.sum(input, "input", op.values.columns);
   if (!bias.is_none()) op.bias = bind.floats(bias, "bias", op.values.columns);
   op.epsilon = epsilon;
   op.centres = centres;
+  const Type in = op.input.size ? op.input.terms[0].type : op.values.type;
+  require(in == op.values.type || in == Type::float32, "input", "differs in type from the values");
+  if (!sum.is_none()) op.sum = bind.float32_matrix(sum, "sum", op.values.columns);
+  if (!unrounded.is_none())
+    op.unrounded = bind.float32_matrix(unrounded, "unrounded", op.values.columns);
   return bind.finish(op);
 }
 
@@ -225,7 +230,7 @@ void register_layer_ops(py::module_& module) {
              "d_hidden"_a, "d_previous"_a);
   module.def("normalize", &normalize, "count"_a, "values"_a, "gain"_a, "groups"_a = 1,
              "input"_a = py::list(), "bias"_a = none, "epsilon"_a = LayerNorm::kEpsilon,
-             "centres"_a = true);
+             "centres"_a = true, "sum"_a = none, "unrounded"_a = none);
   module.def("packed_matmul", &packed_matmul, "count"_a, "out"_a, "input"_a, "weights"_a);
   module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a, "gain"_a = none);
 }

@@ -8,7 +8,7 @@
 
 namespace pys2s {
 
-// Those after relu run only on the CPU. gelu_tanh is GELU's approximation by tanh.
+// gelu_tanh is GELU's approximation by tanh.
 enum class Activation { none, tanh, maxout, relu, gelu, gelu_tanh, silu };
 enum class Score { uniform, dot, additive };
 
@@ -23,7 +23,7 @@ struct Add {
   Matrix out;
   Sum sum;
   Activation activation;
-  Matrix gate;  // no data means one; the CPU's alone
+  Matrix gate;  // no data means one
 };
 
 // out = input * weights', with the weights unpacked, as PyTorch stores them. CUDA takes at most
@@ -70,11 +70,52 @@ struct LayerNorm {
   Matrix values;
   const float* gain;
   int groups;
-  // The rest is the CPU's alone.
   Sum input{};  // if it has terms, it is read in place of `values`
   const float* bias = nullptr;
   float epsilon = kEpsilon;
   bool centres = true;  // without this, it is RMS normalisation
+  // CUDA can also write the input's sum and the result in float32, for a residual connection.
+  Matrix sum{}, unrounded{};
+};
+
+// out = scale * tokens + the row of `positions` for each token's place in its sentence.
+struct Embed {
+  Search search;
+  bool of_source;  // the rows are the source tokens, or else the live hypotheses
+  Matrix out, tokens, positions;
+  float scale;
+  int unplaced_token;  // gets no position, as M2M100's padding; -1 for none
+};
+
+// What multi-head attention takes on every device. Each device adds its own cache to make an op.
+struct MultiHeadArguments {
+  enum class Kind {
+    encoder,  // each source token attends to its own sentence
+    memory,   // only caches the source tokens' keys and values for `cross`, as the CPU needs
+    cross,    // each hypothesis attends to its sentence's source tokens
+    decoder,  // each hypothesis attends to its own tokens so far
+  };
+  Search search;
+  Kind kind;
+  int heads;
+  Matrix out;
+  Sum query, keys, values;
+  float scale;
+  // For each head, what is added to a score for each distance from the query to the key. The
+  // middle column is for a distance of 0. No data means zeros.
+  Matrix bias;
+  float* weights;  // for `cross`: the mean weights of the heads; null unless they are kept
+};
+
+// CUDA's multi-head attention. The source's keys and values are one term each, and are read where
+// they are. Only the `decoder` has a cache, in which nothing moves when the beam is reordered.
+struct BufferedMultiHead : MultiHeadArguments {
+  static constexpr int kLargestHead = 256;
+  // A token's keys and then its values, in the row that `Search::history` has for that token.
+  Matrix cache;
+  // [rows][longest_limit]: the cache's row for each token of a hypothesis, now and a step ago.
+  int* ancestors;
+  const int* old_ancestors;
 };
 
 // One encoder layer over the batch's sentences. Columns hold the directions side by side.

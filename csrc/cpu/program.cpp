@@ -1,6 +1,7 @@
 #include "cpu/program.h"
 
 #include <chrono>
+#include <stdexcept>
 
 #include "common/arrange.h"
 #include "common/attention_rows.h"
@@ -39,7 +40,11 @@ void Runner::execute(const SmallMatmul& op) { context_.kernels.small_matmul(op, 
 
 void Runner::execute(const Add& op) { context_.kernels.add(op, *op.count); }
 
-void Runner::execute(const LayerNorm& op) { context_.kernels.normalize(op, *op.count); }
+void Runner::execute(const LayerNorm& op) {
+  if (op.sum.data || op.unrounded.data)
+    throw std::invalid_argument("only CUDA's norm has float32 side outputs");
+  context_.kernels.normalize(op, *op.count);
+}
 
 void Runner::execute(const Cell& op) {
   parallel_for(context_.pool, *op.count, kCellCost * op.h.columns,

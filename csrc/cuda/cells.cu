@@ -1,27 +1,11 @@
-// Element-wise kernels: the GRU and LSTM cells, sums with an activation, and the split into
-// bfloat16 parts. A thread takes N columns of one row: 16 bytes or more if alignment allows, or
-// else one column.
-#include "cuda/vectors.cuh"
+// The GRU and LSTM cells, in a decoder step and along the source.
+#include "cuda/elements.cuh"
 
 namespace pys2s::cuda {
 namespace {
 
-constexpr int kThreads = 128;
 // Left to itself, the compiler spills registers to fit more blocks.
 constexpr int kBlocksPerSm = 4;
-
-struct Place {
-  int row, column;
-};
-
-// This thread's row and first column. `row` is past the end for the spare threads of the last
-// block.
-template <int N>
-__device__ __forceinline__ Place place_of_thread(int columns) {
-  const uint64_t item = uint64_t{blockIdx.x} * kThreads + threadIdx.x;
-  const unsigned per_row = columns / N;
-  return {static_cast<int>(item / per_row), static_cast<int>(item % per_row) * N};
-}
 
 // Computes N units of a cell from `column` on, and returns their new h. Gates are `size` apart.
 template <CellKind kind, int N, class Inputs, class Hiddens>
@@ -51,9 +35,9 @@ __device__ __forceinline__ Floats<N> cell_units(const Inputs& input_sum, const H
 template <CellKind kind, class T>
 using PreviousType = std::conditional_t<kind == CellKind::gru, T, float>;
 
-// Runs a Cell. In this file, `bound` is the number of rows that the grid was sized for.
 template <class T, int N, CellKind kind>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) cell_kernel(const Cell op, int bound) {
+__global__ void __launch_bounds__(kElementThreads, kBlocksPerSm)
+    cell_kernel(const Cell op, int bound) {
   await_previous_kernel();
   const auto [row, column] = place_of_thread<N>(op.h.columns);
   if (row >= bound) return;
@@ -71,7 +55,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) cell_kernel(const Cell
 
 // Runs one time step of an encoder layer, for every sentence and direction.
 template <class T, int N, CellKind kind>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kElementThreads)
     recurrence_kernel(const Recurrence op, int bound, int step) {
   await_previous_kernel();
   const auto [s, column] = place_of_thread<N>(op.h.columns);
@@ -96,53 +80,6 @@ __global__ void __launch_bounds__(kThreads)
   if constexpr (kind == CellKind::lstm) store(state, previous);
 }
 
-template <class In, class Out, int N>
-__global__ void __launch_bounds__(kThreads) add_kernel(const Add op, int bound) {
-  await_previous_kernel();
-  const auto [row, column] = place_of_thread<N>(op.out.columns);
-  if (row >= bound) return;
-  const int count = *op.count;
-  const auto sum = row_sum<In>(op.sum, row);
-  if (row >= count) return;
-  Floats<N> out;
-  if (op.activation == Activation::maxout) {
-    const Floats<N> halves[2] = {sum.template at<N>(2 * column),
-                                 sum.template at<N>(2 * column + N)};
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      out.values[i] = fmaxf(halves[2 * i / N][2 * i % N], halves[(2 * i + 1) / N][(2 * i + 1) % N]);
-    }
-  } else {
-    out = sum.template at<N>(column);
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (op.activation == Activation::tanh) out.values[i] = Math::tanh(out[i]);
-      if (op.activation == Activation::relu && out[i] < 0) out.values[i] = 0;
-    }
-  }
-  store(row_of<Out>(op.out, row) + column, out);
-}
-
-template <int N>
-__global__ void __launch_bounds__(kThreads) split_kernel(const SplitBfloat16 op, int bound) {
-  await_previous_kernel();
-  const auto [row, column] = place_of_thread<N>(op.input.columns);
-  if (row >= bound || row >= *op.count) return;
-  const Floats<N> x = load<N>(row_of<float>(op.input, row) + column);
-  Floats<N> rest;
-#pragma unroll
-  for (int i = 0; i < N; ++i)
-    rest.values[i] = x[i] - static_cast<float>(static_cast<__nv_bfloat16>(x[i]));
-  __nv_bfloat16* out = row_of<__nv_bfloat16>(op.out, row) + column;
-  store(out, x);
-  store(out + op.input.columns, rest);
-  store(out + 2 * op.input.columns, x);
-}
-
-dim3 grid_for(int rows, int columns, int width) {
-  return dim3(blocks_for(int64_t{rows} * (columns / width), kThreads));
-}
-
 }  // namespace
 
 void enqueue(const Cell& op, const Launch& at) {
@@ -151,7 +88,8 @@ void enqueue(const Cell& op, const Launch& at) {
     using L = decltype(layout);
     const auto kernel = op.kind == CellKind::gru ? cell_kernel<typename L::T, L::N, CellKind::gru>
                                                  : cell_kernel<typename L::T, L::N, CellKind::lstm>;
-    launch(kernel, grid_for(at.rows, op.h.columns, L::N), kThreads, 0, at.stream, op, at.rows);
+    launch(kernel, grid_for(at.rows, op.h.columns, L::N), kElementThreads, 0, at.stream, op,
+           at.rows);
   });
 }
 
@@ -164,29 +102,9 @@ void enqueue(const Recurrence& op, const Launch& at) {
     const auto kernel = op.kind == CellKind::gru
                             ? recurrence_kernel<typename L::T, L::N, CellKind::gru>
                             : recurrence_kernel<typename L::T, L::N, CellKind::lstm>;
-    launch(kernel, grid_for(at.rows, op.h.columns, L::N), kThreads, 0, at.stream, op, at.rows,
-           at.step);
+    launch(kernel, grid_for(at.rows, op.h.columns, L::N), kElementThreads, 0, at.stream, op,
+           at.rows, at.step);
   });
-}
-
-void enqueue(const SplitBfloat16& op, const Launch& at) {
-  const int width = Alignment({op.out, op.input}, {}, 0).allows(8) ? 8 : 1;
-  launch(width == 8 ? split_kernel<8> : split_kernel<1>, grid_for(at.rows, op.input.columns, width),
-         kThreads, 0, at.stream, op, at.rows);
-}
-
-// Either the terms or the output may be float32 while the other is not, to convert an LSTM's c.
-void enqueue(const Add& op, const Launch& at) {
-  const Type in = op.sum.size ? op.sum.terms[0].type : op.out.type;
-  with_layout(
-      in == Type::float32 ? op.out.type : in, Alignment({op.out}, {op.sum}, 0), [&](auto layout) {
-        using T = typename decltype(layout)::T;
-        constexpr int N = decltype(layout)::N;
-        auto kernel = add_kernel<T, T, N>;
-        if (in != op.out.type)
-          kernel = in == Type::float32 ? add_kernel<float, T, N> : add_kernel<T, float, N>;
-        launch(kernel, grid_for(at.rows, op.out.columns, N), kThreads, 0, at.stream, op, at.rows);
-      });
 }
 
 }  // namespace pys2s::cuda

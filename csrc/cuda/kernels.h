@@ -8,14 +8,16 @@
 namespace pys2s::cuda {
 
 using Op = std::variant<Start, SmallMatmul, SplitBfloat16, Add, LayerNorm, Cell, CellBackward,
-                        Recurrence, Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange>;
+                        Recurrence, Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange,
+                        Embed, BufferedMultiHead>;
 
 // The stream of a launch, and upper bounds that size its grid. The kernels read the real counts
 // from the device.
 struct Launch {
   int rows;
   int sentences;
-  int step;  // of a Recurrence
+  int step;    // of a Recurrence
+  int length;  // of the longest source, for an op on source tokens
   void* stream;
 };
 
@@ -44,5 +46,7 @@ void enqueue(const Blend& op, const Launch& launch);
 void enqueue(const Select& op, const Launch& launch);
 void enqueue(const TopK& op, const Launch& launch);
 void enqueue(const Arrange& op, const Launch& launch);
+void enqueue(const Embed& op, const Launch& launch);
+void enqueue(const BufferedMultiHead& op, const Launch& launch);
 
 }  // namespace pys2s::cuda

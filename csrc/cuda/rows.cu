@@ -1,5 +1,7 @@
 // Layer normalisation and ensemble blending. Both reduce over a whole row, so a thread block takes
 // each row, or each of its groups.
+#include <algorithm>
+
 #include "cuda/vectors.cuh"
 
 namespace pys2s::cuda {
@@ -8,23 +10,43 @@ namespace {
 constexpr int kThreads = 256;
 constexpr size_t kScratchBytes = kThreads / kWarp * sizeof(float);
 
-template <class T>
+// Normalises group blockIdx.y of a row. Each thread keeps its first N columns in registers, which
+// is all of them at the usual widths, and reads any others again in each pass.
+template <class In, class Out, int N>
 __global__ void __launch_bounds__(kThreads, 2) normalize_kernel(const LayerNorm op) {
   await_previous_kernel();
-  if (static_cast<int>(blockIdx.x) >= *op.count) return;
-  const int size = op.values.columns / op.groups, first = blockIdx.y * size;
-  T* values = row_of<T>(op.values, blockIdx.x) + first;
-  float sum = 0, squares = 0;
-  for (int i = threadIdx.x; i < size; i += kThreads) sum += static_cast<float>(values[i]);
-  const float mean = block_sum(sum, shared_memory<float>()) / size;
-  for (int i = threadIdx.x; i < size; i += kThreads) {
-    const float centred = static_cast<float>(values[i]) - mean;
-    squares += centred * centred;
+  const int row = blockIdx.x, size = op.values.columns / op.groups;
+  const int first = blockIdx.y * size + threadIdx.x * N, end = (blockIdx.y + 1) * size;
+  const int stride = blockDim.x * N;
+  if (row >= *op.count) return;
+  const auto input = row_sum<In>(op.input, row);
+  const Floats<N> kept = first < end ? input.template at<N>(first) : Floats<N>{};
+  const auto read = [&](int column) {
+    return column == first ? kept : input.template at<N>(column);
+  };
+  const auto mean_of = [&](auto function) {
+    float sum = 0;
+    for (int column = first; column < end; column += stride) {
+      const Floats<N> x = read(column);
+#pragma unroll
+      for (int i = 0; i < N; ++i) sum += function(x[i]);
+    }
+    return block_sum(sum, shared_memory<float>()) / size;
+  };
+  const float mean = op.centres ? mean_of([](float x) { return x; }) : 0;
+  const float variance = mean_of([&](float x) { return (x - mean) * (x - mean); });
+  const float scale = 1 / sqrtf(variance + op.epsilon);
+
+  for (int column = first; column < end; column += stride) {
+    Floats<N> x = read(column);
+    const Floats<N> gain = load<N>(op.gain + column);
+    const Floats<N> bias = op.bias ? load<N>(op.bias + column) : Floats<N>{};
+    if (op.sum.data) store(row_of<float>(op.sum, row) + column, x);
+#pragma unroll
+    for (int i = 0; i < N; ++i) x.values[i] = (x[i] - mean) * scale * gain[i] + bias[i];
+    store(row_of<Out>(op.values, row) + column, x);
+    if (op.unrounded.data) store(row_of<float>(op.unrounded, row) + column, x);
   }
-  const float scale =
-      1 / sqrtf(block_sum(squares, shared_memory<float>()) / size + LayerNorm::kEpsilon);
-  for (int i = threadIdx.x; i < size; i += kThreads)
-    values[i] = static_cast<T>((static_cast<float>(values[i]) - mean) * scale * op.gain[first + i]);
 }
 
 __global__ void __launch_bounds__(kThreads, 2) blend_kernel(const Blend op) {
@@ -47,10 +69,19 @@ __global__ void __launch_bounds__(kThreads, 2) blend_kernel(const Blend op) {
 
 }  // namespace
 
-void enqueue(const LayerNorm& op, const Launch& at) {
-  with_layout(op.values.type, Alignment({}, {}, 0), [&](auto layout) {
-    launch(normalize_kernel<typename decltype(layout)::T>, dim3(at.rows, op.groups), kThreads,
-           kScratchBytes, at.stream, op);
+void enqueue(const LayerNorm& given, const Launch& at) {
+  LayerNorm op = given;
+  if (op.input.size == 0) op.input = {{op.values}, 1};
+  const int size = op.values.columns / op.groups;
+  const Matrix gain{const_cast<float*>(op.gain)}, bias{const_cast<float*>(op.bias)};
+  const Alignment alignment({op.values, op.sum, op.unrounded, gain, bias}, {op.input}, size);
+  with_layout(op.values.type, alignment, [&](auto layout) {
+    using T = typename decltype(layout)::T;
+    constexpr int N = decltype(layout)::N;
+    const auto kernel = op.input.terms[0].type == Type::float32 ? normalize_kernel<float, T, N>
+                                                                : normalize_kernel<T, T, N>;
+    const int threads = std::min(kThreads, kWarp * blocks_for(size, kWarp * N));
+    launch(kernel, dim3(at.rows, op.groups), threads, kScratchBytes, at.stream, op);
   });
 }
 

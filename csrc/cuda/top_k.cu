@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kScanThreads, 4) scan_kernel(const Select op) 
 // Select's second kernel: a thread block ranks one sentence's extensions, updates its beam, and
 // follows the back-pointers if it is done.
 template <bool kEdited>
-__global__ void __launch_bounds__(kRankThreads, kEdited ? 1 : 3) select_kernel(const Select op) {
+__global__ void __launch_bounds__(kRankThreads, kEdited ? 1 : 2) select_kernel(const Select op) {
   await_previous_kernel();
   const Search& search = op.search;
   const int s = search.current.live_sentences[blockIdx.x];

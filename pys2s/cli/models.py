@@ -16,7 +16,6 @@ from pys2s.decoding.conventions import conventions_of
 from pys2s.devices.hardware import available_cpus, instruction_set
 from pys2s.devices.selection import backend_type
 from pys2s.engine.plan import describe
-from pys2s.errors import DeviceError
 from pys2s.graph.passes import optimize
 from pys2s.graph.printing import Printer
 from pys2s.model.ensemble import AnyModel, Ensemble, open_model
@@ -112,9 +111,7 @@ def _task_defaults(model: AnyModel, task: TaskOptions) -> dict[str, object]:
 
 def _graph_text(model: AnyModel, device: str) -> str:
     """Returns the graph as the device would run it. No GPU is needed for that."""
-    if isinstance(model, PretrainedModel) and device != "cpu":
-        raise DeviceError(f"a {model.config.family} model has no graph for {device} yet")
     backend, config = backend_type(device), model.config
     graph = describe(Ensemble((model,)), from_text=config.encoder is not None)
-    optimize(graph, backend.selects_rows, backend.largest_table)
+    optimize(graph, backend.selects_rows, backend.largest_table, backend.is_gpu)
     return Printer(graph).text()

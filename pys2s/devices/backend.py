@@ -14,6 +14,8 @@ Buffer = Any
 # back end has its own form of them.
 Op = Any
 PackedWeights = Any
+# What one attention layer keeps of its keys and values, also in each back end's own form.
+Cache = Any
 
 
 class Count(NamedTuple):
@@ -60,8 +62,10 @@ class Backend(Protocol):
     selects_rows: bool
     # Whether matmuls run in int16, with float32 for the rows that it would round too far.
     rounds: bool
-    # Whether attention keeps its keys and values in int16.
-    caches_int16: bool
+    # Whether the graph gets the passes for the GPU's kernels.
+    is_gpu: bool
+    # The share of its length limit for which a hypothesis needs room in a cache.
+    cached_share: float
     # The most elements in a table of embeddings times weights.
     largest_table: int
     # The bytes in one element of a buffer, and the budget for all the buffers of one batch.
@@ -79,6 +83,15 @@ class Backend(Protocol):
 
     def output_bytes(self, vocabulary: int) -> int:
         """Returns what `output` allocates for each hypothesis and head."""
+
+    def cache_bytes(self, heads: int, head_size: int) -> int:
+        """Returns what a cache takes for each token."""
+
+    def cache(self, heads: int, head_size: int, tokens: int, paths: int) -> Cache:
+        """Allocates a cache for the most `tokens` that a batch's hypotheses can have.
+
+        `paths` is the most hypotheses times the longest limit. Both are 0 for a source's cache.
+        """
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         """Allocates a buffer of the compute type, or of float32."""
@@ -122,6 +135,11 @@ class Backend(Protocol):
 
     def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
         """Returns the op for out = x @ weights.T."""
+
+    def multi_head(
+        self, count: Count, batch: _native.Batch, parity: int, cache: Cache, **arguments: Any
+    ) -> Op:
+        """Returns the op for multi-head attention; see MultiHeadArguments in csrc/common/ops.h."""
 
     def encoder_layer(
         self,

@@ -11,7 +11,7 @@ import numpy as np
 
 from pys2s import _native
 from pys2s.decoding.search_input import BatchShape
-from pys2s.devices.backend import Buffer, Count, Head, Op, OpLists, PackedWeights, Program
+from pys2s.devices.backend import Buffer, Cache, Count, Head, Op, OpLists, PackedWeights, Program
 from pys2s.devices.hardware import instruction_set
 from pys2s.devices.profile import Profile
 
@@ -32,6 +32,9 @@ class CpuBackend:
 
     splits_small_requests = True
     selects_rows = True
+    is_gpu = False
+    # A cache grows as needed. Hypotheses share most tokens, and most end long before their limit.
+    cached_share = 1 / 6
     largest_table = 1 << 26
     item_size = 4
     batch_bytes = 32 << 20
@@ -50,7 +53,6 @@ class CpuBackend:
         self._format = "int8" if compute_type == "int8" else self._precise_format
         self.rounds = self._format == "int16"
         self.weight_size = np.dtype(self._format).itemsize
-        self.caches_int16 = self._precise_format == "int16"
         # By process, since threads do not survive a fork.
         self._pools: dict[int, _native.ThreadPool] = {}
 
@@ -64,6 +66,12 @@ class CpuBackend:
     def output_bytes(self, vocabulary: int) -> int:
         # Logits are made for a few sentences at a time, however large the batch is.
         return 0
+
+    def cache_bytes(self, heads: int, head_size: int) -> int:
+        return self.cache(heads, head_size, 0, 0).token_bytes
+
+    def cache(self, heads: int, head_size: int, tokens: int, paths: int) -> Cache:
+        return _native.KeyValues(heads, head_size, self._precise_format == "int16")
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         size = math.prod(shape)
@@ -133,6 +141,11 @@ class CpuBackend:
         if count.selection is not None:
             out, x = (out, count.selection), (x, count.selection)
         return _native.packed_matmul(count.value, out, x, weights)
+
+    def multi_head(
+        self, count: Count, batch: _native.Batch, parity: int, cache: Cache, **arguments: Any
+    ) -> Op:
+        return _native.multi_head(batch, parity, stored=cache, **arguments)
 
     def encoder_layer(
         self,

@@ -1,18 +1,21 @@
 """The CUDA back end: torch buffers, cuBLAS products, and our kernels between them."""
 
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from pys2s import _native
-from pys2s.devices.backend import Buffer, Count, Head, Op, OpLists, PackedWeights, Program
+from pys2s.devices.backend import Buffer, Cache, Count, Head, Op, OpLists, PackedWeights, Program
 from pys2s.devices.cuda_graphs import GraphProgram, LaunchSizes, launch
 from pys2s.devices.gpu import Gpu
 from pys2s.devices.tensor_runners import TiledLogits
 from pys2s.errors import DeviceError
 
 _MOST_BATCH_ROWS = 10240
+# Two workers each hold a batch, whose sizes are rounded up to powers of two, beside the weights.
+_BATCH_SHARE_OF_MEMORY = 1 / 8
 _MOST_BATCH_LOGITS = 1 << 27
 # Multiply-adds from which splitting a product gains more than its extra launch costs.
 _SMALLEST_SPLIT = 1 << 27
@@ -35,9 +38,9 @@ class CudaBackend:
     splits_small_requests = False
     selects_rows = False
     rounds = False
-    caches_int16 = False
+    is_gpu = True
+    cached_share = 1.0
     largest_table = 1 << 28
-    batch_bytes = 4 << 30
     out_of_memory: tuple[type[Exception], ...] = (torch.OutOfMemoryError, MemoryError)
 
     def __init__(self, compute_type: str, gpu: Gpu) -> None:
@@ -49,6 +52,9 @@ class CudaBackend:
         self.item_size = self.weight_size = self._dtype.itemsize
         self._splits = compute_type == "default" and gpu.has_bfloat16
         self.description = f"{compute_type} on {gpu.name}"
+        self.batch_bytes = int(gpu.free_bytes() * _BATCH_SHARE_OF_MEMORY)
+        # The bfloat16 parts of each matmul input that is in use, by its address and shape.
+        self._parts = weakref.WeakValueDictionary[tuple[int, ...], torch.Tensor]()
 
     def batch_size(self, vocabulary: int, parameters: int, beam_size: int) -> int:
         # A power of two fills its bucket and its workspace.
@@ -61,6 +67,21 @@ class CudaBackend:
 
     def output_bytes(self, vocabulary: int) -> int:
         return 4 * vocabulary
+
+    def cache_bytes(self, heads: int, head_size: int) -> int:
+        return 2 * heads * head_size * self.item_size
+
+    def cache(self, heads: int, head_size: int, tokens: int, paths: int) -> Cache:
+        if head_size > _native.LARGEST_BUFFERED_HEAD:
+            raise DeviceError(
+                f"on cuda an attention head may be at most {_native.LARGEST_BUFFERED_HEAD} wide, "
+                f"not {head_size}: use the CPU"
+            )
+        cache: dict[str, Any] = {"heads": heads, "head_size": head_size}
+        if tokens:
+            cache["cache"] = self.gpu.empty((tokens, 2 * heads * head_size), self._dtype)
+            cache["ancestors"] = [self.int_buffer(paths, False) for _ in range(2)]
+        return cache
 
     def zeros(self, shape: tuple[int, ...], float32: bool = False) -> Buffer:
         self.gpu.check_process()
@@ -114,7 +135,7 @@ class CudaBackend:
         small_matmul = _native.small_matmul(count.value, out, x, plain.flatten(0, 1), groups)
         may_split = split is not None and len(x) * plain.numel() >= _SMALLEST_SPLIT
         if may_split:
-            parts = self.gpu.empty((len(x), 3 * x.shape[1]), torch.bfloat16).zero_()
+            parts = self._room_for_parts(x)
             split_input = _native.split(count.value, parts, x)
 
         def multiply(sizes: LaunchSizes) -> None:
@@ -130,6 +151,11 @@ class CudaBackend:
                 torch.bmm(_by_group(x[:rows], groups), plain.mT, out=_by_group(out[:rows], groups))
 
         return multiply
+
+    def multi_head(
+        self, count: Count, batch: _native.Batch, parity: int, cache: Cache, **arguments: Any
+    ) -> Op:
+        return self.kernel(count, _native.buffered_multi_head(batch, parity, **cache, **arguments))
 
     def encoder_layer(
         self,
@@ -232,8 +258,18 @@ class CudaBackend:
         high = weight.bfloat16()
         return Matrices(weight[None], torch.cat([high, high, (weight - high).bfloat16()], 1))
 
+    def _room_for_parts(self, x: Buffer) -> Buffer:
+        """Returns a buffer for x's bfloat16 parts. Layers that share an input buffer share it."""
+        key = (x.data_ptr(), *x.shape)
+        if (parts := self._parts.get(key)) is None:
+            parts = self.gpu.empty((len(x), 3 * x.shape[1]), torch.bfloat16).zero_()
+            self._parts[key] = parts
+        return parts
+
     def _launch(self, op: _native.Op, sizes: LaunchSizes, rows: int, time: int = 0) -> None:
-        self.gpu.kernels.launch(op, self.gpu.index, sizes.stream, rows, sizes.sentences, time)
+        self.gpu.kernels.launch(
+            op, self.gpu.index, sizes.stream, rows, sizes.sentences, time, sizes.length
+        )
 
 
 def _whole_tiles(tokens: int) -> int:

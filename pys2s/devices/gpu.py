@@ -60,6 +60,11 @@ class Gpu:
         if os.getpid() != self._pid:
             raise DeviceError(_FORKED)
 
+    def free_bytes(self) -> int:
+        """Returns the memory that is free, or that torch holds without using it."""
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
+
     def int_buffer(self, count: int, shared: bool = False) -> torch.Tensor:
         """Allocates zeroed int32s: on the GPU, or in pinned memory if they are `shared`."""
         if shared:

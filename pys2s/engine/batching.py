@@ -4,18 +4,14 @@ from collections.abc import Iterator
 
 from pys2s import _native
 from pys2s.devices.backend import Backend
-from pys2s.engine.lowering import allocate_caches
 from pys2s.engine.plan import Plan
 from pys2s.engine.request import Mode, Request
-from pys2s.graph.ops import KeyValues, Rows
+from pys2s.graph.ops import KeyValues, Rows, SelfAttention
 
 # The search keeps a back-pointer for each step of each hypothesis. Penalties and constraints also
 # keep its tokens, and the tokens that they rank apart; see csrc/common/search.h.
 _BYTES_PER_STEP = 4 * _native.INT_LAYOUT["Extension"]
 _BYTES_PER_EDITED_STEP = 4 * _BYTES_PER_STEP
-# A Transformer's cache grows as needed. Hypotheses share most of their tokens, and most end long
-# before their limit, so a sentence needs about this share of its limit for each of them.
-_CACHED_SHARE = 1 / 6
 
 
 class MemoryBudget:
@@ -27,11 +23,12 @@ class MemoryBudget:
         self._per_hypothesis = plan.buffers.bytes_per_row(Rows.HYPOTHESIS, backend.item_size)
         self._per_hypothesis += sum(backend.output_bytes(op.width) for op in plan.graph.outputs)
         self._per_cached_token = 0
-        for op, cache in allocate_caches(plan.schedule, backend).items():
+        self._cached_share = backend.cached_share
+        for op in plan.schedule.once_a_batch + plan.schedule.every_step:
             if isinstance(op, KeyValues):
-                self._per_source_token += cache.token_bytes
-            elif op.rows == Rows.HYPOTHESIS:
-                self._per_cached_token += cache.token_bytes
+                self._per_source_token += backend.cache_bytes(op.heads, op.head_size)
+            elif isinstance(op, SelfAttention) and op.rows == Rows.HYPOTHESIS:
+                self._per_cached_token += backend.cache_bytes(op.heads, op.head_size)
         # Every step reads the weights, which a large model can repay only with a large batch.
         self.bytes = max(backend.batch_bytes, plan.models.parameters * backend.weight_size)
 
@@ -43,7 +40,7 @@ class MemoryBudget:
         per_hypothesis = self._per_hypothesis + limit * per_step
         per_sentence = self._per_sentence + length * self._per_source_token
         per_sentence += (
-            int(limit * max(mode.rules.beam_size, 2) * _CACHED_SHARE) * self._per_cached_token
+            int(limit * max(mode.rules.beam_size, 2) * self._cached_share) * self._per_cached_token
         )
         return max(1, self.bytes // (per_sentence + mode.rules.beam_size * per_hypothesis))
 

@@ -114,7 +114,8 @@ def _overwritable_inputs(op: Value) -> list[Value]:
     return [
         term
         for term in terms
-        if isinstance(term, ops.Linear) and (term.rows, term.width) == (op.rows, op.width)
+        if isinstance(term, ops.Linear)
+        and (term.rows, term.width, term.float32) == (op.rows, op.width, op.float32)
     ]
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from pys2s import _native
-from pys2s.devices.backend import Backend, Buffer, Count, Op
+from pys2s.decoding.search_input import BatchShape
+from pys2s.devices.backend import Backend, Buffer, Cache, Count, Op
 from pys2s.engine.buffers import BufferLayout
 from pys2s.engine.search_buffers import SearchBuffers
 from pys2s.engine.weights import DeviceWeights
@@ -31,13 +32,21 @@ def allocate(
     return buffers
 
 
-def allocate_caches(schedule: Schedule, backend: Backend) -> dict[Value, _native.KeyValues]:
-    """Returns an empty store for each op that keeps keys and values."""
-    return {
-        op: _native.KeyValues(op.heads, op.head_size, backend.caches_int16)
-        for op in schedule.once_a_batch + schedule.every_step
-        if isinstance(op, ops.SelfAttention | ops.KeyValues)
-    }
+def allocate_caches(
+    schedule: Schedule, backend: Backend, capacity: BatchShape, beam_size: int
+) -> dict[Value, Cache]:
+    """Returns an empty cache for each attention op. Cross-attention shares that of its source."""
+    tokens = capacity.steps * beam_size
+    paths = capacity.sentences * beam_size * capacity.longest_limit
+    caches: dict[Value, Cache] = {}
+    for op in schedule.once_a_batch + schedule.every_step:
+        if isinstance(op, ops.SelfAttention) and op.rows == Rows.HYPOTHESIS:
+            caches[op] = backend.cache(op.heads, op.head_size, tokens, paths)
+        elif isinstance(op, ops.CrossAttention) and op.inputs[1] in caches:
+            caches[op] = caches[op.inputs[1]]
+        elif isinstance(op, ops.SelfAttention | ops.KeyValues | ops.CrossAttention):
+            caches[op] = backend.cache(op.heads, op.head_size, 0, 0)
+    return caches
 
 
 class Lowering:
@@ -52,7 +61,7 @@ class Lowering:
         weights: DeviceWeights,
         search: SearchBuffers,
         buffers: list[dict[Value, Buffer]],
-        caches: dict[Value, _native.KeyValues],
+        caches: dict[Value, Cache],
         attention_weights: Buffer | None,
         parity: int,
     ) -> None:
@@ -200,6 +209,7 @@ class Lowering:
             bias=self._weights.vector(op.bias, float32=True) if op.bias else None,
             epsilon=op.epsilon,
             centres=op.centres,
+            **{output.role: self.buffer(output) for output in op.side_outputs},
         )
         return self._backend.kernel(count, norm)
 
@@ -221,7 +231,6 @@ class Lowering:
         return self._multi_head(
             op,
             "encoder" if op.rows == Rows.SOURCE else "decoder",
-            stored=self._caches[op],
             out=self.buffer(op),
             query=self._terms(op, 0),
             keys=self._terms(op, 1),
@@ -231,23 +240,24 @@ class Lowering:
         )
 
     def _key_values(self, op: ops.KeyValues) -> Op:
-        keys, values = self._terms(op, 0), self._terms(op, 1)
-        return self._multi_head(op, "memory", stored=self._caches[op], keys=keys, values=values)
+        return self._multi_head(op, "memory", keys=self._terms(op, 0), values=self._terms(op, 1))
 
     def _cross_attention(self, op: ops.CrossAttention) -> Op:
+        is_cached = isinstance(op.inputs[1], ops.KeyValues)
         return self._multi_head(
             op,
             "cross",
-            stored=self._caches[op.inputs[1]],
             out=self.buffer(op),
             query=self._terms(op, 0),
+            keys=[] if is_cached else self._terms(op, 1),
+            values=[] if is_cached else self._terms(op, 2),
             scale=op.scale,
             weights=self._attention_weights if op.is_reported else None,
         )
 
     def _multi_head(self, op: Value, kind: str, **arguments: Any) -> Op:
-        native = _native.multi_head(self._search.batch, self._parity, kind, **arguments)
-        return self._backend.kernel(self._count(op), native)
+        count, batch, cache = self._count(op), self._search.batch, self._caches[op]
+        return self._backend.multi_head(count, batch, self._parity, cache, kind=kind, **arguments)
 
     def _longest(self, op: Value) -> int:
         """Returns the most tokens in one of the sequences that the op's rows belong to."""
@@ -286,7 +296,7 @@ class Lowering:
         """Returns the buffer that holds a value, and the index that gathers its rows, if any."""
         match value:
             case ops.Constant():
-                return self._weights.vector(value.weight), None
+                return self._weights.vector(value.weight, value.float32), None
             case ops.Lookup():
                 is_source = value.rows == Rows.SOURCE
                 ids = self._search.source_ids if is_source else self._hypotheses.token

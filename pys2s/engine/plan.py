@@ -44,6 +44,6 @@ class Plan:
         self.models = models
         self.graph = graph
         self.error_magnification = error_magnification(graph) if backend.rounds else 1.0
-        optimize(graph, backend.selects_rows, backend.largest_table)
+        optimize(graph, backend.selects_rows, backend.largest_table, backend.is_gpu)
         self.schedule = graph.schedule()
         self.buffers = BufferLayout(self.schedule)

@@ -84,7 +84,7 @@ class Workspace:
     def _bind(self, buffers: list[dict[Value, Buffer]]) -> OpLists:
         """Lowers the plan's ops, and puts the search's own among them."""
         schedule, search = self._plan.schedule, self.search
-        caches = allocate_caches(schedule, self._backend)
+        caches = allocate_caches(schedule, self._backend, self.capacity, self.mode.rules.beam_size)
         even, odd = (
             Lowering(self._backend, self._weights, search, buffers, caches, self._attention, parity)
             for parity in (0, 1)

@@ -192,7 +192,10 @@ class Norm(Value):
 
 
 class LayerNorm(Value):
-    """A Transformer's layer normalisation, or RMS normalisation unless it `centres` the row."""
+    """A Transformer's layer normalisation, or RMS normalisation unless it `centres` the row.
+
+    A pass may give it side outputs in float32: its input, the `sum`, and its `unrounded` result.
+    """
 
     max_terms = (MAX_TERMS,)
 
@@ -315,14 +318,19 @@ class KeyValues(Value):
 
 
 class CrossAttention(Value):
-    """softmax(scale * query · keys) @ values for each head, over the sentence's source."""
+    """softmax(scale * query · keys) @ values for each head, over the sentence's source.
 
-    max_terms = (MAX_TERMS, 0)
+    A pass may replace its `KeyValues` with two inputs: the keys and the values themselves.
+    """
+
+    max_terms = (MAX_TERMS, 0, 0)
     # Whether the mean of its heads' weights is what results and the coverage penalty use.
     is_reported = False
 
     def __init__(self, query: Value, source: KeyValues, scale: float) -> None:
         super().__init__([query, source], query.width)
+        self.heads = source.heads
+        self.head_size = source.head_size
         self.scale = scale
 
 

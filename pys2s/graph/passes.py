@@ -1,10 +1,10 @@
 """The passes, in order. Each changes a graph in place, and leaves its results the same."""
 
-from pys2s.graph import fusion, placement
+from pys2s.graph import fusion, gpu_passes, placement
 from pys2s.graph.graph import Graph
 
 
-def optimize(graph: Graph, selects_rows: bool, largest_table: int) -> None:
+def optimize(graph: Graph, selects_rows: bool, largest_table: int, is_gpu: bool) -> None:
     """Makes a model's graph ready to run on a device.
 
     `selects_rows` says whether the device's matmul can take any rows of its input, and
@@ -21,3 +21,6 @@ def optimize(graph: Graph, selects_rows: bool, largest_table: int) -> None:
     fusion.fuse_sums(graph)
     fusion.fuse_into_attention(graph)
     fusion.insert_copies(graph, selects_rows)
+    if is_gpu:
+        gpu_passes.read_source_in_place(graph)
+        gpu_passes.keep_residuals_in_float32(graph)

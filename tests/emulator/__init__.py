@@ -98,6 +98,9 @@ class EmulatedGpu:
     def check_process(self):
         pass
 
+    def free_bytes(self):
+        return 32 << 30
+
     def await_caller(self):
         pass
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -37,6 +38,8 @@ _USUAL = {
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
 }
+# With these options, the model reads each line as it is, and its output is the result.
+AS_WRITTEN: dict[str, Any] = {"split_sentences": False, "carry_unknown_text": False, "protect": False}
 _SAMPLING = ("sampling_topk", "sampling_topp", "sampling_temperature")
 
 # Text, or a list of tokens or of ids.
@@ -154,6 +157,19 @@ class DecodingKeywords(SearchKeywords, TaskKeywords, total=False):
             "Copy emoji and unseen scripts over; by default, unless the model is imported.",
         ),
     ]
+    protect: Annotated[
+        bool | None,
+        option(None, "Keep placeholders, tags, URLs and numbers intact; by default, for prose."),
+    ]
+    protect_patterns: Annotated[
+        str | re.Pattern[str] | Sequence[str | re.Pattern[str]] | None,
+        option(
+            None,
+            "A regular expression for more text to keep intact; may be repeated.",
+            flag=list[str] | None,
+            checked=False,
+        ),
+    ]
 
 
 @fields_from(DecodingKeywords)
@@ -199,6 +215,9 @@ class DecodingOptions(Settings):
             object.__setattr__(self, name, _as_lists(getattr(self, name)))
         if isinstance(self.glossary, str | os.PathLike):
             object.__setattr__(self, "glossary", read_glossary(Path(self.glossary)))
+        object.__setattr__(self, "protect_patterns", _compiled(self.protect_patterns))
+        if self.protect_patterns and self.protect is False:
+            raise InputError("protect_patterns adds to protect, which is turned off")
         if (self.required_phrases or self.glossary) and (self.sampling or self.beam_size == 1):
             raise InputError("required phrases and a glossary need a beam search of 2 or more")
 
@@ -276,6 +295,21 @@ def _as_lists(value: Any) -> Any:
     An array has no truth value, and its `repr`, which tells requests apart, is abridged.
     """
     return list(map(_as_lists, value)) if isinstance(value, list | tuple) else plain(value)
+
+
+def _compiled(patterns: Any) -> list[re.Pattern[str]] | None:
+    """Compiles one regular expression or a list of them. Returns None if there is none."""
+    if patterns is None:
+        return None
+    compiled = []
+    for pattern in patterns if isinstance(patterns, list | tuple) else [patterns]:
+        if not isinstance(getattr(pattern, "pattern", pattern), str):
+            raise InputError(f"protect_patterns has {pattern!r:.60}, which is no regular expression")
+        try:
+            compiled.append(re.compile(pattern))
+        except re.error as error:
+            raise InputError(f"protect_patterns has {pattern!r:.60}: {error}") from error
+    return compiled or None
 
 
 def _parse(**keywords: Any) -> DecodingOptions:

@@ -36,7 +36,8 @@ class Conventions(NamedTuple):
     has_attention: bool = True
     length_factor: float = USUAL_LENGTH_FACTOR
     longest_source: int = MAX_SOURCE_LENGTH  # without what is put around it
-    single_sentences: bool = False  # whether lines are split by default
+    single_sentences: bool = False  # whether lines are split and protected by default
+    carries_unknown_text: bool = False  # by default
     language: str | None = None  # by whose rules
 
 
@@ -62,6 +63,8 @@ def _of_recurrent(model: Model, options: DecodingOptions) -> Conventions:
         has_attention=config.decoder.score != "none",
         length_factor=config.length_factor,
         single_sentences=config.single_sentences,
+        # Only the tokenizers that pys2s trains are normalised.
+        carries_unknown_text=bool(model.source_tokenizer and model.source_tokenizer.normalized),
         language=config.language,
     )
 
@@ -100,6 +103,7 @@ def _of_pretrained(model: PretrainedModel, options: DecodingOptions) -> Conventi
         first_token,
         longest_source=_longest_source(source, config.max_positions),
         single_sentences=translates,
+        carries_unknown_text=translates,
         language=frame.source_code,
     )
 

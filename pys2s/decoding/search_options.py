@@ -76,26 +76,30 @@ class SearchOptions:
         self.constrained = bool(
             self._prefixes.is_set or self._rules.phrases or options.sampling or model.prompt
         )
-        # Whether two equal lines may get different results.
-        self.varies_by_line = self._prefixes.by_line or self._required.by_line or options.sampling
 
     def check_count(self, sentences: int) -> None:
         """Raises unless each option with an entry for each sentence has this many."""
         self._prefixes.check_count(sentences)
         self._required.check_count(sentences)
 
-    def has_constraints(self, line: int) -> bool:
-        """Returns whether a prefix or required phrases apply to the line, glossary aside."""
-        return self._prefixes.has(line) or self._required.has(line)
+    def prefix_and_phrases(self, line: int) -> tuple[Phrase, tuple[Phrase, ...]]:
+        """Returns the ids of a line's prefix and of its required phrases, glossary aside."""
+        prefix = self._prefixes.read(line, self._prefix_ids)
+        return prefix, tuple(self._required.read(line, self._phrases))
 
-    def constraints_for(self, line: int, source: Any, part: int = 0) -> Constraints:
+    def constraints_for(self, line: int, source: Any) -> Constraints:
+        """Returns the constraints of a line that is one sentence."""
+        return self.sentence_constraints(line, 0, source, *self.prefix_and_phrases(line))
+
+    def sentence_constraints(
+        self, line: int, part: int, source: Any, forced: Phrase, required: Sequence[Phrase]
+    ) -> Constraints:
         """Returns a sentence's constraints, or raises if they cannot be met.
 
-        `source` is the text or ids that the glossary looks in; `part` is the sentence's position in
-        its line.
+        `part` is the sentence's position in its line, and `source` is the text or ids that the
+        glossary looks in.
         """
-        forced = self._prefixes.read(line, self._prefix_ids)
-        phrases = self._required.read(line, self._phrases)
+        phrases = list(required)
         if self.glossary:
             if source is None:
                 raise InputError("a glossary needs the sources")
@@ -266,12 +270,6 @@ class _PerLineOption:
             raise InputError(
                 f"{self._name} has {len(self._value)} entries, but there are {sentences} sentences"
             )
-
-    def has(self, line: int) -> bool:
-        """Returns whether the option has a value for this line that is not empty."""
-        if not self.by_line or line >= len(self._value):
-            return self.is_set
-        return self._value[line] is not None and len(self._value[line]) > 0
 
     def read(self, line: int, convert: Callable[[Any, str], Any]) -> Any:
         """Converts a line's value. A mistake in one line's own entry fails only that line."""

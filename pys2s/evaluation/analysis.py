@@ -9,7 +9,7 @@ from pys2s.arguments import Unpack
 from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import corpus_bleu
-from pys2s.options import TaskKeywords, parse_options
+from pys2s.options import AS_WRITTEN, TaskKeywords, parse_options
 from pys2s.text.tokenizer import normalize
 from pys2s.translator import Translator
 
@@ -71,7 +71,7 @@ class Analysis:
         self, length_penalty: float | None = None, **options: Any
     ) -> tuple[list[Finding], float]:
         """Translates the sources. Returns each line's finding, and the seconds of the search."""
-        options |= {"split_sentences": False, "carry_unknown_text": False, **self._task}
+        options |= {**AS_WRITTEN, **self._task}
         if length_penalty is None:
             length_penalty = self.conventions.options.length_penalty
         # A forced first token, such as a language's, counts in the length of the search's outputs.

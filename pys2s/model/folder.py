@@ -14,7 +14,6 @@ from pys2s.model.card import read_credit, write_credit
 from pys2s.model.config import AudioConfig, DecoderConfig, EncoderConfig, ImageConfig, ModelConfig
 from pys2s.model.shapes import stored_name, weight_shapes
 from pys2s.model.storage import is_statistical, new_folder, read_document, reading, write_document
-from pys2s.text.carrying import UnknownTextCopier
 from pys2s.text.tokenizer import Tokenizer
 
 BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
@@ -42,10 +41,6 @@ class Model:
                     f"the {side} tokenizer has {len(tokenizer.tokens)} tokens, "
                     f"but the model has {part.vocab_size}"
                 )
-
-    @cached_property
-    def unknown_text_copier(self) -> UnknownTextCopier | None:
-        return UnknownTextCopier.between(self.source_tokenizer, self.target_tokenizer)
 
     @cached_property
     def source_pad_id(self) -> int | None:

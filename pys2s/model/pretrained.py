@@ -18,7 +18,6 @@ from pys2s.pretrained.languages import Languages
 from pys2s.pretrained.names import select_weights
 from pys2s.pretrained.tensors import read_tensors
 from pys2s.pretrained.tokenizers import load_tokenizers
-from pys2s.text.carrying import UnknownTextCopier
 from pys2s.text.tokenizer import Tokenizer
 
 
@@ -44,10 +43,6 @@ class PretrainedModel:
     @property
     def eos_id(self) -> int:
         return self.generation.eos_ids[0]
-
-    @cached_property
-    def unknown_text_copier(self) -> UnknownTextCopier | None:
-        return UnknownTextCopier.between(self.source_tokenizer, self.target_tokenizer)
 
     @property
     def source_pad_id(self) -> int | None:

@@ -1,29 +1,19 @@
-"""Translates lines of text: splits them into sentences, decodes repeats once, and rejoins them."""
+"""Translates lines of text: checks each, and cuts it into the sentences that the model reads."""
 
-import functools
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from pys2s.decoding.search_input import Constraints
 from pys2s.errors import InputError, ModelError, SentenceError
-from pys2s.pipeline import joining
-from pys2s.pipeline.call import Call, Pending, Sources
-from pys2s.pipeline.inputs import encode_lines, line_problem, text_tokenizer
-from pys2s.results import GeneratedToken, Translation
-from pys2s.text.carrying import MaskedSentence
-from pys2s.text.sentences import split_sentences
+from pys2s.pipeline.call import Call, Pending
+from pys2s.pipeline.inputs import line_problem, text_tokenizer
+from pys2s.pipeline.sentences import Line, Sentence, SentenceCall
+from pys2s.protection.layout import Layout, LineCutter
+from pys2s.protection.spans import Passage
+from pys2s.results import GeneratedToken
+from pys2s.text.tokenizer import Tokenizer
 
 # A line's attention is one matrix, which grows with its square: a gigabyte at this length.
 _MOST_ATTENDED_TOKENS = 1 << 14
-
-
-class Sentence(NamedTuple):
-    """A sentence, with the number of its line and its position in that line."""
-
-    text: str
-    line: int
-    part: int
 
 
 class TextCall:
@@ -34,24 +24,11 @@ class TextCall:
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        model, options = call.model, call.options
         self._tokenizer = text_tokenizer(
             call.conventions.source_tokenizer if call.encoder else None
         )
-        splits = options.split_sentences
-        if splits is None:
-            splits = call.conventions.single_sentences
-        self._splits = splits and options.num_hypotheses == 1  # n-best lists cannot be joined
-        carries = options.carry_unknown_text
-        if carries is None:
-            carries = self._tokenizer.normalized
-        self._copier = model.unknown_text_copier if carries else None
-        # A glossary term left in the source would be translated too, beside the required phrase.
-        # If both sides share a vocabulary, the source can have that phrase in the term's place.
-        glossary, target = call.search_options.glossary, model.target_tokenizer
-        self._glossary = None
-        if glossary and target and target.tokens == self._tokenizer.tokens:
-            self._glossary = glossary
+        self._cutter = _line_cutter(call)
+        self._sentences = SentenceCall(call, self._tokenizer, self._cutter)
 
     @property
     def window(self) -> int:
@@ -70,197 +47,111 @@ class TextCall:
 
         `first_line` is the index of the first of these among all the call's lines.
         """
-        index_of_text: dict[Any, int] = {}
-        sentences: list[Sentence] = []
-        layout: list[Any] = []  # for each line: a problem, a sentence's index, or a list of them
-        merges_repeats = not self.call.search_options.varies_by_line
+        prepared: list[Line | str] = []
         for number, line in enumerate(lines, first_line):
             try:
-                parts = self._split_line(line, number)
+                prepared.append(self._prepare(line, number))
             except SentenceError as error:
-                layout.append(error.problem)
-                continue
-            indices = []
-            for part, text in enumerate(parts):
-                index = (
-                    index_of_text.setdefault(text, len(sentences))
-                    if merges_repeats
-                    else len(sentences)
-                )
-                if index == len(sentences):
-                    sentences.append(Sentence(text, number, part))
-                indices.append(index)
-            layout.append(indices[0] if len(indices) == 1 else indices)
-        pending = self._submit_sentences(sentences, wait)
-        return lambda: self._assemble(layout, sentences, pending())
+                prepared.append(error.problem)
+        return self._sentences.submit(prepared, wait)
 
-    def generate(self, line: str) -> Iterator[GeneratedToken]:
+    def generate(self, text: str) -> Iterator[GeneratedToken]:
         """Yields a line's output tokens as they are chosen, one sentence after another."""
-        parts = self._split_line(line, 0)
-        for part, text in enumerate(parts):
-            yield from self._generate_sentence(Sentence(text, 0, part), part + 1 == len(parts))
-
-    def _split_line(self, line: str, number: int) -> list[str]:
-        """Checks a line, and splits it into the sentences that the model reads.
-
-        A prefix or a phrase belongs to the whole line, which then stays whole.
-        """
-        if problem := line_problem(line):
-            raise SentenceError(number, problem)
-        search_options = self.call.search_options
-        if not self._splits or (
-            search_options.constrained and search_options.has_constraints(number)
-        ):
-            return [line]
-        try:
-            parts = split_sentences(line, self.call.conventions.language)
-        except InputError as error:
-            raise SentenceError(number, str(error)) from error
-        if len(parts) > 1 and self.call.options.return_attention:
-            tokens = len(self._tokenizer.encode([line])[0])
-            if tokens > _MOST_ATTENDED_TOKENS:
-                raise SentenceError(
-                    number,
-                    f"has {tokens:,} tokens; with return_attention the limit for a line is "
-                    f"{_MOST_ATTENDED_TOKENS:,}",
-                )
-        return parts
-
-    def _substitute(self, sentence: str, with_names: bool = True) -> MaskedSentence | None:
-        """Replaces glossary terms and text that the model cannot read; None if there is none."""
-        text = self._glossary.substituted(sentence) if self._glossary else sentence
-        if self._copier and not self._copier.reads(text):
-            # A placeholder must not be a word that a prefix or required phrase also uses.
-            avoided = self._options_text if with_names else None
-            if masked := self._copier.take(text, avoided):
-                return masked
-        return None if text == sentence else MaskedSentence(text, "", "", {}, [])
-
-    @functools.cached_property
-    def _options_text(self) -> str:
-        """The values of the options that were set, as one case-folded string to search."""
-        return repr([*self.call.options.changed().values()]).casefold()
-
-    def _generate_sentence(self, sentence: Sentence, last: bool) -> Iterator[GeneratedToken]:
-        """Yields one sentence's output tokens, each with the text that it adds."""
         tokenizer = self.call.model.target_tokenizer
         if not tokenizer:
             raise ModelError("this model has no tokenizer for its output")
-        sources, problems = self._encode([sentence], [sentence.text])
+        line = self._prepare(text, 0)
+        sentences = self._sentences.sentences_of(line)
+        if not sentences:
+            eos = self.call.model.eos_id
+            yield GeneratedToken(line.layout.copied(0), tokenizer.tokens[eos], eos, 0.0, True)
+        for index, sentence in enumerate(sentences):
+            before = "" if index else line.layout.copied(0)
+            shown = 0
+            for id, log_prob, so_far, ends in self._steps(sentence, tokenizer):
+                if ends:
+                    so_far = line.layout.sentence_output(index, so_far) + line.layout.copied(index + 1)
+                elif line.layout.gaps:
+                    so_far = so_far.removesuffix(".")  # The layout may drop it.
+                added = (before + so_far)[shown:]
+                shown += len(added)
+                is_last = ends and index + 1 == len(sentences)
+                yield GeneratedToken(added, tokenizer.tokens[id], id, log_prob, is_last)
+
+    def _steps(
+        self, sentence: Sentence, tokenizer: Tokenizer
+    ) -> Iterator[tuple[int, float, str, bool]]:
+        """Yields each token's id and log-probability, the text so far, and whether it is the last."""
+        if sentence.passage.spans:
+            # Spans can be checked and restored only in a whole translation, so that is replayed.
+            whole = self._sentences.submit_sentences([sentence], wait=True)()[0].checked(0)
+            best = whole.hypotheses[0]
+            ids, log_probs = best.ids or [self.call.model.eos_id], best.token_log_probs or [0.0]
+            for id, log_prob in zip(ids[:-1], log_probs, strict=False):
+                yield id, log_prob, "", False
+            yield ids[-1], log_probs[-1], whole.text, True
+            return
+        sources, problems = self._sentences.encode([sentence], {})
         if problems:
             raise SentenceError(0, problems[0])
-        steps: Any = self.call.generate(sources) if sources.ids[0] else ()
-        whole = None
-        if self._substitute(sentence.text):
-            # Substituted text can only be restored in a whole translation, so that is replayed.
-            whole = self._submit_sentences([sentence], wait=True)()[0]
-            best = whole.hypotheses[0]
-            steps = zip(
-                best.ids or [self.call.model.eos_id],
-                best.token_log_probs or [0.0],
-                strict=True,
-            )
-            steps = (
-                (id, log_prob, i + 1 >= len(best.ids)) for i, (id, log_prob) in enumerate(steps)
-            )
         ids = []
-        shown = ""
-        for id, log_prob, ends in steps:
+        for id, log_prob, ends in self.call.generate(sources) if sources.ids[0] else ():
             ids.append(id)
-            if not whole:
-                text = tokenizer.decode([ids])[0]
-            elif ends:
-                text = whole.text
-            else:
-                text = ""
-            if not ends:
-                # A character that is spelled in bytes waits for the last of them.
-                text = text.rstrip("\ufffd ")
-            elif not last:
-                text += " "
-            yield GeneratedToken(
-                text[len(shown) :], tokenizer.tokens[id], id, log_prob, ends and last
+            text = tokenizer.decode([ids])[0]
+            # A character that is spelled in bytes waits for the last of them.
+            yield id, log_prob, text if ends else text.rstrip("\ufffd "), ends
+
+    def _prepare(self, text: str, number: int) -> Line:
+        """Checks a line, and lays it out."""
+        if problem := line_problem(text):
+            raise SentenceError(number, problem)
+        try:
+            layout = self._cutter.lay_out(text)
+        except InputError as error:
+            raise SentenceError(number, str(error)) from error
+        if layout.gaps and self.call.options.return_attention:
+            self._check_attention_size(text, number)
+        if not self.call.search_options.constrained:
+            return Line(layout, number)
+        prefix, phrases = self.call.search_options.prefix_and_phrases(number)
+        if (prefix or phrases) and not layout.sentences:
+            layout = Layout([Passage(text)])
+        elif prefix and layout.gaps:
+            frame = layout.copied(0).strip()
+            if frame and self._sentences.text_of([prefix]).startswith(frame):
+                layout = Layout(layout.sentences, [Passage(""), *layout.gaps[1:]])
+        return Line(layout, number, prefix, phrases)
+
+    def _check_attention_size(self, text: str, number: int) -> None:
+        tokens = len(self._tokenizer.encode([text])[0])
+        if tokens > _MOST_ATTENDED_TOKENS:
+            raise SentenceError(
+                number,
+                f"has {tokens:,} tokens; with return_attention the limit for a line is "
+                f"{_MOST_ATTENDED_TOKENS:,}",
             )
-            shown = max(text, shown, key=len)
 
-    def _submit_sentences(
-        self, sentences: list[Sentence], wait: bool, with_names: bool = True
-    ) -> Pending:
-        """Submits sentences, and returns a function that gives them translated and restored.
 
-        Without `with_names`, text that the model cannot read gets no placeholder names.
-        """
-        texts = [sentence.text for sentence in sentences]
-        masked: dict[int, MaskedSentence] = {}
-        if self._copier or self._glossary:
-            substituted = map(self._substitute, texts, itertools.repeat(with_names))
-            masked = {i: substitution for i, substitution in enumerate(substituted) if substitution}
-        for i, substitution in masked.items():
-            texts[i] = substitution.source
-        sources, problems = self._encode(sentences, texts)
-        pending = self.call.translate(sources, wait)
-
-        def collect() -> list[Translation]:
-            results = pending()
-            problems.update({i: error for i in masked if (error := results[i].error)})
-            # If the model dropped or repeated a placeholder, translate again without any.
-            lost = [
-                i
-                for i, substitution in masked.items()
-                if i not in problems and substitution.lost_in(results[i].text)
-            ]
-            for i, substitution in masked.items():
-                results[i] = joining.restore(results[i], sentences[i].text, substitution)
-            if lost:
-                retried = self._submit_sentences(
-                    [sentences[i] for i in lost], True, with_names=False
-                )
-                for i, result in zip(lost, retried(), strict=True):
-                    results[i] = result
-            for i, problem in problems.items():
-                results[i] = Translation.failed(problem)
-            return results
-
-        return collect
-
-    def _encode(
-        self, sentences: list[Sentence], texts: list[str]
-    ) -> tuple[Sources, dict[int, str]]:
-        """Returns the sources for the engine, and by index the problems of those left blank."""
-        ids, problems = encode_lines(
-            texts, self._tokenizer, self.call.conventions.longest_source, self.call.threads
-        )
-        constraints = []
-        if self.call.search_options.constrained:
-            for i, (text, line, part) in enumerate(sentences):
-                try:
-                    constraints.append(self.call.search_options.constraints_for(line, text, part))
-                except SentenceError as error:
-                    constraints.append(Constraints())
-                    problems[i] = error.problem
-        for i in problems:
-            ids[i] = []
-        return Sources(ids, constraints, texts), problems
-
-    def _assemble(
-        self, layout: list[Any], sentences: list[Sentence], results: list[Translation]
-    ) -> list[Translation]:
-        """Returns a translation for each line of `layout`, from those of the sentences."""
-        lines = []
-        used = 0
-        for entry in layout:
-            if type(entry) is int:
-                # Indices are handed out in order, so an earlier one is a repeat.
-                if entry < used:
-                    lines.append(results[entry].copy())
-                else:
-                    lines.append(results[entry])
-                    used += 1
-            elif isinstance(entry, str):
-                lines.append(Translation.failed(entry))
-            else:
-                parts = [results[i].copy() for i in entry]
-                used = max(used, max(entry) + 1)
-                failed = next((part for part in parts if part.error), None)
-                lines.append(failed or joining.join(parts, [sentences[i].text for i in entry]))
-        return lines
+def _line_cutter(call: Call) -> LineCutter:
+    """Settles the options for text that the caller left to the model."""
+    options, conventions = call.options, call.conventions
+    source, target = call.model.source_tokenizer, call.model.target_tokenizer
+    splits, protects, carries = options.split_sentences, options.protect, options.carry_unknown_text
+    if splits is None:
+        splits = conventions.single_sentences
+    if protects is None:
+        protects = conventions.single_sentences or bool(options.protect_patterns)
+    if carries is None:
+        carries = conventions.carries_unknown_text
+    alphabets = None
+    if source and target and (protects or carries):
+        alphabets = source.alphabet, target.alphabet
+    return LineCutter(
+        splits,
+        conventions.language,
+        protects and alphabets is not None,
+        carries and alphabets is not None,
+        options.protect_patterns or (),
+        call.search_options.glossary,
+        *(alphabets or (None, None)),
+    )

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pys2s.errors import InputError, ModelError
 from pys2s.pretrained.splitters import Splitter
-from pys2s.text.tokenizer import LETTER, Tokenizer, one_line
+from pys2s.text.alphabet import LETTER
+from pys2s.text.tokenizer import Tokenizer, one_line
 
 _BYTE_TOKENS = {f"<0x{value:02X}>": value for value in range(256)}
 

@@ -8,9 +8,11 @@ from typing import Any
 
 from pys2s.errors import InputError
 from pys2s.text.tables import read_rows
-from pys2s.text.tokenizer import LETTER, normalize
+from pys2s.text.alphabet import LETTER
+from pys2s.text.tokenizer import normalize
 
-_WORD = re.compile(rf"{LETTER}+|\S")
+# An accent may be a character of its own.
+_WORD = re.compile(rf"(?:{LETTER}|[\u0300-\u036f\u00ad])+|[^\s\u200b\ufeff]")
 _HEADINGS = {"source", "target", "term", "translation", "source term", "target term", "src", "tgt"}
 
 
@@ -53,18 +55,11 @@ class Glossary:
         """Returns the translations of the terms in a source, in order."""
         return [translation for _, _, translation in self._find(source)]
 
-    def substituted(self, source: str) -> str:
-        """Returns the source with each term replaced by its translation, if that is text."""
-        if not (matches := self._find(source)):
-            return source
-        text = normalize(source)
-        words = list(_WORD.finditer(text))
-        pieces, copied = [], 0
-        for first, last, translation in matches:
-            if isinstance(translation, str):
-                pieces += [text[copied : words[first].start()], translation]
-                copied = words[last].end()
-        return "".join(pieces) + text[copied:]
+    def find(self, source: str) -> list[tuple[int, int, Any]]:
+        """Returns the start, end and translation of each term in a text."""
+        matches = self._find(source)
+        words = list(_WORD.finditer(source)) if matches else []
+        return [(words[first].start(), words[last].end(), found) for first, last, found in matches]
 
     def _find(self, source: str | Sequence[Hashable]) -> list[tuple[int, int, Any]]:
         """Returns the first word, last word and translation of each term in a source.
@@ -108,5 +103,5 @@ def _index(terms: tuple[Any, ...]) -> tuple[dict[Any, dict[Any, Any]], dict[Any,
 def _words(source: str | Sequence[Hashable], fold: Any = str.casefold) -> tuple[Any, ...]:
     """Returns a text's words and punctuation marks, each passed through `fold`; or the ids."""
     if isinstance(source, str):
-        return tuple(map(fold, _WORD.findall(normalize(source))))
+        return tuple(fold(normalize(word)) for word in _WORD.findall(source))
     return tuple(source)

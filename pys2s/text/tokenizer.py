@@ -13,16 +13,15 @@ import sentencepiece
 
 from pys2s.errors import InputError, ModelError
 from pys2s.text import bpe
+from pys2s.text.alphabet import LETTER, Alphabet
 from pys2s.text.marks import TOO_MANY_MARKS, has_too_many_marks
 
 TokenizerKind = Literal["sentencepiece", "whitespace", "characters", "bpe"]
 
 # Below this many lines, starting SentencePiece's threads costs more than they save.
 _THREADED_LINES = 256
-# Thai, kana and Han are written without spaces, so each of their characters counts as a word.
-LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 _INVISIBLE = str.maketrans(
-    dict.fromkeys([*range(9), *range(14, 28), 127]) | dict.fromkeys([0x200B, 0xFEFF], " ")
+    dict.fromkeys([*range(9), *range(14, 28), 127, 0xAD]) | dict.fromkeys([0x200B, 0xFEFF], " ")
 )
 _TWO_CAPITALS = re.compile("[A-ZÀ-ÞΑ-ΩА-Я]{2}")
 
@@ -201,6 +200,10 @@ class Tokenizer:
         """Returns the tokens that can spell text, in ordinary letters, or as `<0x00>` for bytes."""
         return self.tokens
 
+    @cached_property
+    def alphabet(self) -> Alphabet:
+        return Alphabet(self.spellings())
+
     def token_for(self, text: str) -> str:
         """Returns a token, perhaps outside the vocabulary, that `join` turns into `text`."""
         return text
@@ -224,7 +227,8 @@ class Tokenizer:
             lines = list(map(normalize, lines))
         else:
             lines = [line.strip(None if self._strip else " \r\n") for line in lines]
-        lines = list(map(_fold_capitals, lines)) if self.fold_capitals else lines
+        if self.fold_capitals:
+            lines = [line.lower() if is_in_capitals(line) else line for line in lines]
         return [line.lower() for line in lines] if self.lowercase else lines
 
     def fingerprint(self) -> bytes:
@@ -290,15 +294,10 @@ class Tokenizer:
             raise ModelError(f"{' and '.join(files)}: {error}") from error
 
 
-def _fold_capitals(line: str) -> str:
-    """Lowercases a line that is typed mostly in capitals.
-
-    A few small letters are allowed, since a placeholder name may stand in for an emoji.
-    """
-    shouted = _TWO_CAPITALS.search(line) and (
-        sum(map(str.isupper, line)) > 2 * sum(map(str.islower, line))
-    )
-    return line.lower() if shouted else line
+def is_in_capitals(line: str) -> bool:
+    """Returns whether a line is typed mostly in capitals."""
+    has_capitals = _TWO_CAPITALS.search(line) is not None
+    return has_capitals and sum(map(str.isupper, line)) > 2 * sum(map(str.islower, line))
 
 
 def one_line(text: str) -> str:

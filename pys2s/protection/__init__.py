@@ -1,0 +1,1 @@
+"""Keeps placeholders, tags, numbers and other such text intact through a translation."""

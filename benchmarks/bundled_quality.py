@@ -1,4 +1,4 @@
-"""The bundled model's BLEU, and how often it carries over names and numbers that it never saw."""
+"""The bundled model's BLEU, its answers to a newcomer, and how it copies unseen names and numbers."""
 
 import argparse
 import random
@@ -9,6 +9,7 @@ import sacrebleu
 
 from pys2s import Translator
 from pys2s.text.lines import read_lines
+from pys2s.text.sentences import without_final_marks
 
 # The names and the sentences around them were written by a language model.
 NAMES = """
@@ -40,10 +41,50 @@ NUMBER_SENTENCES = [
 ]
 
 
+CONTRACTIONS = {
+    "can't": "cannot",
+    "can not": "cannot",
+    "won't": "will not",
+    "let's": "let us",
+    "n't": " not",
+    "'m": " am",
+    "'re": " are",
+    "'s": " is",
+    "'ve": " have",
+    "'ll": " will",
+    "'d": " would",
+}
+
+
+def comparable(english: str) -> list[str]:
+    """Returns an answer's words, whatever its case, punctuation and contractions."""
+    english = english.lower().replace("’", "'")
+    for short, long in CONTRACTIONS.items():
+        english = english.replace(short, long)
+    return re.findall(r"\w+", english)
+
+
+def newcomer_score(translator: Translator, trained_on: set[str]) -> str:
+    """Reports how many of the model-written inputs get one of their acceptable answers."""
+    rows = [row.split("\t") for row in read_lines(Path(__file__).with_name("newcomer_inputs.tsv"))]
+    results = translator.translate([row[0] for row in rows])
+    right = {
+        source: comparable(result.text) in map(comparable, answers)
+        for (source, *answers), result in zip(rows, results, strict=True)
+    }
+    unseen = [
+        right[source] for source in right if without_final_marks(source).lower() not in trained_on
+    ]
+    return (
+        f"{sum(right.values())} of {len(right)}; "
+        f"of the {len(unseen)} that are not in the training data, {sum(unseen)}"
+    )
+
+
 def copy_rate(translator: Translator, sentences: list[str], words: list[str]) -> str:
     """Puts each word in each sentence, and reports how often the translation keeps it."""
     probes = [(sentence.format(word), word) for sentence in sentences for word in words]
-    results = translator.translate([line for line, _ in probes])
+    results = translator.translate([line for line, _ in probes], protect=False)
     kept = sum(
         bool(re.search(rf"(?<!\w){word}(?!\w)", result.text))
         for (_, word), result in zip(probes, results, strict=True)
@@ -54,6 +95,7 @@ def copy_rate(translator: Translator, sentences: list[str], words: list[str]) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of {train,val,test}.{fr,en}.gz")
+    parser.add_argument("corpus", type=Path, help="the folder that recipes.bundled_corpus wrote")
     parser.add_argument("--split", default="test")
     parser.add_argument("--model", type=Path)
     arguments = parser.parse_args()
@@ -65,11 +107,14 @@ def main() -> None:
     for name, case in (("as written", str), ("lower case", str.lower), ("capitals", str.upper)):
         texts = [result.text for result in translator.translate(list(map(case, sources)))]
         print(name, metric.corpus_score(texts, [references]), metric.get_signature())
+    bare = [result.text for result in translator.translate(map(without_final_marks, sources))]
+    bare_references = list(map(without_final_marks, references))
+    print("both sides without final marks", metric.corpus_score(bare, [bare_references]))
 
-    training = (
-        line for side in ("fr", "en") for line in read_lines(arguments.data / f"train.{side}.gz")
-    )
-    seen = {word for line in training for word in re.findall(r"[\w-]+", line)}
+    french, english = (read_lines(arguments.corpus / f"train.{side}") for side in ("fr", "en"))
+    trained_on = {without_final_marks(line).lower() for line in french}
+    print("a newcomer's inputs:", newcomer_score(translator, trained_on))
+    seen = {word for line in french + english for word in re.findall(r"[\w-]+", line)}
     rng = random.Random(0)
     numbers = [
         str(rng.randrange(10 ** (digits - 1), 10**digits)) for digits in (2, 3, 3, 4, 4, 5, 6) * 8

@@ -17,6 +17,7 @@ from benchmarks.common import best_seconds, markdown
 from pys2s.devices.hardware import available_cpus
 from pys2s.evaluation import plots, quality
 from pys2s.evaluation.analysis import Analysis
+from pys2s.options import AS_WRITTEN
 from pys2s.text.lines import read_aligned
 from pys2s.training.settings import Observer
 
@@ -60,7 +61,7 @@ def train_one(name: str, texts: Texts, settings: dict[str, Any]) -> None:
 
 
 def texts_of(translator: pys2s.Translator, lines: list[str], **options: Any) -> list[str]:
-    return [each.text for each in translator.translate(lines, split_sentences=False, **options)]
+    return [each.text for each in translator.translate(lines, **AS_WRITTEN, **options)]
 
 
 def joined(texts: Texts, most_words: int) -> Texts:

@@ -27,8 +27,7 @@ def run(name: str, precision: str, text: Path | None, ready: Any, turn: Any) -> 
     """Times one model at one precision. Waits at the barrier `ready`, then for the lock `turn`."""
     # float32 means float32 on both sides.
     torch.backends.cudnn.allow_tf32 = False
-    # Each line is one sentence, and the machine may lack the sentence splitter.
-    options: dict[str, Any] = {"split_sentences": False}
+    options: dict[str, Any] = {}
     if name == "bundled":
         module, sizes = Seq2Seq.load(BUNDLED_MODEL), (1024, 2048, 4096)
         lines = read_lines(text) if text else samples.french_sentences(BUNDLED_SENTENCES)

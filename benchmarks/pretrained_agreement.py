@@ -14,6 +14,7 @@ from pys2s import DecodingOptions, Translator
 from pys2s.evaluation import peers
 from pys2s.evaluation.quality import corpus_bleu
 from pys2s.evaluation.timing import identical_share
+from pys2s.options import AS_WRITTEN
 
 _BATCH_SIZE = 16
 
@@ -50,8 +51,7 @@ def outputs_of(name: str, lines: list[str], arguments: argparse.Namespace) -> di
         target_language=arguments.language,
         beam_size=arguments.beam_size,
         max_decoding_length=arguments.max_length,
-        split_sentences=False,
-        carry_unknown_text=False,
+        **AS_WRITTEN,
     )
     search = peers.Search(model, options, lines)
     settings = (Path(name).name, arguments.language, arguments.beam_size, arguments.max_length)

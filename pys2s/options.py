@@ -39,7 +39,11 @@ _USUAL = {
     "no_repeat_ngram_size": 0,
 }
 # With these options, the model reads each line as it is, and its output is the result.
-AS_WRITTEN: dict[str, Any] = {"split_sentences": False, "carry_unknown_text": False, "protect": False}
+AS_WRITTEN: dict[str, Any] = {
+    "split_sentences": False,
+    "carry_unknown_text": False,
+    "protect": False,
+}
 _SAMPLING = ("sampling_topk", "sampling_topp", "sampling_temperature")
 
 # Text, or a list of tokens or of ids.
@@ -304,7 +308,9 @@ def _compiled(patterns: Any) -> list[re.Pattern[str]] | None:
     compiled = []
     for pattern in patterns if isinstance(patterns, list | tuple) else [patterns]:
         if not isinstance(getattr(pattern, "pattern", pattern), str):
-            raise InputError(f"protect_patterns has {pattern!r:.60}, which is no regular expression")
+            raise InputError(
+                f"protect_patterns has {pattern!r:.60}, which is no regular expression"
+            )
         try:
             compiled.append(re.compile(pattern))
         except re.error as error:

@@ -13,7 +13,7 @@ import time
 import pytest
 
 from pys2s import DecodingOptions, Pys2sError, Translator
-from pys2s.jobs.formats import Format
+from pys2s.formats.choice import Format
 from pys2s.jobs.translation import JobOptions, Observer, Worker, translate_file
 from pys2s.jobs.windows import render_windows
 from tests import models
@@ -78,7 +78,9 @@ def test_bad_lines_are_skipped_reported_and_fail_the_job():
     result = pys2s("translate", *flags, given=b"\n".join([good, *bad, good]))
     first, *skipped, last = result.stdout.splitlines()
     *messages, summary = result.stderr.decode().splitlines()
-    assert result.returncode == 1 and first == last and skipped == [b""] * len(bad)
+    assert result.returncode == 1 and first == last
+    # A record that could be parsed keeps its fields.
+    assert skipped == [b"", *bad[1:4], b"", b"", bad[6], b""]
     assert [int(message.split("line ")[1].split()[0]) for message in messages] == [*range(2, 10)]
     assert summary.endswith("8 skipped")
 

@@ -258,8 +258,12 @@ def test_a_large_vocabulary_agrees_with_transformers(isa):
 
 
 def test_shortlists_find_what_exact_logits_do(isa):
-    model = large_model()
-    reference, screened = exact(model.folder), Translator(model.folder, threads=1)
+    model = large_model().loaded
+    # Real tokens differ widely in frequency. With a flat distribution, near-ties would abound.
+    bias = np.random.default_rng(0).normal(0, 2, LARGE_VOCABULARY).astype(np.float32)
+    bias = bias.reshape(model.weights["output.bias"].shape)
+    model = dataclasses.replace(model, weights=model.weights | {"output.bias": bias})
+    reference, screened = exact(model), Translator(model, threads=1)
     common = {"beam_size": 3, "min_decoding_length": 5, "max_decoding_length": 9}
     wide = reference.translate(LINES, beam_size=60, num_hypotheses=60, max_decoding_length=3)
     likeliest = sorted({(each.ids[0],) for result in wide for each in result.hypotheses})

@@ -199,7 +199,7 @@ def test_unknown_text_is_carried(family):
 def test_the_alphabet_is_that_of_text_and_not_of_token_names(family, letter):
     model = open_family(family).model
     assert letter in "".join(model.source_tokenizer.tokens)
-    assert not model.unknown_text_copier.reads(letter)
+    assert not model.source_tokenizer.alphabet.spells(letter)
 
 
 @pytest.mark.parametrize("family", ["bart", "t5", "marian"])

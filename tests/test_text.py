@@ -1,13 +1,14 @@
 """Text as people type and save it."""
 
 import gzip
+import itertools
 import random
 
 import pytest
 
 from pys2s import InputError, Translator
-from pys2s.text import lines as reader
-from pys2s.text.lines import BadLine, LineReader, read_lines
+from pys2s.text.lines import BadLine, line_blocks, read_lines
+from pys2s.text.reader import Reader
 from pys2s.text.sentences import split_sentences
 
 
@@ -61,12 +62,12 @@ def test_a_fault_of_the_whole_file(tmp_path, data, name, message):
 @pytest.mark.parametrize("seed", range(20))
 def test_lines_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(reader, "_BLOCK_BYTES", rng.randint(1, 40))
-    monkeypatch.setattr(reader, "MAX_LINE_LENGTH", 12)
+    monkeypatch.setattr("pys2s.text.reader._BLOCK_BYTES", rng.randint(1, 40))
+    monkeypatch.setattr("pys2s.text.lines.MAX_LINE_LENGTH", 12)
     lines = ["".join(rng.choices("aé😀 ", k=rng.choice((0, 3, 12, 13, 70)))) for _ in range(30)]
     end = rng.choice(("\n", "\r\n"))
     path = saved(tmp_path, (end.join(lines) + end).encode())
-    found = [line for block in LineReader(path).blocks() for line in block]
+    found = [line for block in line_blocks(Reader(path)) for line in block]
     assert [None if isinstance(line, BadLine) else line for line in found] == [
         line if len(line) <= 12 else None for line in lines
     ]
@@ -80,6 +81,14 @@ def test_lines_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, seed):
         ["Il pleut. ", "Je reste ici ! ", "Et toi ?"],
         ["Le Dr. Martin dort. ", "Mme. Petit lit. 😀"],
         ["Je mange. "] * 1000,
+        ["« Il pleut. ", "Je reste. ", "Tu pars. »"],
+        ["Il dit : ", '"Il pleut. ', 'Je reste." ', "Puis il part."],
+        ["(Il pleut. ", "Je reste.)"],
+        ["« Viens ! » dit-il."],
+        ["Qui est-ce ? ", "c'est mon frère."],
+        ["BON VOL. ", "NOUS PARTONS AVEC MME. PETIT."],
+        ["Bon vol. ", "Lis le vol. II de Yahoo! ce soir."],
+        ["Il pleut… ", "Je reste."],
     ],
 )
 def test_sentences_are_found(parts):
@@ -100,37 +109,38 @@ def test_several_sentences_give_one_hypothesis_with_summed_scores(translator):
     assert joined.alignment[-1][0] >= 8
 
 
-@pytest.mark.parametrize(
-    "options", [{"num_hypotheses": 2}, {"target_prefix": "It"}, {"split_sentences": False}]
-)
-def test_what_never_splits(translator, options):
+def test_what_never_splits(translator):
     line, eos = "Il fait froid. Je suis ici.", translator.model.config.eos_id
-    assert translator.translate(line, **options).hypotheses[0].ids.count(eos) == 1
+    assert translator.translate(line, split_sentences=False).hypotheses[0].ids.count(eos) == 1
     assert translator.score(line, "It's cold. I'm here.").ids.count(eos) == 1
 
 
-@pytest.mark.parametrize(
-    ("line", "kept"),
-    [
-        ("Je suis fatigué 😴", ["😴"]),
-        ("👩‍👩‍👧 Il fait froid. 🥶🇫🇷", ["👩‍👩‍👧", "🥶🇫🇷"]),
-        ("J'habite à 東京.", ["東京"]),
-        ("J'ai vu Владимир et Σοφία hier.", ["Владимир", "Σοφία"]),
-        ("你好，世界", ["你好，世界"]),
-        ("J'aime le ☕ et le thé.", ["☕"]),
-    ],
-)
-def test_what_the_model_never_saw_is_carried(translator, line, kept):
-    result = translator.translate(line)
-    assert [result.text.count(part) for part in kept] == [1] * len(kept)
-    assert not {"\ufffd", "⁇"} & set(result.text) and "<unk>" not in result.text
-    assert result.hypotheses[0].text == result.text
+FOUR = ["Il pleut.", "Je dors.", "J'ai une voiture.", "Il lit un livre."]
 
 
-def test_what_cannot_be_placed_goes_to_the_end_and_is_counted(translator):
-    signs = [chr(0x4E00 + i) for i in range(14)]
-    result = translator.translate("Je vois " + " et ".join(signs) + " ici.")
-    assert result.unplaced >= 4 and [result.text.count(sign) for sign in signs] == [1] * 14
+def test_the_n_best_lists_of_sentences_are_merged(translator):
+    lists = [result.hypotheses for result in translator.translate(FOUR, num_hypotheses=4)]
+    ways = sorted(itertools.product(*lists), key=lambda way: -sum(each.score for each in way))
+    merged = translator.translate(" ".join(FOUR), num_hypotheses=4).hypotheses
+    assert [each.text for each in merged] == [" ".join(h.text for h in way) for way in ways[:4]]
+
+
+def test_every_sample_has_every_sentence(translator):
+    result = translator.translate(" ".join(FOUR), sampling_topk=3, num_hypotheses=6, seed=1)
+    assert [each.ids.count(translator.model.eos_id) for each in result.hypotheses] == [4] * 6
+    assert result.score == max(each.score for each in result.hypotheses)
+
+
+def test_a_prefix_goes_to_the_first_sentence_and_a_phrase_where_it_fits(translator):
+    expected = [
+        translator.translate(FOUR[0], target_prefix="Today"),
+        translator.translate(FOUR[1]),
+        translator.translate(FOUR[2], required_phrases=["truck"]),
+        translator.translate(FOUR[3], required_phrases=["reading"]),
+    ]
+    options = {"target_prefix": "Today", "required_phrases": ["reading", "truck"]}
+    text = translator.translate(" ".join(FOUR), **options).text
+    assert text == " ".join(each.text for each in expected)
 
 
 def test_repeated_lines_are_translated_once_but_share_nothing(translator, monkeypatch):

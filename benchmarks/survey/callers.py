@@ -13,10 +13,11 @@ from pathlib import Path
 from benchmarks import script
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, uncompared
-from benchmarks.survey.translator import AS_WRITTEN, batched, texts
+from benchmarks.survey.translator import batched, texts
 from pys2s import DecodingOptions, Translator
 from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.timing import native
+from pys2s.options import AS_WRITTEN
 
 CALLERS = 32
 

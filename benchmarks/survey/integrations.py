@@ -11,9 +11,9 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from benchmarks import script
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race
-from benchmarks.survey.translator import AS_WRITTEN
 from pys2s.integrations.ray import translate_dataset
 from pys2s.integrations.transformers import generate
+from pys2s.options import AS_WRITTEN
 
 NAME = "google-t5/t5-small"
 

@@ -27,7 +27,7 @@ _OURS_ONLY: list[dict[str, Any]] = [
     {"replace_unknowns": True},
     {"return_attention": True},
     {"return_alignment": True},
-    {"split_sentences": True, "carry_unknown_text": True},
+    {"split_sentences": True, "carry_unknown_text": True, "protect": True},
 ]
 _ON_BOTH_SIDES: list[dict[str, Any]] = [{"patience": 2}, {"length_penalty": 0}]
 _SAMPLED: list[dict[str, Any]] = [

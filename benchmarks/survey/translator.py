@@ -16,10 +16,10 @@ from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.samples import random_sentences
 from pys2s.model.presets import memory_config
 from pys2s.nn import Seq2Seq, preset_config
+from pys2s.options import AS_WRITTEN
 from pys2s.training.vocabulary import SPECIAL_TOKENS
 
 # PyTorch reads each line as it stands, so we do too.
-AS_WRITTEN: dict[str, Any] = {"split_sentences": False, "carry_unknown_text": False}
 _BATCH_ROWS = (40, 80, 160, 320, 640)
 
 

@@ -12,7 +12,8 @@ import typer
 from pys2s.cli.progress import JobProgress, progress_bar, say
 from pys2s.cli.runtime import Encoding, ModelName, OutputFile, Runtime, TaskOptions
 from pys2s.errors import InputError
-from pys2s.jobs.formats import Format
+from pys2s.formats.choice import Format
+from pys2s.jobs.folders import plan_files, translate_files
 from pys2s.jobs.output import is_stream
 from pys2s.jobs.scoring import score_files
 from pys2s.jobs.translation import JobOptions, Worker, translate_file
@@ -23,10 +24,18 @@ from pys2s.options import DecodingOptions
 def translate(
     model: ModelName = None,
     *,
-    source: Annotated[
-        Path | None, typer.Option("--input", "-i", help="By default, standard input.")
+    sources: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--input", "-i", help="A file or a folder; may be repeated. By default, standard input."
+        ),
     ] = None,
-    output: OutputFile = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="A file, or a folder for several. By default, standard output."
+        ),
+    ] = None,
     handling: JobOptions,
     form: Format,
     options: DecodingOptions,
@@ -38,25 +47,37 @@ def translate(
         bool, typer.Option("--quiet", "-q", help="No progress bar or summary.")
     ] = False,
 ) -> None:
-    """Translate text or JSON Lines, line for line.
+    """Translate text, JSON, CSV, TSV, Parquet or subtitles.
 
     With several hypotheses, each is written as its line number, score and text, between tabs.
     """
-    if model and Path(model).is_file() and not source:
+    if model and Path(model).is_file():
         raise InputError(f"{model} is not a model folder: to translate a file, pass -i {model}")
+    plan, source = None, sources[0] if sources else None
+    if sources and (len(sources) > 1 or sources[0].is_dir() or (output and output.is_dir())):
+        plan = plan_files(sources, output, form)
+    else:
+        form.for_files(source, output)  # A format is refused before a model is loaded.
     # A bar would be drawn over lines that are typed or shown on the same terminal.
     shares_terminal = (not output and sys.stdout.isatty()) or (not source and sys.stdin.isatty())
+    skipped = 0
     with (
         _saying_how_to_resume(output),
         _worker(model, runtime, ray) as worker,
         progress_bar(not quiet and not shares_terminal) as update,
     ):
-        summary = translate_file(
-            worker, source, output, options, form, handling, JobProgress(update)
-        )
-    if not quiet:
+        job = (options, form, handling, JobProgress(update))
+        if plan and output:
+            for path, summary in translate_files(worker, plan, output, *job):
+                skipped += summary.skipped
+                if not quiet:
+                    say(f"{path}: {summary}")
+        else:
+            summary = translate_file(worker, source, output, *job)
+            skipped = summary.skipped
+    if not quiet and not plan:
         say(summary)
-    if summary.skipped:
+    if skipped:
         raise typer.Exit(1)
 
 
@@ -66,7 +87,7 @@ def _saying_how_to_resume(output: Path | None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        if not is_stream(output):
+        if not is_stream(output) or (output and output.is_dir()):
             say(f"interrupted: to finish {output}, run the same command with --resume")
         raise
 

@@ -106,6 +106,7 @@ def _task_defaults(model: AnyModel, task: TaskOptions) -> dict[str, object]:
         "no_repeat_ngram_size": options.no_repeat_ngram_size,
         "repetition_penalty": options.repetition_penalty,
         "split_sentences": conventions.single_sentences,
+        "protect": conventions.single_sentences,
     }
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 ModelName = Annotated[
     str | None,
     typer.Argument(
-        help="A model folder or a Hub id; by default, the bundled French-to-English model."
+        help="A model folder or a Hub id; by default bundled, a small French-to-English model."
     ),
 ]
 BeamSize = Annotated[int | None, typer.Option(help="By default 5, or the model's.")]

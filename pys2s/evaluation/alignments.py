@@ -44,12 +44,13 @@ def _align(
     model = translator.model
     texts = [[text if text.strip() else "." for text in side] for side in zip(*pairs, strict=True)]
     scored = translator.score(*texts, return_attention=True, **task)
-    source_format = conventions_of(model, parse_options(**task)).source
-    assert model.source_tokenizer and model.target_tokenizer and source_format
+    conventions = conventions_of(model, parse_options(**task))
+    source_format, source_tokenizer = conventions.source, conventions.source_tokenizer
+    assert source_tokenizer and model.target_tokenizer and source_format
     prefix_length = len(source_format.prefix_ids)
     for (source, target), hypothesis in zip(pairs, scored, strict=True):
         source_words, target_words = source.split(), target.split()
-        source_numbers = model.source_tokenizer.words_of(source)
+        source_numbers = source_tokenizer.words_of(source)
         target_numbers = model.target_tokenizer.words_of(target)
         assert hypothesis.attention is not None
         weights = hypothesis.attention[: len(target_numbers), prefix_length:][

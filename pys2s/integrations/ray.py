@@ -11,7 +11,7 @@ from pys2s.decoding.conventions import conventions_of
 from pys2s.decoding.search_options import has_per_line_options
 from pys2s.errors import DeviceError, InputError, Pys2sError
 from pys2s.extras import needs_extra
-from pys2s.jobs.formats import Format
+from pys2s.formats.choice import Format
 from pys2s.jobs.translation import Worker
 from pys2s.jobs.windows import Window, render_windows
 from pys2s.model.ensemble import Ensemble

@@ -1,18 +1,22 @@
 """Writes output under a `.partial` name, so that an unfinished file never looks complete."""
 
-import gzip
+import functools
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from pys2s.errors import InputError
 from pys2s.files import atomic_write, lock
+from pys2s.text.compression import as_named, is_compressed
 
-_SIDE_FILES = (".partial", ".partial.gz", ".resume", ".resume.new")
+_SIDE_FILES = (".partial", ".partial.new", ".resume", ".resume.new")
+
+# Reads the text that was written, and writes the output file from it.
+Conversion = Callable[[IO[bytes], IO[bytes]], None]
 
 
 def is_stream(path: Path | None) -> bool:
@@ -31,22 +35,24 @@ def side_file(path: Path, suffix: str) -> Path:
 
 @contextmanager
 def open_output(
-    path: Path | None, inputs: Sequence[Path | None], keep: bool = False
+    path: Path | None,
+    inputs: Sequence[Path | None],
+    keep: bool = False,
+    convert: Conversion | None = None,
 ) -> Iterator[IO[bytes]]:
     """Opens `path.partial` for writing, and renames it to `path` at the end.
 
     Refuses to overwrite any of `inputs`. `None` is standard output, or among them standard input.
 
-    With `keep`, what the partial file holds is left for the caller to cut. It is gzipped only at
-    the end, so a resumed job gives the same bytes.
+    With `keep`, what the partial file holds is left for the caller to cut. It is compressed or
+    converted only at the end, so a resumed job gives the same bytes.
     """
-    _check_not_an_input(path, inputs)
+    check_not_an_input(path, inputs)
     if path is None:
         yield sys.stdout.buffer
         return
     if is_stream(path):
-        opener: Any = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "ab") as stream:
+        with path.open("ab") as file, as_named(file, path, "wb") as stream:
             yield stream
         return
     final = path.resolve()
@@ -69,18 +75,24 @@ def open_output(
             if not draft.stat().st_size and not stream.tell():
                 draft.unlink()
             raise
-        _publish(stream, draft, final, path.suffix == ".gz")
+        if is_compressed(path):
+            convert = functools.partial(_compress, path)
+        _publish(stream, draft, final, convert)
 
 
-def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None:
+def _compress(path: Path, text: IO[bytes], output: IO[bytes]) -> None:
+    with as_named(output, path, "wb") as packer:
+        shutil.copyfileobj(text, packer)
+
+
+def _publish(stream: IO[bytes], draft: Path, final: Path, convert: Conversion | None) -> None:
     """Moves the finished draft to its final name, keeping an existing file's permissions."""
     mode = (final if final.exists() else draft).stat().st_mode
-    if gzipped:
+    if convert:
         stream.seek(0)
-        with atomic_write(final, side_file(draft, ".gz")) as packed:
-            os.fchmod(packed.fileno(), mode)
-            with gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
-                shutil.copyfileobj(stream, packer)
+        with atomic_write(final, side_file(draft, ".new")) as output:
+            os.fchmod(output.fileno(), mode)
+            convert(stream, output)
         draft.unlink()
     else:
         os.fsync(stream.fileno())
@@ -88,7 +100,7 @@ def _publish(stream: IO[bytes], draft: Path, final: Path, gzipped: bool) -> None
         draft.replace(final)
 
 
-def _check_not_an_input(path: Path | None, inputs: Sequence[Path | None]) -> None:
+def check_not_an_input(path: Path | None, inputs: Sequence[Path | None]) -> None:
     """Raises if the output, or one of its side files, is one of the inputs."""
     if path:
         files = [side_file(path, suffix) for suffix in ("", *_SIDE_FILES)]

@@ -13,13 +13,14 @@ from typing import IO, Any, Literal, NamedTuple
 
 from pys2s.arguments import option
 from pys2s.errors import InputError, Pys2sError
-from pys2s.jobs.formats import Format
+from pys2s.formats.choice import Format
+from pys2s.formats.records import Verbatim
 from pys2s.jobs.journal import Journal, Summary, digest_values
 from pys2s.jobs.output import is_stream, open_output, side_file
 from pys2s.jobs.windows import Window, Windows
 from pys2s.options import DecodingOptions
 from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import LineReader, name_of
+from pys2s.text.reader import Reader
 
 # An unfinished job that took longer than this is not thrown away unasked.
 _WORTH_KEEPING_SECONDS = 60
@@ -31,7 +32,9 @@ class JobOptions:
     """How a job reads its input and treats failures. Each field is a command-line flag."""
 
     encoding: str = option("utf-8", "The input's encoding. Output is always UTF-8.")
-    on_error: Literal["stop", "skip"] = option("stop", "With skip, a bad line gives an empty one.")
+    on_error: Literal["stop", "skip"] = option(
+        "stop", "With skip, a bad line is left untranslated."
+    )
     resume: bool = option(False, "Go on with an unfinished job for this output.")
 
 
@@ -69,17 +72,20 @@ def translate_file(
     if handling.resume and is_stream(output):
         raise InputError("--resume needs an output file")
     form = form.for_files(source, output)
+    convert = form.conversion(source, options)
+    if convert and is_stream(output):
+        raise InputError("Parquet needs an output file, or else --output-format text")
     journal_path = None if output is None or is_stream(output) else side_file(output, ".resume")
-    settings = (
-        vars(form)
-        | options.changed()
-        | {"compute_type": worker.compute_type, "max_batch_size": None}
-    )
     seed = secrets.randbits(63) if options.sampling and options.seed is None else options.seed
-    journal = Journal(worker.digest() if journal_path else "", digest_values(settings), seed)
+    journal = Journal(
+        worker.digest() if journal_path else "", settings_digests(worker, options, form), seed
+    )
     inputs = [source, getattr(options.glossary, "path", source)]
-    with open_output(output, inputs, keep=True) as stream:
-        job = _Job(source, stream, journal, journal_path, handling, observer)
+    with open_output(output, inputs, keep=True, convert=convert) as stream:
+        reader = Reader(source, handling.encoding, observer.read)
+        job = _Job(
+            reader, form.records(reader, options), stream, journal, journal_path, handling, observer
+        )
         if journal_path:
             job.resume_or_reset(journal_path)
         options = options.updated(seed=job.journal.seed)
@@ -89,12 +95,19 @@ def translate_file(
     return job.journal.summary
 
 
+def settings_digests(worker: Worker, options: DecodingOptions, form: Format) -> dict[str, str]:
+    """Returns a short hash of each setting that a job's output depends on."""
+    overruled = {"compute_type": worker.compute_type, "max_batch_size": None}
+    return digest_values(vars(form) | options.changed() | overruled)
+
+
 class _Job:
     """One run over a file: reads lines, writes their output, and keeps the journal up to date."""
 
     def __init__(
         self,
-        source: Path | None,
+        reader: Reader,
+        records: Iterator[Any],
         stream: IO[bytes],
         journal: Journal,
         journal_path: Path | None,
@@ -104,13 +117,11 @@ class _Job:
         self.journal = journal
         self._journal_path = journal_path
         self._stream = stream
-        self._name = name_of(source)
+        self._name = reader.name
         self._handling = handling
         self._observer = observer
-        self._reader = LineReader(source, handling.encoding, observer.read)
-        self._lines = itertools.chain.from_iterable(
-            block or [PAUSE] for block in self._reader.blocks()
-        )
+        self._reader = reader
+        self._lines = records
         self._unwritten: collections.deque[Any] = collections.deque()
         self._input_digest, self._output_digest = hashlib.sha256(), hashlib.sha256()
 
@@ -140,10 +151,11 @@ class _Job:
         """Translates and writes the remaining lines. `translate` also gets their start index."""
         summary = self.journal.summary
         began = time.perf_counter() - summary.seconds
-        for outputs, issues in translate(self._read(), summary.lines):
+        for outputs, issues in translate(self._read(), self.journal.records):
             failure = None
             for i, (truncated, unplaced, error) in issues.items():
-                message = f"{self._name}, line {summary.lines + i + 1} {error}"
+                line = getattr(self._unwritten[i], "line", self.journal.records + i + 1)
+                message = f"{self._name}, line {line} {error}"
                 if error and self._handling.on_error == "stop":
                     failure = InputError(message)
                     outputs = outputs[:i]
@@ -151,9 +163,7 @@ class _Job:
                 if error:
                     self._observer.say(f"skipped: {message}")
                     summary.skipped += 1
-                summary.truncated += truncated
-                summary.unplaced += unplaced
-            summary.lines += len(outputs)
+                summary.count(line, truncated, unplaced)
             summary.seconds = time.perf_counter() - began
             if outputs:
                 self._write(outputs)
@@ -184,6 +194,8 @@ class _Job:
         self._stream.write(data)
         self._stream.flush()
         lines = [self._unwritten.popleft() for _ in outputs]
+        journal.records += len(lines)
+        journal.summary.lines += sum(type(line) is not Verbatim for line in lines)
         if self._journal_path:
             os.fsync(self._stream.fileno())
             self._hash_input(lines)
@@ -196,9 +208,7 @@ class _Job:
 
     def _verify_progress(self, saved: Journal) -> str | None:
         """Reads past the saved job's input and output. Returns which has changed, or None."""
-        lines = itertools.islice(
-            (line for line in self._lines if line is not PAUSE), saved.summary.lines
-        )
+        lines = itertools.islice((line for line in self._lines if line is not PAUSE), saved.records)
         while block := list(itertools.islice(lines, _HASHED_LINES)):
             self._hash_input(block)
         if self._input_digest.hexdigest() != saved.input_digest:

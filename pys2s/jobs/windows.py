@@ -1,10 +1,12 @@
-"""Translates and formats a file's lines, a window at a time."""
+"""Translates and formats a file's lines or records, a window at a time."""
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pys2s.jobs.formats import Format
+from pys2s.formats.choice import Format
+from pys2s.formats.records import source_of
+from pys2s.formats.rendering import render
 from pys2s.options import DecodingOptions
 from pys2s.pipeline.stream import PAUSE, LineTranslator, translate_windows
 
@@ -35,10 +37,12 @@ def render_windows(
         for line in lines:
             if line is not PAUSE:
                 unrendered.append(line)
-            yield form.source_of(line) if form.input_format == "jsonl" else line
+            yield line if line is PAUSE else source_of(line)
 
     for results in translate_windows(open_text(options), sources(), first_line):
-        outputs = form.render([unrendered.popleft() for _ in results], results, first_line, options)
+        outputs = render(
+            form, [unrendered.popleft() for _ in results], results, first_line, options
+        )
         issues = {
             i: (result.truncated, result.unplaced, result.error)
             for i, result in enumerate(results)

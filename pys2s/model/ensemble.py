@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pys2s.errors import InputError, ModelError
-from pys2s.model.folder import BUNDLED_MODEL, Model
+from pys2s.model.folder import BUNDLED_MODEL, Model, resolve_bundled
 from pys2s.model.pretrained import PretrainedModel, is_transformers_folder
 from pys2s.pretrained.families import check_supported
 from pys2s.pretrained.hub import find_folder
@@ -78,7 +78,8 @@ class Ensemble:
 def open_model(model: Any, revision: str | None = None) -> AnyModel:
     """Loads a folder, a Hub id, a `Seq2Seq` or a model of transformers. None is the bundled one."""
     if model is None or isinstance(model, str | os.PathLike):
-        folder = find_folder(BUNDLED_MODEL if model is None else model, revision, check_supported)
+        name = BUNDLED_MODEL if model is None else resolve_bundled(model)
+        folder = find_folder(name, revision, check_supported)
         return (
             PretrainedModel.load(folder) if is_transformers_folder(folder) else Model.load(folder)
         )

@@ -19,6 +19,11 @@ from pys2s.text.tokenizer import Tokenizer
 BUNDLED_MODEL = Path(__file__).parent.parent / "bundled" / "fr-en"
 
 
+def resolve_bundled(name: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Returns the bundled model's folder for the name `bundled`, unless a folder has that name."""
+    return BUNDLED_MODEL if os.fspath(name) == "bundled" and not Path(name).is_dir() else name
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A model's config, NumPy weights and tokenizers. It does not need PyTorch."""
@@ -63,7 +68,7 @@ class Model:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Model":
         """Reads and validates a model folder."""
-        folder = Path(folder)
+        folder = Path(resolve_bundled(folder))
         if not (folder / "config.json").is_file():
             hint = "; another toolkit's model needs pys2s convert first" if folder.exists() else ""
             raise ModelError(f"{folder} is not a model folder: it has no config.json{hint}")

@@ -33,7 +33,9 @@ def _restore_hypotheses(unrestored: tuple[Translation, Attempt]) -> list[Hypothe
         if alignment:
             sources = _moved_words(attempt.source, attempt.sentence.text)
             targets = _moved_words(hypothesis.text, text)
-            alignment = _one_for_each_word([(sources.get(s, s), targets.get(t, t)) for s, t in alignment])
+            alignment = _one_for_each_word(
+                [(sources.get(s, s), targets.get(t, t)) for s, t in alignment]
+            )
         hypotheses.append(dataclasses.replace(hypothesis, text=text, alignment=alignment))
     return hypotheses
 
@@ -50,7 +52,9 @@ def join(layout: Layout, parts: list[Translation], options: DecodingOptions) -> 
     return joined
 
 
-def _join_hypotheses(unjoined: tuple[Layout, list[Translation], DecodingOptions]) -> list[Hypothesis]:
+def _join_hypotheses(
+    unjoined: tuple[Layout, list[Translation], DecodingOptions],
+) -> list[Hypothesis]:
     layout, parts, options = unjoined
     lists = [part.hypotheses or [empty_hypothesis(options)] for part in parts]
     choose = _independent_choices if options.sampling else _best_choices

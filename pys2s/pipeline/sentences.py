@@ -45,7 +45,9 @@ class SentenceCall:
         # A glossary term left in the source would be translated too, beside the required phrase.
         # If both sides share a vocabulary, the source can have that phrase in the term's place.
         target = call.model.target_tokenizer
-        self._substitutes_terms = bool(cutter.glossary and target and target.tokens == tokenizer.tokens)
+        self._substitutes_terms = bool(
+            cutter.glossary and target and target.tokens == tokenizer.tokens
+        )
 
     def submit(self, lines: Sequence[Line | str], wait: bool) -> Pending:
         """Starts translating, and returns a function that gives a result for each line.
@@ -82,7 +84,9 @@ class SentenceCall:
 
     def submit_sentences(self, sentences: list[Sentence], wait: bool) -> Pending:
         """Submits sentences, and returns a function that gives them translated and restored."""
-        attempts = {i: self._attempt(each) for i, each in enumerate(sentences) if each.passage.spans}
+        attempts = {
+            i: self._attempt(each) for i, each in enumerate(sentences) if each.passage.spans
+        }
         sources, problems = self.encode(sentences, attempts)
         pending = self._call.translate(sources, wait)
 
@@ -184,11 +188,16 @@ class SentenceCall:
         for row, phrase in enumerate(phrases, 1):
             costs = [log_probs[i] - log_probs[row * count + i] for i in range(count)]
             cheapest = costs.index(min(costs))
-            shared[cheapest] = shared[cheapest]._replace(phrases=(*shared[cheapest].phrases, phrase))
+            shared[cheapest] = shared[cheapest]._replace(
+                phrases=(*shared[cheapest].phrases, phrase)
+            )
         return shared
 
     def _assemble(
-        self, lines: Sequence[Line | str], indices_by_line: list[list[int]], results: list[Translation]
+        self,
+        lines: Sequence[Line | str],
+        indices_by_line: list[list[int]],
+        results: list[Translation],
     ) -> list[Translation]:
         """Returns a translation for each line, from those of the sentences."""
         translations = []

@@ -70,7 +70,9 @@ class TextCall:
             shown = 0
             for id, log_prob, so_far, ends in self._steps(sentence, tokenizer):
                 if ends:
-                    so_far = line.layout.sentence_output(index, so_far) + line.layout.copied(index + 1)
+                    so_far = line.layout.sentence_output(index, so_far) + line.layout.copied(
+                        index + 1
+                    )
                 elif line.layout.gaps:
                     so_far = so_far.removesuffix(".")  # The layout may drop it.
                 added = (before + so_far)[shown:]
@@ -81,7 +83,7 @@ class TextCall:
     def _steps(
         self, sentence: Sentence, tokenizer: Tokenizer
     ) -> Iterator[tuple[int, float, str, bool]]:
-        """Yields each token's id and log-probability, the text so far, and whether it is the last."""
+        """Yields each token's id and log-probability, the text so far, and whether it ends."""
         if sentence.passage.spans:
             # Spans can be checked and restored only in a whole translation, so that is replayed.
             whole = self._sentences.submit_sentences([sentence], wait=True)()[0].checked(0)

@@ -105,7 +105,7 @@ class _Delimiters:
                 self._partners |= {opening: each, each: opening}
 
     def inside(self, start: int, end: int) -> tuple[int, int]:
-        """Moves the ends past a pair that encloses all the rest, or past one that has no partner."""
+        """Moves the ends past a pair that encloses all the rest, or one that has no partner."""
         first, last = self._by_start.get(start), self._by_end.get(end)
         if first and first not in self._partners:
             return first.end, end
@@ -129,7 +129,7 @@ def _tags_and_brackets(passage: Passage) -> list[_Delimiter]:
 
 
 def _quotes(text: str) -> list[_Delimiter]:
-    """Returns the quotation marks. Languages differ in which one opens, so they simply alternate."""
+    """Returns the quotation marks. Languages differ in which one opens, so they alternate."""
     places = [match.start() for match in _QUOTE.finditer(text)]
     # An odd one at the start is closed in a later sentence, or ends an earlier one.
     skipped = int(len(places) % 2 == 1 and not has_letters(text[: places[0]]))

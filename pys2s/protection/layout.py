@@ -83,7 +83,9 @@ class LineCutter(NamedTuple):
         passage = self._find_spans(line.rstrip().lstrip("\r\n") if self.source_alphabet else line)
         breaks = [span for span in passage.spans if span.kind == Kind.BREAK]
         blocks = _between(breaks, len(passage.text))
-        return self._framed(passage, (p for block in blocks for p in self._sentences(passage, *block)))
+        return self._framed(
+            passage, (p for block in blocks for p in self._sentences(passage, *block))
+        )
 
     def around(self, sentence: Passage, spans: Iterable[Span]) -> Layout:
         """Returns the layout in which these spans are copied, and the rest is translated."""
@@ -104,14 +106,17 @@ class LineCutter(NamedTuple):
         passage = Passage(line).with_spans(found)
         if self.protects:
             # A NUL, unlike a space, cannot join two numbers or make a hyphen a sign.
-            rest = passage.rewritten(lambda span: " " * len(span.text) if span.tag else "\0" * (span.end - span.start))
+            rest = passage.rewritten(
+                lambda span: " " * len(span.text) if span.tag else "\0" * (span.end - span.start)
+            )
             passage = passage.with_spans(find_numbers(rest))
         if not (self.source_alphabet and self.target_alphabet):
             return passage
         passage = passage.with_spans(self._unreadable(passage.blanked(), self.source_alphabet))
         in_capitals = self.glossary is not None and is_in_capitals(passage.blanked())
         return passage.showing(
-            (span for span in passage.spans if not self._can_be_read(span, in_capitals)), Shown.STAND_IN
+            (span for span in passage.spans if not self._can_be_read(span, in_capitals)),
+            Shown.STAND_IN,
         )
 
     def _terms(self, line: str) -> Iterator[Span]:
@@ -148,7 +153,9 @@ class LineCutter(NamedTuple):
         cuts = {0, end - start}
         if self.splits:
             parts = split_sentences(block.rewritten(lambda s: _filler(block, s)), self.language)
-            cuts.update(_moved_cut(block, cut) for cut in itertools.accumulate(map(len, parts[:-1])))
+            cuts.update(
+                _moved_cut(block, cut) for cut in itertools.accumulate(map(len, parts[:-1]))
+            )
         return itertools.pairwise(start + cut for cut in sorted(cuts))
 
     def _framed(self, passage: Passage, places: Iterable[tuple[int, int]]) -> Layout:

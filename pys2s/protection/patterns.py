@@ -20,7 +20,9 @@ _BRACES = r"\{[^{}]*\}"
 for _ in range(3):
     _BRACES = rf"\{{[^{{}}]*(?:{_BRACES}[^{{}}]*)*\}}"
 
-_PRINTF_FORMAT = r"[-+#0]{0,3}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:hh?|ll?|[zjtL])?[@a-gioprsuvxA-GSX]"
+_PRINTF_FORMAT = (
+    r"[-+#0]{0,3}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:hh?|ll?|[zjtL])?[@a-gioprsuvxA-GSX]"
+)
 # What follows an address's start. Punctuation at its end belongs to the sentence.
 _ADDRESS = r"""(?:[^\s<>"“”«»()\[\]`]|\([^\s<>()]*\)|\[[^\s<>\[\]]*\])*(?<![.,;:!?…'’*])"""
 _EXTENSION = r"(?:(?<=\w\w\.)(?:[a-z][a-z\d]|7z|[chR])|[a-z][a-z\d]{2,9}|[A-Z][A-Z\d]{2})"
@@ -30,8 +32,10 @@ _EMPHASIS = r"(?:\*{1,3}|_{1,3}|~~)"
 _PATTERNS = {
     "line_break": r"\r?\n|\t|\\[nt]|(?<!\S)\|(?!\S)",
     "code": r"```(?:(?!```)[\s\S])*```|``(?:(?!``).)+``|`[^`\n]+`"
-    r"|(?i:<(?P<element>code|kbd|pre|script|style)\b(?:(?!<(?P=element)\b)[\s\S])*?</(?P=element)>)",
-    "declaration": r"<!--(?:(?!<!--)[\s\S])*?-->|<[!?%][^<>]*>|<[\w.+-]+[:@][^\s<>]*[./][^\s<>]*\w/?>",
+    r"|(?i:<(?P<element>code|kbd|pre|script|style)\b"
+    r"(?:(?!<(?P=element)\b)[\s\S])*?</(?P=element)>)",
+    "declaration": r"<!--(?:(?!<!--)[\s\S])*?-->|<[!?%][^<>]*>"
+    r"|<[\w.+-]+[:@][^\s<>]*[./][^\s<>]*\w/?>",
     "tag": r"""<(?P<slash>/?)(?P<name>[^\W_][\w:-]*)(?:[\s.](?:[^<>"']|"[^"]*"|'[^'<>]*')*)?/?>""",
     "bbcode": r"\[(?P<bb_slash>/?)(?P<bb_name>[bius]|color|quote|size|url)(?:=[^\[\]]*)?\]",
     "entity": r"&(?:[A-Za-z][A-Za-z\d]{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});",

@@ -79,7 +79,7 @@ class Attempt:
         )
 
     def lost_in(self, output: str, alphabet: Alphabet) -> list[Span]:
-        """Returns the spans that a translation has dropped, repeated, changed or put out of order."""
+        """Returns the spans that a translation has dropped, repeated, changed or misplaced."""
         if not self.is_possible:
             return [span for slot in self._slots for span in slot.spans]
         texts, tokens = self._split(output)
@@ -137,10 +137,12 @@ class Attempt:
         return _Slot(token, copied, group, joins_previous, joins_next)
 
     def _split(self, output: str) -> tuple[list[str], list[str]]:
-        """Returns the tokens of slots in an output, and the texts before, between and after them."""
+        """Returns the tokens of slots in an output, and the texts around them."""
         if not self._slots:
             return [output], []
-        tokens = sorted({slot.token for slot in self._slots}, key=lambda token: (-len(token), token))
+        tokens = sorted(
+            {slot.token for slot in self._slots}, key=lambda token: (-len(token), token)
+        )
         parts = re.split(f"({'|'.join(map(_whole, tokens))})", output)
         return parts[::2], parts[1::2]
 

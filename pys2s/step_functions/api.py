@@ -18,7 +18,13 @@ from pys2s.step_functions.loop import Search, SearchArguments, is_id
 IdLists = Sequence[Sequence[int] | Array] | Array
 Arguments = ParamSpec("Arguments")
 
-_TEXT_OPTIONS = ("max_batch_size", "split_sentences", "carry_unknown_text", "protect", "protect_patterns")
+_TEXT_OPTIONS = (
+    "max_batch_size",
+    "split_sentences",
+    "carry_unknown_text",
+    "protect",
+    "protect_patterns",
+)
 
 
 def beam_search(

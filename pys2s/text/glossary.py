@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pys2s.errors import InputError
-from pys2s.text.tables import read_rows
 from pys2s.text.alphabet import LETTER
+from pys2s.text.tables import read_rows
 from pys2s.text.tokenizer import normalize
 
 # An accent may be a character of its own.

@@ -112,4 +112,5 @@ class EmulatedGpu:
         return guarded((-(-count // 4) * 4,), torch.int32)[:count]
 
     def multiply(self, x, weight, out):
-        out.copy_(x.float() @ weight.float())
+        # In float32, the last bit would vary from run to run with torch's threads.
+        out.copy_(x.double() @ weight.double())

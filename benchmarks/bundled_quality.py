@@ -1,4 +1,4 @@
-"""The bundled model's BLEU, its answers to a newcomer, and how it copies unseen names and numbers."""
+"""The bundled model: its BLEU, its answers to a newcomer, and its copying of names and numbers."""
 
 import argparse
 import random

@@ -70,8 +70,8 @@ def t5_rows(english: list[str], french: list[str], rounds: int) -> list[list[str
     contenders = {"off": contender(False), "on": contender(True)}
     rows = [["t5-small, protection", "BLEU", "lines/s"]]
     for name, result in timing.measure(contenders, english, 1, rounds).items():
-        bleu = sacrebleu.corpus_bleu(result.texts, [french]).score
-        rows.append([name, f"{bleu:.2f}", f"{result.rate:.1f}"])
+        bleu = sacrebleu.corpus_bleu(result.outputs, [french]).score
+        rows.append([name, f"{bleu:.2f}", f"{result.sentences_per_second:.1f}"])
     return rows
 
 

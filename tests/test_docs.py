@@ -40,6 +40,12 @@ def write_files(page):
     for name in ("train.de", "train.en", "test.de", "test.en", "input.de", "input.fr"):
         Path(name).write_text(lines)
     Path("corpus.fr.gz").write_bytes(gzip.compress(lines.encode()))
+    if page.stem == "files":
+        Path("reviews.csv").write_text("id,comment\n1,Il pleut.\n")
+        Path("pairs.jsonl").write_text('{"translation": {"fr": "Il pleut."}}\n')
+        Path("episodes").mkdir()
+        for name in ("episodes/first.srt", "trailer.srt"):
+            Path(name).write_text("1\n00:00:01,000 --> 00:00:02,000\nIl pleut.\n")
     for name in ("my-model", "old-model") * (page.stem == "evaluating"):
         shutil.copytree(BUNDLED_MODEL, name)
     if page.stem == "hugging-face":

@@ -1,4 +1,8 @@
-PYTHON ?= python3
+# torch 2.13 and Ray have no build for Python 3.15, which the rest of pys2s runs on.
+PYTHON ?= python$(shell cat .python-version)
+# JoeyNMT, OpenNMT-py and Marian need older packages.
+TOOLKITS_PYTHON ?= python3.11
+GPU_PYTHON ?= python3
 # The benchmarks' data and other toolkits' models; see docs/performance.md.
 SHARED ?= ../shared
 BIN := .venv/bin
@@ -16,7 +20,7 @@ demo: build
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 'setuptools>=77' wheel pybind11 ninja
+	$(BIN)/pip install --quiet torch==2.13.0 setuptools wheel pybind11 ninja
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps g2p-en==2.1.0
 	touch $@
@@ -46,7 +50,7 @@ test-neon: build
 		tests/test_architectures.py tests/test_search.py tests/test_screening.py
 
 build/toolkits/ready: tests/toolkits/requirements.txt
-	$(PYTHON) -m venv build/toolkits
+	$(TOOLKITS_PYTHON) -m venv build/toolkits
 	build/toolkits/bin/pip install --quiet -r $<
 	build/toolkits/bin/pip install --quiet --no-deps OpenNMT-py==3.5.1 joeynmt==2.3.0
 	touch $@
@@ -81,7 +85,7 @@ bench-pretrained: build .venv/peers
 
 # Uses the Python on PATH, whose torch has CUDA, and installs nothing.
 gpu-check:
-	PYTHON=$(PYTHON) bash tests/gpu_check.sh
+	PYTHON=$(GPU_PYTHON) bash tests/gpu_check.sh
 
 clean:
 	rm -rf build dist reports pys2s/*.so

@@ -86,7 +86,8 @@ def products(backend: CpuBackend) -> Iterator[Case]:
 
 def step_kernels(backend: CpuBackend) -> Iterator[Case]:
     search = SearchBuffers(
-        preset_config("luong", VOCABULARY),
+        VOCABULARY,
+        VOCABULARY,
         backend,
         Mode(Rules((3,), beam_size=BEAM, patience=BEAM), first_token=2),
         BatchShape(SENTENCES, SENTENCES * LENGTH, LENGTH, SENTENCES * 8, 0, 8),

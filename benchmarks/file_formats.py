@@ -15,7 +15,7 @@ import pyarrow
 import pyarrow.parquet
 
 from benchmarks.common import markdown
-from pys2s.text.compression import zstd
+from compression import zstd
 from pys2s.text.lines import read_lines
 
 

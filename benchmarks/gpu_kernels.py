@@ -14,7 +14,7 @@ from pys2s.devices import cuda_graphs
 from pys2s.devices.cuda import CudaBackend
 from pys2s.devices.cuda_graphs import LaunchSizes
 from pys2s.devices.gpu import Gpu
-from pys2s.engine.plan import Plan, describe
+from pys2s.engine.plan import ModelFacts, Plan, describe
 from pys2s.engine.request import Mode
 from pys2s.engine.weights import DeviceWeights
 from pys2s.engine.workspace import Workspace
@@ -54,7 +54,7 @@ def run(steps: list[Any], sentences: int, rows: int) -> None:
 def loaded_workspace(backend: CudaBackend, model: Model, sentences: int) -> Workspace:
     models = Ensemble((model,))
     workspace = Workspace(
-        Plan(models, describe(models), backend),
+        Plan(ModelFacts.of(models), describe(models), backend),
         backend,
         DeviceWeights(backend),
         Mode(Rules((3,), beam_size=BEAM, patience=BEAM), first_token=2),

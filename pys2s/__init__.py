@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pys2s.errors import DeviceError, InputError, ModelError, Pys2sError
+from pys2s.errors import CompileError, DeviceError, InputError, ModelError, Pys2sError
 from pys2s.options import DecodingOptions
 from pys2s.results import GeneratedToken, Hypothesis, Translation
 from pys2s.text.tokenizer import Tokenizer
@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from pys2s.tasks.statistical.translator import PhraseTranslator
     from pys2s.tasks.training import train
     from pys2s.text.ngrams import NgramModel
+    from pys2s.tracing.compiled import compile
 
 __version__ = "0.3.0"
 __all__ = [
     "Captioner",
+    "CompileError",
     "DecodingOptions",
     "DeviceError",
     "GeneratedToken",
@@ -42,6 +44,7 @@ __all__ = [
     "Translator",
     "beam_search",
     "compare",
+    "compile",
     "ctc_beam_search",
     "sample",
     "train",
@@ -53,6 +56,7 @@ __all__ = [
 _LAZY = {
     "beam_search": "step_functions.api",
     "sample": "step_functions.api",
+    "compile": "tracing.compiled",
     "compare": "evaluation.matching",
     "ctc_beam_search": "ctc.search",
     "NgramModel": "text.ngrams",

@@ -27,11 +27,6 @@ from typing import (
 
 from pys2s.errors import InputError
 
-if sys.version_info >= (3, 11):
-    from typing import Unpack as Unpack
-else:
-    from typing_extensions import Unpack as Unpack
-
 File = str | os.PathLike[str]
 
 

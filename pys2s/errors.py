@@ -22,6 +22,10 @@ class SentenceError(InputError):
         return f"sentence {self.index + 1} {self.problem}"
 
 
+class CompileError(InputError):
+    """A step function that `compile` cannot run natively. It still works uncompiled."""
+
+
 class ModelError(Pys2sError, ValueError):
     """A model folder, configuration or checkpoint that cannot be used."""
 

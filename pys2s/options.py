@@ -31,6 +31,7 @@ MAX_LENGTH_PENALTY = 8
 USUAL_BEAM_SIZE = 5
 USUAL_LENGTH_PENALTY = 1.0
 _USUAL_LM_WEIGHT = 0.1
+_MAX_SCREENED_TOPK = 64
 # A pretrained model has its own defaults for these options.
 _USUAL = {
     "beam_size": USUAL_BEAM_SIZE,
@@ -250,6 +251,11 @@ class DecodingOptions(Settings):
     @property
     def sampling(self) -> bool:
         return (self.sampling_temperature, self.sampling_topk, self.sampling_topp) != (None,) * 3
+
+    @property
+    def draws_from_many(self) -> bool:
+        """Whether sampling needs too many exact logits for int8 screening to pay."""
+        return self.sampling and not 0 < (self.sampling_topk or 0) <= _MAX_SCREENED_TOPK
 
     @property
     def fusion_weight(self) -> float:

@@ -6,10 +6,11 @@ import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Union, overload
 
-from pys2s.arguments import Array, Unpack
+from typing import Unpack
+from pys2s.arguments import Array
 from pys2s.devices.hardware import thread_count
 from pys2s.devices.selection import open_backends
-from pys2s.engine.engine import Engine
+from pys2s.engine.engine import ModelEngine
 from pys2s.errors import InputError
 from pys2s.model.ensemble import Ensemble
 from pys2s.model.folder import Model
@@ -57,7 +58,7 @@ class Translator:
         self.models = Ensemble.open(model, lm, revision)
         self.model = self.models.first
         backends = open_backends(str(device), compute_type, self.threads)
-        self.engine = Engine(self.models, backends)
+        self.engine = ModelEngine(self.models, backends)
         self._server = Server(self.engine.workers)
 
     def __reduce__(self) -> tuple[Any, ...]:

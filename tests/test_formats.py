@@ -22,7 +22,7 @@ from pys2s.jobs.folders import plan_files, translate_files
 from pys2s.jobs.translation import JobOptions, Observer, Worker, translate_file
 from pys2s.jobs.windows import render_windows
 from pys2s.results import Hypothesis, Translation
-from pys2s.text.compression import zstd
+from compression import zstd
 from pys2s.text.lines import BadLine
 from tests.test_cli import pys2s
 

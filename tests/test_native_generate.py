@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from pys2s import InputError
+from pys2s.engine import checksums
 from pys2s.engine.engine import Engine
 
 transformers = pytest.importorskip("transformers")
@@ -250,9 +251,9 @@ def test_changed_weights_are_used(check, change):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("checksum", [live_model._checksum, zlib.crc32], ids=["usual", "crc32"])
+@pytest.mark.parametrize("checksum", [checksums._hash, zlib.crc32], ids=["usual", "crc32"])
 def test_a_change_of_one_bit_is_seen(engines, monkeypatch, checksum, threads):
-    monkeypatch.setattr(live_model, "_checksum", checksum)
+    monkeypatch.setattr(checksums, "_hash", checksum)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     model = own_model("bart")
     generate(model, **INPUTS)

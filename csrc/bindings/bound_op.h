@@ -13,7 +13,8 @@ namespace pys2s::bindings {
 struct BoundOp {
   std::variant<Start, SmallMatmul, SplitBfloat16, Add, LayerNorm, Cell, CellBackward, Recurrence,
                Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange, Embed, BufferedMultiHead,
-               cpu::PackedMatmul, cpu::EncoderLayer, cpu::Output, cpu::MultiHead>
+               Expression, Indexing, KeepAttention, cpu::PackedMatmul, cpu::EncoderLayer,
+               cpu::Output, cpu::MultiHead>
       body;
   int device;
   int64_t rows;  // the most that its buffers hold
@@ -46,6 +47,7 @@ void register_ngram_searches(py::module_& module);
 void register_training(py::module_& module);
 void register_layer_ops(py::module_& module);
 void register_transformer_ops(py::module_& module);
+void register_generic_ops(py::module_& module);
 void register_search_ops(py::module_& module);
 
 }  // namespace pys2s::bindings

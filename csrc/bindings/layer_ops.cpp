@@ -180,12 +180,15 @@ BoundOp attend_backward(const BoundOp& forward, Array d_out, Array d_scores, Arr
   return bind.finish(op, int64_t{grid.sentences} * grid.queries);
 }
 
-BoundOp packed_matmul(Array count, Array out, Array input, py::handle weights) {
+BoundOp packed_matmul(Array count, Array out, Array input, py::handle weights, int repeats) {
+  require(repeats > 0, "repeats", "must be positive");
   Binder bind;
   const auto& packed = bind.keep<cpu::PackedWeights>(weights);
-  return bind.finish(cpu::PackedMatmul{bind.count(count),
-                                       bind.matrix(out, "out", packed.panels().outputs),
-                                       bind.matrix(input, "input", packed.inputs()), &packed});
+  BoundOp op = bind.finish(
+      cpu::PackedMatmul{bind.count(count), bind.matrix(out, "out", packed.panels().outputs),
+                        bind.matrix(input, "input", packed.inputs()), &packed, repeats});
+  op.rows /= repeats;
+  return op;
 }
 
 // Joins a Recurrence with each direction's packed recurrent weights, for the CPU.
@@ -231,7 +234,8 @@ void register_layer_ops(py::module_& module) {
   module.def("normalize", &normalize, "count"_a, "values"_a, "gain"_a, "groups"_a = 1,
              "input"_a = py::list(), "bias"_a = none, "epsilon"_a = LayerNorm::kEpsilon,
              "centres"_a = true, "sum"_a = none, "unrounded"_a = none);
-  module.def("packed_matmul", &packed_matmul, "count"_a, "out"_a, "input"_a, "weights"_a);
+  module.def("packed_matmul", &packed_matmul, "count"_a, "out"_a, "input"_a, "weights"_a,
+             "repeats"_a = 1);
   module.def("encoder_layer", &encoder_layer, "recurrence"_a, "weights"_a, "gain"_a = none);
 }
 

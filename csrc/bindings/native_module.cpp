@@ -72,6 +72,7 @@ PYBIND11_MODULE(_native, module) {
   register_batch(module);
   register_layer_ops(module);
   register_transformer_ops(module);
+  register_generic_ops(module);
   register_search_ops(module);
   register_cpu(module);
   register_training(module);

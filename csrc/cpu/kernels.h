@@ -2,6 +2,7 @@
 // since this header is compiled for them all.
 #pragma once
 
+#include "common/generic_ops.h"
 #include "common/ops.h"
 
 namespace pys2s::cpu {
@@ -111,6 +112,11 @@ constexpr int kPadding = 16;
 constexpr int kAttentionRows = 5;
 constexpr int kHeadScratchRows = 6;
 
+// An Expression's scratch space has a tile of this many floats for each register, and one more.
+constexpr int kExpressionTile = 1024;
+constexpr int kExpressionScratch =
+    kExpressionTile * (1 + Expression::kMostOperands + Expression::kMostInstructions);
+
 // One instruction set's kernels, which are defined in isa/.
 struct Kernels {
   const char* name;
@@ -130,6 +136,7 @@ struct Kernels {
 
   void (*add)(const Add&, int rows);
   void (*normalize)(const LayerNorm&, int rows);
+  void (*evaluate)(const Expression&, int first_row, int last_row, float* scratch);
   void (*cell)(const Cell&, int first_row, int last_row);
   void (*cell_backward)(const CellBackward&, int first_row, int last_row);
   // `scratch` holds a padded query and padded scores for each of kAttentionRows.

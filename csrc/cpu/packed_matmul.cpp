@@ -164,7 +164,7 @@ void PreparedRows::multiply(const Matrix& out, int first_row, int rows, int firs
 }
 
 void multiply(const PackedMatmul& op, Context& context) {
-  const int rows = *op.count, *ids = op.input.index;
+  const int rows = *op.count * op.repeats, *ids = op.input.index;
   if (!ids || op.out.index || !rows) return multiply(op.out, op.input, *op.weights, rows, context);
   auto& [row_of_id, distinct_ids, distinct_rows] = context.repeats;
   grow_to(row_of_id, *std::max_element(ids, ids + rows) + 1);

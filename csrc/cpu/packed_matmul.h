@@ -12,6 +12,7 @@ struct PackedMatmul {
   const int* count;
   Matrix out, input;
   const PackedWeights* weights;
+  int repeats = 1;  // the matrices have this many rows for each that is counted
 };
 
 // Inputs that are gathered from one row, as a repeated token's are, are multiplied once.

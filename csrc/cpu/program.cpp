@@ -82,6 +82,24 @@ void Runner::execute(const Embed& op) { embed(op); }
 
 void Runner::execute(const MultiHead& op) { attend(op, context_); }
 
+void Runner::execute(const Expression& op) {
+  const int64_t points = int64_t{op.sizes[0]} * op.sizes[1] * op.sizes[2] * op.sizes[3];
+  parallel_for(context_.pool, *op.count, points * (1 + op.instruction_count),
+               [&](int first, int last) {
+                 thread_local AlignedVector<float> scratch;
+                 context_.kernels.evaluate(op, first, last, grow_to(scratch, kExpressionScratch));
+               });
+}
+
+void Runner::execute(const Indexing& op) {
+  for (int row = 0; row < *op.count; ++row) index_row<SingleThread>(op, row);
+}
+
+void Runner::execute(const KeepAttention& op) {
+  for (int row = 0; row < op.search.current.counts->rows; ++row)
+    keep_attention_row<SingleThread>(op, row);
+}
+
 void Runner::execute(const Edit& op) {
   for (int row = 0; row < op.search.current.counts->rows; ++row) edit_row<SingleThread>(op, row);
 }

@@ -12,7 +12,7 @@ namespace pys2s::cpu {
 
 using Op = std::variant<Start, PackedMatmul, SmallMatmul, Add, LayerNorm, Cell, CellBackward,
                         EncoderLayer, Attend, AttendBackward, Edit, Blend, Output, Select, TopK,
-                        Arrange, Embed, MultiHead>;
+                        Arrange, Embed, MultiHead, Expression, Indexing, KeepAttention>;
 
 // Runs lists of ops on the calling thread.
 class Runner {
@@ -38,6 +38,9 @@ class Runner {
   void execute(const AttendBackward& op);
   void execute(const Embed& op);
   void execute(const MultiHead& op);
+  void execute(const Expression& op);
+  void execute(const Indexing& op);
+  void execute(const KeepAttention& op);
   void execute(const Edit& op);
   void execute(const Blend& op);
   void execute(const Output& op);

@@ -3,13 +3,14 @@
 
 #include <variant>
 
+#include "common/generic_ops.h"
 #include "common/ops.h"
 
 namespace pys2s::cuda {
 
 using Op = std::variant<Start, SmallMatmul, SplitBfloat16, Add, LayerNorm, Cell, CellBackward,
                         Recurrence, Attend, AttendBackward, Edit, Blend, Select, TopK, Arrange,
-                        Embed, BufferedMultiHead>;
+                        Embed, BufferedMultiHead, Expression, Indexing, KeepAttention>;
 
 // The stream of a launch, and upper bounds that size its grid. The kernels read the real counts
 // from the device.
@@ -48,5 +49,8 @@ void enqueue(const TopK& op, const Launch& launch);
 void enqueue(const Arrange& op, const Launch& launch);
 void enqueue(const Embed& op, const Launch& launch);
 void enqueue(const BufferedMultiHead& op, const Launch& launch);
+void enqueue(const Expression& op, const Launch& launch);
+void enqueue(const Indexing& op, const Launch& launch);
+void enqueue(const KeepAttention& op, const Launch& launch);
 
 }  // namespace pys2s::cuda

@@ -27,12 +27,17 @@ class Count(NamedTuple):
 
 
 class Head(NamedTuple):
-    """A model's output layer. `kind` and `weight` blend it with the heads before it."""
+    """A model's output layer. `kind` and `weight` blend it with the heads before it.
+
+    Without `weights`, the features are the scores themselves, and get a log-softmax if `normalize`.
+    Either all of a search's heads have weights, or none.
+    """
 
     features: list[Buffer]  # at the even steps, and at the odd ones
     weights: PackedWeights
     kind: str = "first"
     weight: float = 0.0
+    normalize: bool = True
 
 
 class OpLists(NamedTuple):
@@ -133,8 +138,8 @@ class Backend(Protocol):
     def kernel(self, count: Count, op: _native.Op) -> Op:
         """Wraps a native op that both devices have a kernel for."""
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
-        """Returns the op for out = x @ weights.T."""
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1) -> Op:
+        """Returns the op for out = x @ weights.T, over `repeats` times the count's rows."""
 
     def multi_head(
         self, count: Count, batch: _native.Batch, parity: int, cache: Cache, **arguments: Any

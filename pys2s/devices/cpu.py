@@ -137,10 +137,10 @@ class CpuBackend:
     def kernel(self, count: Count, op: _native.Op) -> Op:
         return op
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1) -> Op:
         if count.selection is not None:
             out, x = (out, count.selection), (x, count.selection)
-        return _native.packed_matmul(count.value, out, x, weights)
+        return _native.packed_matmul(count.value, out, x, weights, repeats)
 
     def multi_head(
         self, count: Count, batch: _native.Batch, parity: int, cache: Cache, **arguments: Any
@@ -161,6 +161,8 @@ class CpuBackend:
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Op]]:
+        if heads[0].weights is None:
+            return [self._select(batch, parity, counts[parity], heads) for parity in (0, 1)]
         stages = []
         for parity in (0, 1):
             bound: list[Any] = [
@@ -191,6 +193,19 @@ class CpuBackend:
 
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer
+
+    def _select(self, batch: _native.Batch, parity: int, count: Count, heads: list[Head]) -> list[Op]:
+        """Returns the ops from the heads' scores to the next step's beam."""
+        scores = heads[0].features[parity]
+        if len(heads) == 1:
+            return [_native.select(batch, parity, scores, normalise=heads[0].normalize)]
+        own = self.zeros(scores.shape)
+        fused = self.zeros(scores.shape) if heads[-1].kind == "fuse" else own
+        blends = [
+            _native.blend(count.value, kind, fused if kind == "fuse" else own, own, features[parity], None, weight)
+            for features, _, kind, weight, _ in heads
+        ]
+        return [*blends, _native.select(batch, parity, fused, normalise=False, own=None if fused is own else own)]
 
     def _pool(self) -> _native.ThreadPool:
         pid = os.getpid()

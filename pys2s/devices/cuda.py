@@ -129,8 +129,15 @@ class CudaBackend:
     def kernel(self, count: Count, op: _native.Op) -> Op:
         return lambda sizes: self._launch(op, sizes, getattr(sizes, count.kind))
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights) -> Op:
+    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1) -> Op:
         plain, split = weights
+        if repeats > 1:
+            # Our own kernels would take the count for their number of rows.
+            def multiply_parts(sizes: LaunchSizes) -> None:
+                rows = getattr(sizes, count.kind) * repeats
+                self.gpu.multiply(x[:rows], plain[0].T, out[:rows])
+
+            return multiply_parts
         groups = len(plain)
         small_matmul = _native.small_matmul(count.value, out, x, plain.flatten(0, 1), groups)
         may_split = split is not None and len(x) * plain.numel() >= _SMALLEST_SPLIT
@@ -182,14 +189,16 @@ class CudaBackend:
     def output(
         self, batch: _native.Batch, counts: list[Count], heads: list[Head]
     ) -> list[list[Op]]:
-        features, (matrices, bias), _, _ = heads[0]
-        tiled = TiledLogits.make(self._floats, len(features[0]), len(bias))
+        first = heads[0]
+        vocabulary = len(first.weights[1]) if first.weights else first.features[0].shape[1]
+        tiled = TiledLogits.make(self._floats, len(first.features[0]), vocabulary)
         if len(heads) > 1:
-            return self._blended_output(batch, counts, heads, tiled, len(bias))
-        tiled.bias[: len(bias)] = bias
-        selects = self._selects(batch, counts, tiled)
+            return self._blended_output(batch, counts, heads, tiled, vocabulary)
+        if first.weights:
+            tiled.bias[:vocabulary] = first.weights[1]
+        selects = self._selects(batch, counts, tiled, first.normalize)
         return [
-            [self.linear(count, tiled.logits, features[parity], matrices), selects[parity]]
+            [self._logits(count, tiled.logits, first, parity), selects[parity]]
             for parity, count in enumerate(counts)
         ]
 
@@ -211,6 +220,13 @@ class CudaBackend:
     def _floats(self, shape: tuple[int, ...]) -> Buffer:
         return self.zeros(shape, float32=True)
 
+    def _logits(self, count: Count, out: Buffer, head: Head, parity: int) -> Op:
+        """Returns the op that writes a head's logits, less their bias, to a buffer of whole tiles."""
+        x = head.features[parity]
+        if head.weights:
+            return self.linear(count, out, x, head.weights[0])
+        return self.kernel(count, _native.add(count.value, out[:, : x.shape[1]], [x]))
+
     def _blended_output(
         self,
         batch: _native.Batch,
@@ -226,13 +242,14 @@ class CudaBackend:
         is_fused = heads[-1].kind == "fuse"
         own = self._floats(scores.shape) if is_fused else scores
         stages: list[list[Op]] = [[], []]
-        for features, (matrices, bias), kind, weight in heads:
+        for head in heads:
+            kind, weight, bias = head.kind, head.weight, head.weights and head.weights[1]
             out = scores if kind == "fuse" else own
             for parity, count in enumerate(counts):
                 blend = _native.blend(
                     count.value, kind, out, own, logits[:, :vocabulary], bias, weight
                 )
-                stages[parity].append(self.linear(count, logits, features[parity], matrices))
+                stages[parity].append(self._logits(count, logits, head, parity))
                 stages[parity].append(self.kernel(count, blend))
         selects = self._selects(batch, counts, tiled, False, own if is_fused else None)
         return [[*stage, select] for stage, select in zip(stages, selects, strict=True)]

@@ -30,7 +30,7 @@ class MemoryBudget:
             elif isinstance(op, SelfAttention) and op.rows == Rows.HYPOTHESIS:
                 self._per_cached_token += backend.cache_bytes(op.heads, op.head_size)
         # Every step reads the weights, which a large model can repay only with a large batch.
-        self.bytes = max(backend.batch_bytes, plan.models.parameters * backend.weight_size)
+        self.bytes = max(backend.batch_bytes, plan.facts.parameters * backend.weight_size)
 
     def sentences(self, mode: Mode, length: int, limit: int) -> int:
         """Returns how many sentences of this source length and length limit fit; at least one."""

@@ -19,14 +19,12 @@ class EncoderOutput(NamedTuple):
     def select(self, indices: Sequence[int]) -> "EncoderOutput":
         return self._replace(indices=[self.indices[i] for i in indices])
 
-    def memory_rows(self) -> Any:
-        """Returns the unmasked positions, sentence after sentence."""
+    def rows(self, role: str) -> Any:
+        """Returns each sentence's start `state`, or the `memory`'s unmasked positions in turn."""
+        if role == "state":
+            return self.state[self.indices]
         sentences, times = self.mask[self.indices].nonzero()
         return self.memory[np.array(self.indices, int)[sentences], times]
-
-    def state_rows(self) -> Any:
-        """Returns each sentence's start state."""
-        return self.state[self.indices]
 
 
 def check_encoder_output(config: ModelConfig, memory: Any, state: Any, mask: Any) -> EncoderOutput:
@@ -63,7 +61,7 @@ def check_encoder_output(config: ModelConfig, memory: Any, state: Any, mask: Any
     if (empty := ~mask.any(1)).any():
         raise SentenceError(int(empty.argmax()), "has no unmasked memory")
     given = EncoderOutput(memory, mask.astype(bool), state, list(range(len(memory))))
-    _require_finite(given.memory_rows(), "memory")
+    _require_finite(given.rows("memory"), "memory")
     return given
 
 

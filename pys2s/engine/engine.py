@@ -14,7 +14,7 @@ from typing import Any
 from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Backend
 from pys2s.engine.batching import MemoryBudget, split_into_batches
-from pys2s.engine.plan import Plan, describe
+from pys2s.engine.plan import ModelFacts, Plan, describe
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.engine.weights import DeviceWeights
 from pys2s.engine.workers import Workers
@@ -53,29 +53,26 @@ class Engine:
     Every device has its own copy of the weights, and a batch goes to the least busy one.
     """
 
-    def __init__(self, models: Ensemble, backends: list[Backend]) -> None:
-        self.models = models
+    # Idle workspaces beyond the usual few are kept while they all take no more than this.
+    spare_bytes = 0
+
+    def __init__(self, backends: list[Backend]) -> None:
         self.backends = backends
         self.backend = backends[0]
         self.workers = sum(backend.workers for backend in backends)
         self.weights = [DeviceWeights(backend) for backend in backends]
-        self.plans: dict[tuple[bool, bool, bool], Plan] = {}
         self._process = _Process(backends)
         # Lowered whenever a batch runs out of memory.
         self._rows_that_fit = 1 << 20
 
     def plan(self, mode: Mode) -> Plan:
         """Returns the graph that runs in a mode."""
-        key = (mode.from_text, mode.given_state, mode.lm_weight != 0)
-        if key not in self.plans:
-            # If two threads get here, both go on with the first one's plan.
-            self.plans.setdefault(key, Plan(self.models, describe(self.models, *key), self.backend))
-        return self.plans[key]
+        assert mode.plan
+        return mode.plan
 
-    def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
+    def batch_size_for(self, vocabulary: int, parameters: int, beam_size: int, max_batch_size: int | None) -> int:
         """Returns the most sentences in a batch, if they are short enough for its memory."""
-        vocabulary = self.models.first.config.decoder.vocab_size
-        best = self.backend.batch_size(vocabulary, self.models.parameters, beam_size)
+        best = self.backend.batch_size(vocabulary, parameters, beam_size)
         return max(1, min(max_batch_size or best, self._rows_that_fit // beam_size))
 
     def submit(
@@ -96,10 +93,11 @@ class Engine:
         count = len(request.search.lengths)
         if count <= 1:
             return lambda: finish(self._run(request, alone=True)) if count else []
-        most = self.batch_size(request.mode.rules.beam_size, max_batch_size)
+        plan, beam_size = self.plan(request.mode), request.mode.rules.beam_size
+        most = self.batch_size_for(plan.vocabulary, plan.facts.parameters, beam_size, max_batch_size)
         if self.backend.splits_small_requests and share:
             most = min(most, math.ceil(count / self.workers))
-        budget = MemoryBudget(self.plan(request.mode), self.backend)
+        budget = MemoryBudget(plan, self.backend)
         batches = list(split_into_batches(request, most, budget))
 
         abandoned = threading.Event()
@@ -197,8 +195,31 @@ class Engine:
             with process.lock:
                 process.running[device] -= 1
         with process.lock:
-            process.idle[device].append(workspace)
-            del process.idle[device][: -(backend.workers + _SPARE_WORKSPACES)]
+            spare = process.idle[device]
+            spare.append(workspace)
+            while len(spare) > backend.workers + _SPARE_WORKSPACES and sum(each.bytes for each in spare) > self.spare_bytes:
+                del spare[0]
+
+
+class ModelEngine(Engine):
+    """The engine for a model or an ensemble, which it describes anew for each kind of input."""
+
+    def __init__(self, models: Ensemble, backends: list[Backend]) -> None:
+        super().__init__(backends)
+        self.models = models
+        self.plans: dict[tuple[bool, bool, bool], Plan] = {}
+
+    def plan(self, mode: Mode) -> Plan:
+        key = (mode.from_text, mode.given_state, mode.lm_weight != 0)
+        if key not in self.plans:
+            plan = Plan(ModelFacts.of(self.models), describe(self.models, *key), self.backend)
+            # If two threads get here, both go on with the first one's plan.
+            self.plans.setdefault(key, plan)
+        return self.plans[key]
+
+    def batch_size(self, beam_size: int, max_batch_size: int | None) -> int:
+        vocabulary = self.models.first.config.decoder.vocab_size
+        return self.batch_size_for(vocabulary, self.models.parameters, beam_size, max_batch_size)
 
 
 def _take(idle: list[Workspace], mode: Mode) -> Workspace | None:

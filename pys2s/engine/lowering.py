@@ -8,7 +8,7 @@ from pys2s.devices.backend import Backend, Buffer, Cache, Count, Op
 from pys2s.engine.buffers import BufferLayout
 from pys2s.engine.search_buffers import SearchBuffers
 from pys2s.engine.weights import DeviceWeights
-from pys2s.graph import ops
+from pys2s.graph import generic_ops, ops
 from pys2s.graph.graph import Schedule
 from pys2s.graph.ops import Rows, Value
 
@@ -111,6 +111,12 @@ class Lowering:
                 return [self._key_values(op)]
             case ops.CrossAttention():
                 return [self._cross_attention(op)]
+            case generic_ops.Expression():
+                return [self._expression(op)]
+            case generic_ops.Indexing():
+                return [self._indexing(op)]
+            case generic_ops.RepeatedLinear():
+                return [self._repeated_linear(op)]
         raise NotImplementedError(f"{type(op).__name__} has no kernel")
 
     def buffer(self, value: Value) -> Buffer:
@@ -258,6 +264,30 @@ class Lowering:
     def _multi_head(self, op: Value, kind: str, **arguments: Any) -> Op:
         count, batch, cache = self._count(op), self._search.batch, self._caches[op]
         return self._backend.multi_head(count, batch, self._parity, cache, kind=kind, **arguments)
+
+    def _expression(self, op: generic_ops.Expression) -> Op:
+        count, loops = self._count(op), op.loops()
+        out_strides, *strides = zip(*(loop.strides for loop in loops), strict=True)
+        reduced = [i for i, loop in enumerate(loops) if loop.is_reduced]
+        expression = _native.expression(
+            count.value,
+            [loop.size for loop in loops],
+            (self.buffer(op), 0, out_strides),
+            [(self._term(op, i), each.offset, strides[i]) for i, each in enumerate(op.accesses)],
+            op.instructions(),
+            op.reduction if reduced else "none",
+            *reduced,
+        )
+        return self._backend.kernel(count, expression)
+
+    def _indexing(self, op: generic_ops.Indexing) -> Op:
+        count, inputs = self._count(op), [self._term(op, i) for i in range(len(op.inputs))]
+        indexing = _native.indexing(count.value, op.kind, op.groups, op.block, self.buffer(op), *inputs)
+        return self._backend.kernel(count, indexing)
+
+    def _repeated_linear(self, op: generic_ops.RepeatedLinear) -> Op:
+        out, x = (each.reshape(len(each) * op.repeats, -1) for each in (self.buffer(op), self._term(op, 0)))
+        return self._backend.linear(self._count(op), out, x, self._weights.matrix(op.weight), op.repeats)
 
     def _longest(self, op: Value) -> int:
         """Returns the most tokens in one of the sequences that the op's rows belong to."""

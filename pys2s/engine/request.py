@@ -1,15 +1,25 @@
 """What the engine is asked, and what it answers."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pys2s.decoding.search_input import BatchShape, Rules, SearchInput
-from pys2s.engine.encoder_output import EncoderOutput
+from pys2s.engine.plan import Plan
 
 # A sentence's hypotheses, as `Batch.results` gives them; each ends in its attention if asked.
 NativeHypotheses = tuple[Any, ...]
 # An id, its log-probability, and whether it is the last.
 Generated = tuple[int, float, bool]
+
+
+class GivenInputs(Protocol):
+    """The arrays that a caller brings for a graph's `Input` ops."""
+
+    def select(self, indices: Sequence[int]) -> "GivenInputs":
+        """Returns the inputs of only these sentences."""
+
+    def rows(self, role: str) -> Any:
+        """Returns one input's rows, as an array or a tensor."""
 
 
 class Mode(NamedTuple):
@@ -23,6 +33,7 @@ class Mode(NamedTuple):
     lm_weight: float = 0.0
     # Whether a draw depends on so many logits that screening them cannot pay.
     draws_from_many: bool = False
+    plan: Plan | None = None  # a traced step's, which depends on the shapes of its tensors
 
     @property
     def keeps_attention(self) -> bool:
@@ -35,7 +46,7 @@ class Request(NamedTuple):
     mode: Mode
     search: SearchInput
     source_ids: list[Any] | None
-    encoded: EncoderOutput | None = None  # if the caller has its own encoder
+    encoded: GivenInputs | None = None  # if the caller has its own encoder
 
     def select(self, indices: Sequence[int]) -> "Request":
         """Returns the request for only these of the sentences."""

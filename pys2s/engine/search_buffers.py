@@ -6,8 +6,6 @@ from pys2s import _native
 from pys2s.decoding.search_input import BatchShape, make_batch
 from pys2s.devices.backend import Backend, Buffer, Count
 from pys2s.engine.request import Mode
-from pys2s.model.config import ModelConfig
-from pys2s.pretrained.families import TransformerConfig
 
 
 class Hypotheses(NamedTuple):
@@ -25,7 +23,8 @@ class SearchBuffers:
 
     def __init__(
         self,
-        config: ModelConfig | TransformerConfig,
+        source_vocabulary: int,
+        target_vocabulary: int,
         backend: Backend,
         mode: Mode,
         capacity: BatchShape,
@@ -36,8 +35,8 @@ class SearchBuffers:
             capacity,
             backend.int_buffer,
             first_token=mode.first_token,
-            source_vocabulary=config.encoder.vocab_size if config.encoder and mode.from_text else 0,
-            target_vocabulary=config.decoder.vocab_size,
+            source_vocabulary=source_vocabulary if mode.from_text else 0,
+            target_vocabulary=target_vocabulary,
             distinct_parents=backend.selects_rows,
         )
         self.sentences = Count("sentences", self._field("header", "Header.sentences"))

@@ -59,7 +59,7 @@ class DeviceWeights:
             biases = bias.weight.array() if bias else None
             return self._backend.table(embedding.array(), matrix.array(), biases)
 
-        return self._once("table", matrix, compute)
+        return self._once(f"table of {embedding.name} + {bias and bias.weight.name}", matrix, compute)
 
     def output(self, output: ops.Output, screened: bool) -> PackedWeights:
         """Returns an output layer. Ask for it last, so that it can share a tied embedding."""
@@ -73,7 +73,8 @@ class DeviceWeights:
                 table[: output.width], output.bias.array(), screened, output.weight.of_transformer
             )
 
-        return self._once("screened output" if screened else "output", output.weight, pack)
+        form = "screened output" if screened else "output"
+        return self._once(f"{form} + {output.bias.name}", output.weight, pack)
 
     def word_continuations(self, tokenizer: Tokenizer) -> Buffer:
         """Returns a bit for each target token, which is set if the token continues a word."""

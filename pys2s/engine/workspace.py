@@ -16,6 +16,7 @@ from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.engine.search_buffers import SearchBuffers
 from pys2s.engine.weights import DeviceWeights
 from pys2s.graph import ops
+from pys2s.graph.generic_ops import Scores
 from pys2s.graph.ops import Rows, Value
 
 
@@ -35,7 +36,11 @@ class Workspace:
         self._plan = plan
         self._backend = backend
         self._weights = weights
-        self.search = SearchBuffers(plan.models.first.config, backend, mode, capacity)
+        # The attention weights that a traced step returns.
+        self._given_attention = next(iter(plan.graph.outputs[0].inputs[1:]), None)
+        if self._given_attention:
+            capacity = capacity._replace(longest_source=self._given_attention.width)
+        self.search = SearchBuffers(plan.facts.source_vocabulary, plan.vocabulary, backend, mode, capacity)
         self._attention = None
         if mode.keeps_attention:
             self._attention = backend.zeros((capacity.attention,), float32=True)
@@ -45,6 +50,7 @@ class Workspace:
             Rows.HYPOTHESIS: capacity.sentences * mode.rules.beam_size,
         }
         buffers = allocate(plan.buffers, backend, rows)
+        self.bytes = sum(count * plan.buffers.bytes_per_row(kind, backend.item_size) for kind, count in rows.items())
         self._inputs = [
             (value.role, buffer)
             for value, buffer in buffers[0].items()
@@ -96,8 +102,13 @@ class Workspace:
         start = self._backend.kernel(search.sentences, _native.start(search.batch))
         once_a_batch = [("start of the search", start), *lower(even, schedule.once_a_batch)]
         steps = [lower(lowering, schedule.before_output) for lowering in (even, odd)]
+        given = [each.buffer(self._given_attention) if self._given_attention else None for each in (even, odd)]
+        if self._given_attention and self.mode.attention:
+            for parity, step in enumerate(steps):
+                keep = _native.keep_attention(search.batch, parity, given[parity], self._attention)
+                step.append(("attention weights", self._backend.kernel(search.hypotheses[parity].live, keep)))
         if self.mode.rules.edits:
-            for step, edit in zip(steps, self._edits(), strict=True):
+            for step, edit in zip(steps, self._edits(given), strict=True):
                 step.append(("decoding options", edit))
         outputs = self._outputs(even, odd)
         for step, output, lowering in zip(steps, outputs, (even, odd), strict=True):
@@ -108,20 +119,23 @@ class Workspace:
     def _outputs(self, even: Lowering, odd: Lowering) -> list[list[Op]]:
         """Returns the ops from all the models' features to the next beam, for each parity."""
         mode, outputs = self.mode, self._plan.schedule.outputs
-        members = outputs[: len(self._plan.models.members)]
+        members = outputs[: self._plan.facts.members]
         lm = outputs[-1] if len(outputs) > len(members) else None
         # A heavy language model multiplies its rounding errors past what screening can mend.
         screened = not mode.draws_from_many and mode.lm_weight <= 1
         heads = []
         for output, kind, weight in blend_terms(members, lm, mode.lm_weight):
             features = [even.buffer(output.inputs[0]), odd.buffer(output.inputs[0])]
-            heads.append(Head(features, self._weights.output(output, screened), kind, weight))
+            if isinstance(output, Scores):
+                heads.append(Head(features, None, kind, weight, output.normalize))
+            else:
+                heads.append(Head(features, self._weights.output(output, screened), kind, weight))
         counts = [hypotheses.live for hypotheses in self.search.hypotheses]
         return self._backend.output(self.search.batch, counts, heads)
 
-    def _edits(self) -> list[Op]:
+    def _edits(self, given_attention: list[Buffer]) -> list[Op]:
         """Returns the op that applies penalties and constraints to the beam, for each parity."""
-        tokenizer, rules = self._plan.models.first.target_tokenizer, self.mode.rules
+        tokenizer, rules = self._plan.facts.target_tokenizer, self.mode.rules
         attention = self._attention if rules.coverage else None
         continues_word = None
         if rules.phrases and tokenizer:
@@ -129,7 +143,7 @@ class Workspace:
         return [
             self._backend.kernel(
                 hypotheses.live,
-                _native.edit(self.search.batch, parity, attention, continues_word=continues_word),
+                _native.edit(self.search.batch, parity, attention, given_attention[parity], continues_word),
             )
             for parity, hypotheses in enumerate(self.search.hypotheses)
         ]
@@ -138,9 +152,7 @@ class Workspace:
         request.search.load(self.search.batch, request.source_ids)
         for role, buffer in self._inputs:
             assert request.encoded
-            encoded = request.encoded
-            rows = encoded.memory_rows() if role == "memory" else encoded.state_rows()
-            self._backend.write(buffer, rows)
+            self._backend.write(buffer, request.encoded.rows(role))
 
     def _with_attention(
         self, results: list[NativeHypotheses], request: Request, shape: BatchShape

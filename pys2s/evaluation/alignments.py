@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pys2s.arguments import Unpack
+from typing import Unpack
 from pys2s.decoding.alignment import strongest_pairs, word_attention
 from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import SentenceError

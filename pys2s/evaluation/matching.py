@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pys2s.arguments import Unpack, plain
+from typing import Unpack
+from pys2s.arguments import plain
 from pys2s.errors import InputError
 from pys2s.options import DecodingKeywords
 from pys2s.results import Hypothesis, Translation

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from pys2s.arguments import Unpack
+from typing import Unpack
 from pys2s.options import DecodingKeywords
 from pys2s.translator import Translator
 

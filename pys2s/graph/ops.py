@@ -361,9 +361,12 @@ class SelfAttention(Value):
 
 
 class Output(Value):
-    """The logits of the next token: features @ weight.T + bias. The beam search consumes them."""
+    """The logits of the next token: features @ weight.T + bias. The beam search consumes them.
 
-    max_terms = (0,)
+    A traced step's attention weights are a second input, if the options need them.
+    """
+
+    max_terms = (0, 0)
 
     def __init__(self, features: Value, weight: Weight, bias: Weight) -> None:
         super().__init__([features], bias.length)

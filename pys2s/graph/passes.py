@@ -1,6 +1,6 @@
 """The passes, in order. Each changes a graph in place, and leaves its results the same."""
 
-from pys2s.graph import fusion, gpu_passes, placement
+from pys2s.graph import expression_fusion, fusion, gpu_passes, placement
 from pys2s.graph.graph import Graph
 
 
@@ -15,6 +15,7 @@ def optimize(graph: Graph, selects_rows: bool, largest_table: int, is_gpu: bool)
     placement.fold_constants(graph)
     placement.make_token_tables(graph, largest_table)
     placement.push_linear_through_attention(graph)
+    expression_fusion.fuse_expressions(graph)
     if selects_rows:
         placement.delay_until_pruning(graph)
     fusion.merge_linears(graph)

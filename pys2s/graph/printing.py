@@ -2,9 +2,12 @@
 
 import collections
 
-from pys2s.graph import ops
+from pys2s.graph import generic_ops, ops
 from pys2s.graph.graph import Graph
 from pys2s.graph.ops import Rows, Value
+
+
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "less_equal": "<=", "equal": "=="}
 
 
 class Printer:
@@ -81,6 +84,15 @@ class Printer:
                 if not isinstance(op.inputs[3], ops.Zeros):
                     text += f" + {inputs[3]}"
                 return text if op.activation == "none" else f"{op.activation}({text})"
+            case generic_ops.Expression():
+                text = _formula_text(op.formula, inputs)
+                return text if op.reduction == "none" else f"{op.reduction} over {op.shape[-1]} of {text}"
+            case generic_ops.Indexing():
+                return f"{op.kind}({', '.join(inputs)})"
+            case generic_ops.RepeatedLinear():
+                return f"linear({op.repeats} parts of {inputs[0]}, {op.weight.name})"
+            case generic_ops.Scores():
+                return f"beam_search({inputs[0]})"
             case ops.Output():
                 return f"beam_search(linear({inputs[0]}, {op.weight.name}) + {op.bias.name})"
         return f"{type(op).__name__.lower()}({', '.join(inputs)})"
@@ -109,3 +121,15 @@ class Printer:
                     text = f"table({text})"
                 return f"{text}[{'source' if value.rows == Rows.SOURCE else 'token'}]"
         return self._call(value)
+
+
+def _formula_text(formula: generic_ops.Formula, operands: list[str]) -> str:
+    function, *inputs = formula
+    if function == "operand":
+        return operands[inputs[0]]
+    if function == "constant":
+        return f"{inputs[0]:.3g}"
+    texts = [_formula_text(x, operands) for x in inputs]
+    if function in _OPERATORS:
+        return f"({texts[0]} {_OPERATORS[function]} {texts[1]})"
+    return f"{function}({', '.join(texts)})"

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pys2s.graph import ops
+from pys2s.graph.generic_ops import RepeatedLinear, Scores
 from pys2s.graph.graph import Graph
 from pys2s.graph.weights import Weight
 
@@ -58,7 +59,7 @@ def _factors(op: ops.Value, is_recurrent: bool) -> Iterator[float]:
         # A matrix that multiplies embeddings has exact inputs, and so no error to magnify.
         case ops.Linear() if not isinstance(op.inputs[0], ops.Lookup):
             yield _of_matrix(op.weight, is_recurrent)
-        case ops.Output():
+        case RepeatedLinear() | ops.Output() if not isinstance(op, Scores):
             yield _of_matrix(op.weight, is_recurrent=False)
         case ops.Attention() if op.energy:
             yield _excess(_row_norms(op.energy)[0], _USUAL_LARGEST_NORM) ** _POWER

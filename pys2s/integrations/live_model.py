@@ -19,7 +19,8 @@ import torch
 from torch import Tensor, nn
 
 from pys2s.devices.backend import Backend
-from pys2s.engine.engine import Engine
+from pys2s.engine.checksums import checksum
+from pys2s.engine.engine import ModelEngine
 from pys2s.engine.workers import Workers
 from pys2s.errors import ModelError
 from pys2s.model.ensemble import Ensemble
@@ -27,11 +28,6 @@ from pys2s.model.pretrained import PretrainedModel, unsupported_change
 from pys2s.pretrained.families import TransformerConfig, check_supported, read_config
 from pys2s.pretrained.generation import GenerationConfig
 from pys2s.pretrained.names import select_weights
-
-# Either notices a change of the weights, but xxhash is several times as fast.
-_checksum: Callable[[Any], int] = zlib.crc32
-with contextlib.suppress(ImportError):
-    _checksum = importlib.import_module("xxhash").xxh3_64_intdigest
 
 # Attributes of a module that may differ from a new one's without changing what it computes.
 _HARMLESS = ("training", "name_or_path", "gradient_checkpointing")
@@ -45,11 +41,11 @@ class LiveModel:
     config: TransformerConfig
     plain: nn.Module  # the modules that transformers builds from the config, without weights
     # The last call's engine, after all that it was made from.
-    _kept: tuple[Any, Engine] | None = None
+    _kept: tuple[Any, ModelEngine] | None = None
 
     def engine(
         self, model: nn.Module, backend: Backend, generation: GenerationConfig, drops_padding: bool
-    ) -> Engine:
+    ) -> ModelEngine:
         """Returns an engine with the model's present weights. It is new only if it has to be."""
         arrays = _arrays(model)
         distinct = {id(array): array for array in arrays.values()}
@@ -67,7 +63,7 @@ class LiveModel:
             ours = PretrainedModel(
                 self.config, weights, generation, {}, drops_padding=drops_padding
             )
-            kept = self._kept = key, Engine(Ensemble((ours,)), [backend])
+            kept = self._kept = key, ModelEngine(Ensemble((ours,)), [backend])
         return kept[1]
 
 
@@ -157,14 +153,10 @@ def _check_sinusoids(model: Any) -> None:
 
 def _checksums(arrays: list[np.ndarray], threads: int) -> list[int]:
     """Returns a checksum of each array's bytes. Threads help, as each waits for memory."""
-
-    def of(array: np.ndarray) -> int:
-        return _checksum(np.ascontiguousarray(array))
-
     workers = Workers(threads)
     if threads == 1 or not workers.start():
-        return list(map(of, arrays))
-    futures = [workers.submit(functools.partial(of, array)) for array in arrays]
+        return list(map(checksum, arrays))
+    futures = [workers.submit(functools.partial(checksum, array)) for array in arrays]
     return [future.result() for future in futures]
 
 

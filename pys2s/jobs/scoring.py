@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pys2s.arguments import Unpack
+from typing import Unpack
 from pys2s.errors import InputError, SentenceError
 from pys2s.jobs.output import open_output
 from pys2s.options import TaskKeywords

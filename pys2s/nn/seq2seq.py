@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from pys2s.arguments import Unpack, plain
+from typing import Unpack
+from pys2s.arguments import plain
 from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig
 from pys2s.model.folder import Model

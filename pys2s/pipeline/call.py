@@ -9,7 +9,7 @@ from pys2s.decoding.conventions import conventions_of
 from pys2s.decoding.search_input import Constraints, Rules, SearchInput
 from pys2s.decoding.search_options import SearchOptions
 from pys2s.engine.encoder_output import EncoderOutput, check_encoder_output
-from pys2s.engine.engine import Engine
+from pys2s.engine.engine import ModelEngine
 from pys2s.engine.request import Generated, Mode, NativeHypotheses, Request
 from pys2s.errors import InputError, ModelError, SentenceError
 from pys2s.model.config import SourceFormat, length_limit
@@ -21,9 +21,6 @@ from pys2s.results import Hypothesis, Translation, build_hypotheses, checked
 
 # Waits for submitted work, and returns its results.
 Pending = Callable[[], list[Translation]]
-
-# Sampling from more candidates than this needs too many exact logits for int8 screening to pay.
-_MAX_SCREENED_TOPK = 64
 
 
 class Sources(NamedTuple):
@@ -40,7 +37,7 @@ class Call:
     # Whether a small request is split among the workers; not when other callers keep them busy.
     shares_work = True
 
-    def __init__(self, engine: Engine, options: DecodingOptions, threads: int) -> None:
+    def __init__(self, engine: ModelEngine, options: DecodingOptions, threads: int) -> None:
         self.engine, self.threads = engine, threads
         self.model = engine.models.first
         self.conventions = conventions = conventions_of(self.model, options)
@@ -156,16 +153,12 @@ class Call:
         return list(map(limits.__getitem__, lengths))
 
     def _mode(self, search: SearchInput) -> Mode:
-        draws_from_many = (
-            search.rules.sampling
-            and not 0 < (self.options.sampling_topk or 0) <= _MAX_SCREENED_TOPK
-        )
         return Mode(
             search.rules,
             self.conventions.first_token,
             self.options.needs_attention,
             lm_weight=self._lm_weight,
-            draws_from_many=draws_from_many,
+            draws_from_many=self.options.draws_from_many,
         )
 
     def _submit(self, request: Request, wanted: list[bool], wait: bool) -> Pending:

@@ -7,12 +7,14 @@ from typing import Any, Literal, ParamSpec
 import numpy as np
 import torch
 
-from pys2s.arguments import Array, Unpack, plain
+from typing import Unpack
+from pys2s.arguments import Array, plain
 from pys2s.errors import InputError
 from pys2s.options import DecodingOptions, SearchKeywords, TaskKeywords, parse_options
 from pys2s.results import Hypothesis
-from pys2s.step_functions.caller import CallerModel, StepFunction, find_batch
-from pys2s.step_functions.loop import Search, SearchArguments, is_id
+from pys2s.step_functions.caller import CallerModel, SearchingStep, StepFunction, find_batch
+from pys2s.step_functions.loop import Search
+from pys2s.step_functions.setup import SearchArguments, is_id
 
 # A list of ids for each sentence.
 IdLists = Sequence[Sequence[int] | Array] | Array
@@ -98,6 +100,8 @@ def beam_search(
         normalize,
     )
     with torch.no_grad():
+        if isinstance(step, SearchingStep):
+            return step.search(arguments, models, device)
         return Search(arguments, models, device).run()
 
 

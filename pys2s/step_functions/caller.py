@@ -1,5 +1,6 @@
 """A caller's model: its step function, and what that carries from step to step."""
 
+import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from pys2s.errors import InputError
+from pys2s.results import Hypothesis
+from pys2s.step_functions.setup import SearchArguments
 from pys2s.step_functions.state import Constants, batch_axes, gather
 
 # It returns the logits, the new state, and perhaps the attention.
@@ -25,12 +28,12 @@ class CallerModel:
         constants: Any = None,
         constants_dim: Any = 0,
     ) -> None:
-        self._step = step
-        self._state = state
-        self._dims = batch_dim
-        self._reorder = reorder
-        self._constants_and_dims = (constants, constants_dim)
-        self._constants: Constants | None = None
+        self.step = step
+        self.state = state
+        self.dims = batch_dim
+        self.reorder = reorder
+        self.constants, self.constants_dim = constants, constants_dim
+        self._repeated: Constants | None = None
         self._arguments = () if constants is None else (constants,)
         # A state with its own `reorder` may be any object, so it is not inspected.
         state_axes = [] if reorder else batch_axes(state, batch_dim)
@@ -38,26 +41,38 @@ class CallerModel:
 
     def __call__(self, tokens: Tensor) -> tuple[Any, Any]:
         """Runs one step, and returns the logits and the attention, which may be None."""
-        result = self._step(tokens, self._state, *self._arguments)
-        if not isinstance(result, tuple | list) or not 2 <= len(result) <= 3:
-            raise InputError("a step must return (logits, state) or (logits, state, attention)")
-        self._state = result[1]
-        return result[0], result[2] if len(result) == 3 else None
+        logits, self.state, attention = unpack(self.step(tokens, self.state, *self._arguments))
+        return logits, attention
 
     def follow_parents(self, parents: Tensor, old_rows: int) -> None:
         """Reorders the state, so that each row continues from its parent row."""
-        if self._reorder:
-            reordered = self._reorder(self._state, parents.clone())
-            self._state = self._state if reordered is None else reordered
+        if self.reorder:
+            reordered = self.reorder(self.state, parents.clone())
+            self.state = self.state if reordered is None else reordered
         else:
-            self._state = gather(self._state, self._dims, parents, old_rows)
+            self.state = gather(self.state, self.dims, parents, old_rows)
 
     def follow_sentences(self, sentences: Callable[[], Tensor], count: int) -> None:
         """Gives each row its sentence's constants. `sentences()` is called only if needed."""
         if self._arguments:
-            if self._constants is None:
-                self._constants = Constants(*self._constants_and_dims, count)
-            self._arguments = (self._constants.follow(sentences()),)
+            if self._repeated is None:
+                self._repeated = Constants(self.constants, self.constants_dim, count)
+            self._arguments = (self._repeated.follow(sentences()),)
+
+
+class SearchingStep(abc.ABC):
+    """A step function that runs whole searches itself, as a compiled one does."""
+
+    @abc.abstractmethod
+    def search(self, arguments: SearchArguments, models: list[CallerModel], device: torch.device) -> list[list[Hypothesis]]:
+        """Returns what `beam_search` does. The first model is this step's."""
+
+
+def unpack(result: Any) -> tuple[Any, Any, Any]:
+    """Returns the logits, the state and the attention, or None, from what a step returned."""
+    if not isinstance(result, tuple | list) or not 2 <= len(result) <= 3:
+        raise InputError("a step must return (logits, state) or (logits, state, attention)")
+    return result[0], result[1], result[2] if len(result) == 3 else None
 
 
 def find_batch(

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from pys2s.arguments import File, Unpack, from_keywords
+from typing import Unpack
+from pys2s.arguments import File, from_keywords
 from pys2s.extras import require_torch
 from pys2s.tasks.statistical.training import train_phrases
 from pys2s.training.settings import Observer, TrainingKeywords, TrainingSettings

@@ -113,7 +113,7 @@ class Reader:
                 try:
                     chunk = stream.read1(_BLOCK_BYTES)
                     text = decoder.decode(chunk, not chunk)
-                except (*compression.ERRORS, UnicodeError) as error:
+                except (*compression.errors_of(self.path), UnicodeError) as error:
                     self.check_unchanged()
                     raise InputError(f"{self.name}: {error}") from error
                 if is_first:

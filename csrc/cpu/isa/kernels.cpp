@@ -7,6 +7,7 @@
 #include "cpu/isa/backward.h"
 #include "cpu/isa/bytes.h"
 #include "cpu/isa/cells.h"
+#include "cpu/isa/expression.h"
 #include "cpu/isa/heads.h"
 #include "cpu/isa/logits.h"
 #include "cpu/isa/matmul.h"
@@ -36,6 +37,7 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           small_matmul,
                           add,
                           normalize,
+                          evaluate,
                           cell,
                           cell_backward,
                           attend,

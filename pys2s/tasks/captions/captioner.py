@@ -7,7 +7,7 @@ from typing import overload
 
 import numpy as np
 
-from pys2s.arguments import Unpack
+from typing import Unpack
 from pys2s.decoding.alignment import word_attention
 from pys2s.errors import InputError, ModelError
 from pys2s.model.folder import Model

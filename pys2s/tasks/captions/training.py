@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pys2s.arguments import File, Unpack, from_keywords
+from typing import Unpack
+from pys2s.arguments import File, from_keywords
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
 from pys2s.model.config import ImageConfig

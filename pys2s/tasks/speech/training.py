@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import random
 
-from pys2s.arguments import File, Unpack, from_keywords
+from typing import Unpack
+from pys2s.arguments import File, from_keywords
 from pys2s.errors import InputError
 from pys2s.extras import needs_extra
 from pys2s.model.config import AudioConfig

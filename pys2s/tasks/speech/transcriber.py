@@ -8,7 +8,8 @@ from typing import Any, Literal, overload
 import numpy as np
 import torch
 
-from pys2s.arguments import Array, File, Unpack
+from typing import Unpack
+from pys2s.arguments import Array, File
 from pys2s.ctc.search import ctc_beam_search
 from pys2s.errors import InputError, ModelError
 from pys2s.model.folder import Model

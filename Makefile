@@ -10,7 +10,7 @@ NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp'
 ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
 	build/arm/root/usr/bin/python3
 
-.PHONY: demo build test lint format test-neon test-toolkits test-install test-lowest sanitize bench bench-peers bench-pretrained gpu-check clean
+.PHONY: demo build test lint format test-neon test-toolkits test-install sanitize bench bench-peers bench-pretrained gpu-check clean
 
 DEMO = printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais."
 
@@ -22,7 +22,7 @@ demo: build
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0 setuptools wheel pybind11 ninja
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
-	$(BIN)/pip install --quiet --no-deps g2p-en==2.1.0
+	$(BIN)/pip install --quiet --no-deps g2p-en==2.1.0 e2k==0.8.1
 	touch $@
 
 build: .venv/ready
@@ -65,11 +65,6 @@ bench-peers: build build/toolkits/ready
 
 test-install: .venv/ready
 	bash tests/install.sh $(BIN)/python
-
-# Tests the oldest Python and the oldest packages that pyproject.toml allows.
-OLDEST_PYTHON ?= python3.10
-test-lowest: .venv/ready
-	bash tests/lowest.sh $(BIN)/python $(OLDEST_PYTHON)
 
 # pyctcdecode asks for an old numpy, and runs with a new one.
 .venv/peers: .venv/ready

@@ -14,6 +14,8 @@ import torch
 
 import pys2s
 from benchmarks.common import markdown
+from pys2s.evaluation.samples import french_sentences
+from pys2s.nn import Seq2Seq
 from tests.decoders import DECODERS
 
 # The width of each decoder's states, and its vocabulary. A pointer's is its source.
@@ -49,7 +51,9 @@ def timed(step: Any, arguments: dict[str, Any]) -> tuple[float, list[list[int]]]
     return time.perf_counter() - began, [hypotheses[0].ids for hypotheses in found]
 
 
-def best_in_turn(runs: list[Callable[[], tuple[float, Any]]], seconds: float) -> list[tuple[float, Any]]:
+def best_in_turn(
+    runs: list[Callable[[], tuple[float, Any]]], seconds: float
+) -> list[tuple[float, Any]]:
     """Returns each run's quickest result, after they have taken turns for so long."""
     deadline = time.perf_counter() + seconds
     rounds = [[run() for run in runs]]
@@ -62,7 +66,10 @@ def row_of(name: str, device: str, seconds: float) -> list[str]:
     torch.manual_seed(0)
     with torch.device(device):
         decoder = DECODERS[name](*SIZES[name])
-        batch, single, other = (decoder.arguments(*sizes) for sizes in ((32, SOURCE_LENGTH), (1, SOURCE_LENGTH), (1, 19)))
+        batch, single, other = (
+            decoder.arguments(*sizes)
+            for sizes in ((32, SOURCE_LENGTH), (1, SOURCE_LENGTH), (1, 19))
+        )
     compiled = pys2s.compile(decoder, threads=1)
     first, _ = timed(compiled, single)
     new_length, _ = timed(compiled, other)
@@ -72,19 +79,86 @@ def row_of(name: str, device: str, seconds: float) -> list[str]:
         (eager, expected), (ours, found) = best_in_turn(runs, seconds)
         cells += [f"{1000 * ours:.1f}", f"{eager / ours:.1f}×"]
     same = sum(a == b for a, b in zip(found, expected, strict=True))
-    return [*cells, f"{same} of {len(found)}", f"{first:.2f}", f"{1000 * new_length:.0f}"]
+    exact = timed(pys2s.compile(decoder, "float32", threads=1), batch)[1]
+    same_exactly = sum(a == b for a, b in zip(exact, expected, strict=True))
+    return [*cells, f"{same}, {same_exactly}", f"{first:.2f}", f"{1000 * new_length:.0f}"]
+
+
+def bundled_rows(lines: list[str], seconds: float) -> list[list[str]]:
+    """Times the bundled model's decoder, traced and as the engine describes it, from one memory."""
+    module, translator = Seq2Seq.load("bundled").eval(), pys2s.Translator(threads=1)
+    decoder, config = module.decoder, module.config
+
+    @functools.partial(pys2s.compile, threads=1)
+    def step(tokens: torch.Tensor, state: Any, source: Any) -> Any:
+        memory = decoder.attention.prepare(*source)
+        features, state, _ = decoder.step(decoder.embedding(tokens), state, memory)
+        return decoder.output(features), state
+
+    def traced(memory: Any, state: Any) -> Any:
+        source = (memory.values, ~memory.padding[:, 0])
+        return pys2s.beam_search(
+            step,
+            state,
+            config.bos_id,
+            config.eos_id,
+            constants=source,
+            pad_id=config.pad_id,
+            max_decoding_length=60,
+        )
+
+    def described(memory: Any, state: Any) -> Any:
+        results = translator.decode(
+            memory.values, state[0], ~memory.padding[:, 0], max_decoding_length=60
+        )
+        return [result.hypotheses for result in results]
+
+    def run(search: Any, batches: list[Any]) -> tuple[float, Any]:
+        began = time.perf_counter()
+        found = [hypotheses[0].ids for batch in batches for hypotheses in search(*batch)]
+        return time.perf_counter() - began, found
+
+    assert module.source_tokenizer
+    sources = sorted(module.source_tokenizer.encode(lines), key=len)
+    rows = [["bundled decoder", "engine, sentences/s", "traced", "traced / engine", "same output"]]
+    for name, size, used in (("batches of 32", 32, sources), ("one input", 1, sources[::8])):
+        with torch.no_grad():
+            batches = [module.encode(used[i : i + size]) for i in range(0, len(used), size)]
+        runs: Any = [functools.partial(run, search, batches) for search in (described, traced)]
+        runs[1]()
+        (own, expected), (ours, found) = best_in_turn(runs, seconds)
+        same = sum(a == b for a, b in zip(found, expected, strict=True))
+        rows.append(
+            [
+                name,
+                f"{len(used) / own:,.0f}",
+                f"{len(used) / ours:,.0f}",
+                f"{own / ours:.0%}",
+                f"{same} of {len(used)}",
+            ]
+        )
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=list(SIZES), choices=list(SIZES))
+    parser.add_argument("--only", nargs="*", default=list(SIZES), choices=list(SIZES))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", type=float, default=1.5, help="for each figure")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     header = ["decoder", "width / vocabulary", "one input, ms", "gain", "batch of 32, ms", "gain"]
-    header += ["same output", "first search, s", "first at a new length, ms"]
-    print(markdown([header, *(row_of(name, arguments.device, arguments.seconds) for name in arguments.only)]))
+    header += ["same of 32: `default`, `float32`", "first search, s", "first at a new length, ms"]
+    print(
+        markdown(
+            [
+                header,
+                *(row_of(name, arguments.device, arguments.seconds) for name in arguments.only),
+            ]
+        )
+    )
+    if arguments.device == "cpu":
+        print(markdown(bundled_rows(french_sentences(512), 2 * arguments.seconds)))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,6 @@ from pys2s.devices.cpu import CpuBackend
 from pys2s.devices.hardware import instruction_set
 from pys2s.engine.request import Mode
 from pys2s.engine.search_buffers import SearchBuffers
-from pys2s.nn import preset_config
 
 SENTENCES, BEAM, HIDDEN, LENGTH, VOCABULARY = 32, 5, 256, 16, 6000
 ROWS = SENTENCES * BEAM

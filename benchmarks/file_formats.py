@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
+from compression import zstd
 
 from benchmarks.common import markdown
-from compression import zstd
 from pys2s.text.lines import read_lines
 
 

@@ -10,7 +10,6 @@ import dataclasses
 import math
 import numbers
 import os
-import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import (
@@ -19,7 +18,6 @@ from typing import (
     ClassVar,
     Literal,
     Protocol,
-    TypeVar,
     Union,
     get_args,
     get_origin,
@@ -48,9 +46,6 @@ class Settings:
         def __getattr__(self, name: str) -> Any: ...
 
 
-SomeSettings = TypeVar("SomeSettings", bound=Settings)
-
-
 def option(default: Any, description: str, *, flag: Any = True, checked: bool = True) -> Any:
     """Returns a dataclass field that has the help of its command-line flag.
 
@@ -61,7 +56,9 @@ def option(default: Any, description: str, *, flag: Any = True, checked: bool = 
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def fields_from(keywords: type) -> Callable[[type[SomeSettings]], type[SomeSettings]]:
+def fields_from[SomeSettings: Settings](
+    keywords: type,
+) -> Callable[[type[SomeSettings]], type[SomeSettings]]:
     """Makes a class a frozen dataclass, with a field for each entry of a `TypedDict`."""
 
     def decorate(cls: type[SomeSettings]) -> type[SomeSettings]:
@@ -75,7 +72,9 @@ def fields_from(keywords: type) -> Callable[[type[SomeSettings]], type[SomeSetti
     return decorate
 
 
-def from_keywords(kind: type[SomeSettings], keywords: Mapping[str, object]) -> SomeSettings:
+def from_keywords[SomeSettings: Settings](
+    kind: type[SomeSettings], keywords: Mapping[str, object]
+) -> SomeSettings:
     """Makes settings from a caller's keywords, and names any that does not exist."""
     names = [each.name for each in dataclasses.fields(kind)]
     if unknown := keywords.keys() - names:

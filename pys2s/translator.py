@@ -4,9 +4,8 @@ import functools
 import itertools
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Union, overload
+from typing import TYPE_CHECKING, Any, Literal, Union, Unpack, overload
 
-from typing import Unpack
 from pys2s.arguments import Array
 from pys2s.devices.hardware import thread_count
 from pys2s.devices.selection import open_backends

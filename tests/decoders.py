@@ -117,7 +117,9 @@ class Bahdanau(Decoder):
 
     def forward(self, tokens, state):
         memory = state["memory"]
-        scores = (torch.tanh(self.query(state["h"])[:, None] + self.key(memory)) * self.energy).sum(-1)
+        scores = (torch.tanh(self.query(state["h"])[:, None] + self.key(memory)) * self.energy).sum(
+            -1
+        )
         scores.data.masked_fill_(~state["mask"], -float("inf"))
         weights = scores.softmax(-1)
         context = (weights[..., None] * memory).sum(1)
@@ -135,7 +137,10 @@ class Bahdanau(Decoder):
 class GeneralWithFeeding(Decoder):
     def build(self, width):
         self.rnn = nn.LSTM(2 * width, width, batch_first=True)
-        self.general, self.readout = nn.Linear(width, width, bias=False), nn.Linear(2 * width, width)
+        self.general, self.readout = (
+            nn.Linear(width, width, bias=False),
+            nn.Linear(2 * width, width),
+        )
 
     def forward(self, tokens, state, constants):
         (memory, mask), (lstm, fed) = constants, state
@@ -178,7 +183,10 @@ class FixedPositions(Decoder):
     POSITIONS = 25
 
     def build(self, width):
-        self.scores, self.combine = nn.Linear(2 * width, self.POSITIONS), nn.Linear(2 * width, width)
+        self.scores, self.combine = (
+            nn.Linear(2 * width, self.POSITIONS),
+            nn.Linear(2 * width, width),
+        )
         self.rnn = nn.GRU(width, width)
 
     def forward(self, tokens, h, memory):
@@ -237,7 +245,10 @@ class Location(Decoder):
         memory, mask = self.source(batch, length)
         weights = [torch.zeros(batch, length) for _ in range(2)]
         constants = (memory, torch.randn(batch, length, self.width // 2), ~mask)
-        return {"state": (self.h(batch), self.h(batch), self.h(batch), *weights), "constants": constants}
+        return {
+            "state": (self.h(batch), self.h(batch), self.h(batch), *weights),
+            "constants": constants,
+        }
 
 
 class Coverage(Decoder):
@@ -257,7 +268,10 @@ class Coverage(Decoder):
 
     def arguments(self, batch, length):
         memory, mask = self.source(batch, length)
-        return {"state": (self.h(batch), torch.zeros(batch, length)), "constants": (memory, mask.float())}
+        return {
+            "state": (self.h(batch), torch.zeros(batch, length)),
+            "constants": (memory, mask.float()),
+        }
 
 
 # 7. Attention over a two-dimensional feature map.
@@ -266,7 +280,10 @@ class Coverage(Decoder):
 class FeatureMap(Decoder):
     def build(self, width):
         self.rnn = nn.LSTM(width, width, batch_first=True)
-        self.key, self.query = nn.Conv2d(width, width // 2, 3, padding=1), nn.Linear(width, width // 2)
+        self.key, self.query = (
+            nn.Conv2d(width, width // 2, 3, padding=1),
+            nn.Linear(width, width // 2),
+        )
         self.energy, self.readout = nn.Conv2d(width // 2, 1, 1), nn.Linear(2 * width, width)
 
     def forward(self, tokens, state, features):
@@ -280,7 +297,11 @@ class FeatureMap(Decoder):
 
     def arguments(self, batch, length):
         features = torch.randn(batch, self.width, 3, -(-length // 3))
-        return {"state": (self.h(1, batch), self.h(1, batch)), "batch_dim": 1, "constants": features}
+        return {
+            "state": (self.h(1, batch), self.h(1, batch)),
+            "batch_dim": 1,
+            "constants": features,
+        }
 
 
 # 8. Multi-head attention between two cells.
@@ -317,7 +338,9 @@ class MultiHeadByHand(Decoder):
 
     def arguments(self, batch, length):
         memory, mask = self.source(batch, length)
-        keys, values = (x.unflatten(2, (4, -1)).transpose(1, 2).contiguous() for x in (memory, memory.flip(2)))
+        keys, values = (
+            x.unflatten(2, (4, -1)).transpose(1, 2).contiguous() for x in (memory, memory.flip(2))
+        )
         return {"state": self.h(batch), "constants": (keys, values, mask)}
 
 
@@ -345,7 +368,11 @@ class PointerGenerator(Decoder):
 
     def arguments(self, batch, length):
         ids = torch.randint(self.vocabulary + self.EXTRA_WORDS, (batch, length))
-        return {"state": self.h(batch), "constants": (*self.source(batch, length), ids), "normalize": False}
+        return {
+            "state": self.h(batch),
+            "constants": (*self.source(batch, length), ids),
+            "normalize": False,
+        }
 
 
 class Pointer(Decoder):
@@ -393,7 +420,8 @@ class NormalizedLstm(Decoder):
 class NormalizedGru(Decoder):
     def build(self, width):
         self.gates, self.candidate = (
-            nn.Parameter(torch.randn(2 * width, size) / math.sqrt(width)) for size in (2 * width, width)
+            nn.Parameter(torch.randn(2 * width, size) / math.sqrt(width))
+            for size in (2 * width, width)
         )
 
     def forward(self, tokens, h):
@@ -401,7 +429,9 @@ class NormalizedGru(Decoder):
             return (x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + 1e-5)
 
         x = self.embedding.weight[tokens]
-        reset, update = norm(torch.mm(torch.cat([x, h], 1), self.gates)).sigmoid().split(self.width, 1)
+        reset, update = (
+            norm(torch.mm(torch.cat([x, h], 1), self.gates)).sigmoid().split(self.width, 1)
+        )
         candidate = norm(torch.cat([x, reset * h], 1) @ self.candidate).tanh()
         h = (1 - update) * h + update * candidate
         return torch.addmm(self.output.bias, h, self.output.weight.t()), h

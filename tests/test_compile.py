@@ -47,7 +47,9 @@ def assert_compiles(step, arguments, compiled=None, **options):
 def test_decoders_at_several_batch_sizes_and_lengths(name, cpu):
     decoder, compiled = DECODERS[name](24, 37), None
     for batch, length, beam in ((3, 7, 3), (1, 7, 5), (4, 24, 2), (2, 1, 3)):
-        compiled = assert_compiles(decoder, decoder.arguments(batch, length), compiled, beam_size=beam)
+        compiled = assert_compiles(
+            decoder, decoder.arguments(batch, length), compiled, beam_size=beam
+        )
 
 
 @pytest.mark.parametrize("name", DECODERS)
@@ -67,12 +69,21 @@ OPTIONS = [
     {"return_attention": True, "return_alignment": True},
     {"coverage_penalty": 0.4, "length_penalty": 0.5},
     {"repetition_penalty": 1.5, "no_repeat_ngram_size": 1, "min_decoding_length": 4},
-    {"required_phrases": [[5, 6]], "target_prefix": [[7], None, [8, 9]], "suppress_sequences": [[4]]},
+    {
+        "required_phrases": [[5, 6]],
+        "target_prefix": [[7], None, [8, 9]],
+        "suppress_sequences": [[4]],
+    },
     {"glossary": {(3,): [11]}, "replace_unknowns": True, "unk_id": 11, "source_ids": [[3] * 5] * 3},
     {"beam_size": 1, "sampling_topk": 5, "num_hypotheses": 4, "seed": 1, "return_attention": True},
     {"max_decoding_length": [2, 9, 5], "eos_id": [2, 3], "pad_id": 0, "stopping": "never"},
     {"eos_id": None, "drop_finished": False},
-    {"bos_id": None, "prompt": [[4, 5, 6], [7], [8, 9]], "no_repeat_ngram_size": 1, "return_attention": True},
+    {
+        "bos_id": None,
+        "prompt": [[4, 5, 6], [7], [8, 9]],
+        "no_repeat_ngram_size": 1,
+        "return_attention": True,
+    },
 ]
 
 
@@ -101,7 +112,9 @@ def test_an_ensemble_and_a_language_model(changes_logits):
 
     states = [each.arguments(3, 1)["state"] for each in (first, second, lm)]
     compiled = assert_compiles(both, {"state": states[:2]})
-    assert_compiles(both, {"state": states[:2]}, compiled, lm=(pys2s.compile(lm), states[2]), lm_weight=0.5)
+    assert_compiles(
+        both, {"state": states[:2]}, compiled, lm=(pys2s.compile(lm), states[2]), lm_weight=0.5
+    )
 
 
 def test_the_graph_moves_work_out_of_the_step(decoder):
@@ -149,7 +162,11 @@ class Plain(nn.Module):
 
     def __init__(self, change):
         super().__init__()
-        self.embedding, self.cell, self.output = nn.Embedding(20, 8), nn.GRUCell(8, 24), nn.Linear(24, 20)
+        self.embedding, self.cell, self.output = (
+            nn.Embedding(20, 8),
+            nn.GRUCell(8, 24),
+            nn.Linear(24, 20),
+        )
         self.change = change
         self.arguments = {"state": torch.randn(3, 24)}
 
@@ -207,7 +224,10 @@ BUFFER = torch.zeros(24)
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda h: h.sort().values, r"no kernel for sort \(.*test_compile.py, line \d+: \(lambda h: h.sort"),
+        (
+            lambda h: h.sort().values,
+            r"no kernel for sort \(.*test_compile.py, line \d+: \(?lambda h: h.sort",
+        ),
         (lambda h: h if h[0, 0] > 0 else -h, "depends on its inputs"),
         (lambda h: h * h.tolist()[0][0], "with tolist"),
         (lambda h: h + torch.randn(24), "random numbers"),
@@ -274,7 +294,9 @@ def test_threads_share_a_step_and_a_copy_of_it_works(decoder):
     compiled = pickle.loads(pickle.dumps(pys2s.compile(decoder, "float32")))
     cases = [decoder.arguments(1 + i % 3, 3 + i % 4) for i in range(12)]
     with ThreadPoolExecutor(3) as pool:
-        for found, arguments in zip(pool.map(lambda each: search(compiled, each), cases), cases, strict=True):
+        for found, arguments in zip(
+            pool.map(lambda each: search(compiled, each), cases), cases, strict=True
+        ):
             assert_same(found, search(decoder, arguments))
 
 
@@ -288,20 +310,41 @@ def put(h):
 
 ORDER = torch.randperm(24, generator=torch.Generator().manual_seed(0))
 FUNCTIONS = [
-    *(F.gelu, F.silu, F.mish, F.elu, F.selu, F.softplus, F.leaky_relu, F.logsigmoid, F.hardtanh, F.softsign),
+    *(
+        F.gelu,
+        F.silu,
+        F.mish,
+        F.elu,
+        F.selu,
+        F.softplus,
+        F.leaky_relu,
+        F.logsigmoid,
+        F.hardtanh,
+        F.softsign,
+    ),
     *(F.normalize, torch.sin, torch.cos, torch.expm1, torch.square, torch.sign, put),
     lambda h: F.gelu(h, approximate="tanh") ** 3 + h.abs().pow(1.7) + (h + 2).rsqrt() + 2**h,
     lambda h: h.cumsum(1) / 5 + h.logsumexp(1, keepdim=True) - h.var(1, keepdim=True),
-    lambda h: h.view(-1, 12, 2).max(2)[0].repeat(1, 2) + torch.min(h, 1 - h) + h.min(1, True).values,
+    lambda h: (
+        h.view(-1, 12, 2).max(2)[0].repeat(1, 2) + torch.min(h, 1 - h) + h.min(1, True).values
+    ),
     lambda h: h[:, ORDER.to(h.device)] + h.roll(5, 1) + F.pad(h[:, 2:], (1, 1), value=0.5),
     lambda h: h.gather(1, (h * 50).long().abs() % 24) + h[:, 0, None].lerp(h, 0.3),
     lambda h: h.view(-1, 2, 3, 2, 2).permute(0, 4, 2, 1, 3).flatten(1) * h,
-    lambda h: (h.view(-1, 2, 1, 3, 1, 2, 2) * h.view(-1, 1, 2, 1, 2, 6, 1)[..., :2, :]).sum((2, 4)).flatten(1),
+    lambda h: (
+        (h.view(-1, 2, 1, 3, 1, 2, 2) * h.view(-1, 1, 2, 1, 2, 6, 1)[..., :2, :])
+        .sum((2, 4))
+        .flatten(1)
+    ),
     lambda h: (h.view(-1, 4, 6) @ h.view(-1, 6, 4) @ h.view(-1, 4, 6)).flatten(1) / 4,
     lambda h: torch.where((h > 0) & ~(h > 0.3) | (h < -0.5), h, -h).logaddexp(h),
     lambda h: F.glu(torch.cat([h, h.flip(1)], 1)) + F.rms_norm(h, [24]) / 4,
     lambda h: F.conv1d(h.view(-1, 2, 12), h.new_ones(4, 1, 3), None, 2, 2, 2, groups=2).flatten(1),
-    lambda h: h + torch.zeros_like(h).scatter_(1, h.argmin(1, keepdim=True), 1) + torch.FloatTensor(len(h), 24).zero_().to(h.device),
+    lambda h: (
+        h
+        + torch.zeros_like(h).scatter_(1, h.argmin(1, keepdim=True), 1)
+        + torch.FloatTensor(len(h), 24).zero_().to(h.device)
+    ),
 ]
 
 
@@ -311,14 +354,26 @@ def test_pytorchs_ops(function):
     assert_compiles(model, model.arguments)
 
 
-@pytest.mark.parametrize("name", DECODERS)
-def test_decoders_on_cuda(cuda, name, monkeypatch):
+def assert_compiles_on_cuda(cuda, monkeypatch, decoder, arguments, **options):
     # The emulator's tensors are on the CPU.
-    monkeypatch.setattr("pys2s.tracing.compiled.open_backend", lambda _, *rest: open_backend("cuda", *rest))
-    decoder = DECODERS[name](8, 13)
-    arguments = decoder.arguments(2, 4)
-    expected = search(decoder, arguments, max_decoding_length=4)
+    monkeypatch.setattr(
+        "pys2s.tracing.compiled.open_backend", lambda _, *rest: open_backend("cuda", *rest)
+    )
+    options = {"max_decoding_length": 5} | options
+    expected = search(decoder, arguments, **options)
     for key in arguments.keys() & {"state", "constants"}:
         arguments[key] = map_tensors(lambda x, _: x.to(cuda.tensors), arguments[key], 0)
     compiled = pys2s.compile(decoder.to(cuda.tensors), "float32")
-    assert_same(search(compiled, arguments, max_decoding_length=4, device=cuda.tensors), expected)
+    assert_same(search(compiled, arguments, device=cuda.tensors, **options), expected)
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_decoders_on_cuda(cuda, monkeypatch, name):
+    decoder = DECODERS[name](8, 13)
+    assert_compiles_on_cuda(cuda, monkeypatch, decoder, decoder.arguments(2, 4))
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
+def test_options_on_cuda(cuda, monkeypatch, options):
+    decoder = DECODERS["PointerGenerator"](8, 13)
+    assert_compiles_on_cuda(cuda, monkeypatch, decoder, decoder.arguments(3, 5), **options)

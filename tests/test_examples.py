@@ -31,6 +31,17 @@ def test_g2p(run):
     assert output.startswith("activationist AE2 K T") and "identical: 100.00%" in output
 
 
+def test_compiled_g2p(run):
+    with mock.patch.dict(sys.modules):
+        output = run("compile_g2p")
+    assert output.startswith("activationist AE2 K T") and "6 of 6 words" in output
+
+
+def test_compiled_e2k(run):
+    output = run("compile_e2k")
+    assert output.startswith("compiler コンパイラ") and "6 of 6 words" in output
+
+
 def test_step_function(run):
     assert [line.count("[") for line in run("step_function").splitlines()] == [4, 4]
 

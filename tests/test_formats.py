@@ -15,6 +15,7 @@ import pyarrow
 import pyarrow.parquet
 import pysubs2
 import pytest
+from compression import zstd
 
 from pys2s import DecodingOptions, InputError, Translator
 from pys2s.formats.choice import Format
@@ -22,7 +23,6 @@ from pys2s.jobs.folders import plan_files, translate_files
 from pys2s.jobs.translation import JobOptions, Observer, Worker, translate_file
 from pys2s.jobs.windows import render_windows
 from pys2s.results import Hypothesis, Translation
-from compression import zstd
 from pys2s.text.lines import BadLine
 from tests.test_cli import pys2s
 
@@ -80,6 +80,7 @@ def converted(suffix, text, encoding="utf-8", **flags):
         ),
         ('"text",n\n"a ""b""",1,,\n', '"text",n,translation\n"a ""b""",1,"A ""B"""\n'),
         ("text\na, b\n", "text;translation\na, b;A, B\n"),
+        ("a,b,c\n\nid,text\n1,a\n", "a,b,c\n\nid,text,translation\n1,a,A\n"),
         ("text\n", "text,translation\n"),
         ("", ""),
     ],
@@ -115,10 +116,29 @@ def test_any_table_that_python_writes_keeps_its_cells(seed):
     assert found == [[*row, row[1].upper()] for row in rows]
 
 
+def test_a_spreadsheets_cell_may_hold_a_tab_and_a_line_break():
+    text = 'id\ttext\r\n1\t"a\nb\tc"\r\n'
+    assert converted(".txt", text, input_format="tsv").endswith('"a\nb\tc"\t"A\nB\tC"\r\n')
+
+
+def test_a_table_without_a_header_is_not_guessed_at():
+    flags = {"header": False, "field": "2"}
+    with pytest.raises(InputError, match="',' or ';' between its cells.*--separator"):
+        converted(".csv", "1;a, b\n2;c, d\n", **flags)
+    assert converted(".csv", "1;a, b\n", separator=";", **flags) == "1;a, b;A, B\n"
+    assert converted(".csv", "a, b\nc\n", header=False, field="1") == "a, b;A, B\nc;C\n"
+
+
+def test_a_row_in_another_encoding_is_skipped_whole():
+    Path("in.csv").write_bytes(b'n,text\n1,"a\n\xe9"\n2,b\n')
+    assert run("in.csv", "out.csv", on_error="skip").skipped == 1
+    assert Path("out.csv").read_text() == 'n,text,translation\n1,"a\n\ufffd"\n2,b,B\n'
+
+
 def test_a_new_cell_is_never_a_formula():
     formulas, others = (
-        ["=a1", "+a", "-a", "@a", " =1", "-1+1", "＝a"],
-        ["-1.5", "+33 6", "-", "=", "a=1"],
+        ["=a1", "+a", "-a", "@a", " =1", "-1+1", "＝a", "+33 6 12"],
+        ["-1.5", "+1 200", "-", "=", "a=1"],
     )
     output = converted(".tsv", "\n".join(["text", *formulas, *others]))
     cells = [row.split("\t")[1] for row in output.splitlines()[1:]]
@@ -181,6 +201,7 @@ def test_only_the_inputs_name_chooses_a_format():
         ("fr", '\ufeff[{"fr": "x"},null, "y"]', '[{"fr": "x", "en": "X"},null, "Y"]'),
         ("fr", '[\n {\n  "fr": "x"\n }\n]\n', '[\n {\n  "fr": "x",\n  "en": "X"\n }\n]\n'),
         ("fr", '{\n "fr": "x"\n}\n', '{\n "fr": "x",\n "en": "X"\n}\n'),
+        ("a.fr", '{"a": null}\n', '{"a": null}\n'),
         ("fr", " [ ] ", " [ ] "),
     ],
 )
@@ -265,6 +286,15 @@ def test_parquet_keeps_its_columns_and_their_types():
     ]:
         with pytest.raises(InputError, match=message):
             run("in.parquet", "out.parquet", field=field)
+
+
+def test_sparks_timestamps_keep_their_values():
+    table = pyarrow.table({"text": ["a"], "until": [datetime.datetime(9999, 12, 31)]})
+    pyarrow.parquet.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True)
+    run("in.parquet", "out.parquet")
+    assert pyarrow.parquet.read_metadata("out.parquet").schema[1].physical_type == "INT96"
+    output = pyarrow.parquet.read_table("out.parquet", coerce_int96_timestamp_unit="us")
+    assert output["until"] == table["until"]
 
 
 WORDS = [*"abcdefghij", "stop", "k"]

@@ -133,7 +133,7 @@ def test_what_has_changed_keeps_a_job_from_resuming(tmp_path):
     (tmp_path / "out.partial").write_bytes(done := done.upper())
     assert "the partial output has changed" in refusal()
     write(tmp_path, LINES[1:200])
-    assert "the input, within its first 100 lines, has changed" in refusal()
+    assert "the input or its encoding, within its first 100 lines, has changed" in refusal()
 
 
 def test_a_long_job_is_not_thrown_away_unasked(tmp_path):

@@ -4,14 +4,13 @@ import copy
 import functools
 import gc
 import weakref
-import zlib
 
 import pytest
 import torch
 from torch import nn
 
 from pys2s import InputError
-from pys2s.engine import checksums
+from pys2s.devices.selection import open_backend
 from pys2s.engine.engine import Engine
 
 transformers = pytest.importorskip("transformers")
@@ -251,9 +250,7 @@ def test_changed_weights_are_used(check, change):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("checksum", [checksums._hash, zlib.crc32], ids=["usual", "crc32"])
-def test_a_change_of_one_bit_is_seen(engines, monkeypatch, checksum, threads):
-    monkeypatch.setattr(checksums, "_hash", checksum)
+def test_a_change_of_one_bit_is_seen(engines, monkeypatch, threads):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     model = own_model("bart")
     generate(model, **INPUTS)
@@ -344,3 +341,26 @@ def test_real_t5(check):
     prompts = [f"translate English to German: {line}" for line in lines]
     inputs = tokenizer(prompts, padding=True, return_tensors="pt")
     assert check(model, "default", **inputs, num_beams=4, max_new_tokens=30) == "native"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_model_on_cuda_runs_natively_in_its_own_type(cuda, engines, monkeypatch, dtype):
+    if cuda.name == "emulator":
+        # The emulator's tensors are on the CPU.
+        monkeypatch.setitem(live_model._TYPES, "cpu", live_model._TYPES["cuda"])
+        monkeypatch.setattr(
+            "pys2s.integrations.transformers.open_backend",
+            lambda _, *rest: open_backend("cuda", *rest),
+        )
+    model = own_model("bart").to(cuda.tensors, dtype)
+    inputs = {
+        "input_ids": INPUTS["input_ids"].to(cuda.tensors),
+        "attention_mask": INPUTS["attention_mask"].to(cuda.tensors),
+    } | {
+        "max_new_tokens": 3,
+        "num_beams": 1,
+    }
+    for forced in (7, 9):
+        model.final_logits_bias.data[0, forced] = 10 * forced
+        assert generate(model, **inputs, compute_type="float32").equal(model.generate(**inputs))
+    assert len(set(engines)) == 2 and str(dtype).endswith(engines[0].backend.description.split()[0])

@@ -19,6 +19,8 @@ LITERALS = [
     *("&amp;", "&#8364;", "`x < 1`", "<code>a  b</code>", '<img src="a.png"/>', "@tom", "user_id"),
     *("https://example.com/a_(b)?c=1#d", "www.example.org", "jean.dupont+a@example.fr"),
     *("rapport-final.pdf", "src/main.py", "/etc/hosts", r"C:\Temp\new.txt", "README.TXT"),
+    *("%user_name%", "%<count>d", "%#@files@", ":count", "$user.name", "__USER__", "10⁶", "*.txt"),
+    *("<?php echo $a->b; ?>", "src/main/java", "/tmp", "a.py", "photo.JPEG"),
     "{n, plural, one {# a} other {# b}}",
 ]
 FRENCH = [
@@ -109,6 +111,9 @@ def test_each_span_comes_out_once_with_t5():
         ("Je veux **deux** pommes.", "I want **two** apples."),
         ("Je lis [ce livre](https://a.org/b).", "I read [this book](https://a.org/b)."),
         ("Tom &amp; Paul sont ici.", "Tom &amp; Paul are here."),
+        ("Je veux<c> deux</c><c> pommes</c>.", "I want <c> two</c><c> apples</c>."),
+        ("Je veux &lt;b&gt;deux&lt;/b&gt; pommes.", "I want &lt;b&gt;two&lt;/b&gt; apples."),
+        ("Je veux <size=20>deux</size> [pommes][a].", "I want <size=20>two</size> [apples][a]."),
         ("J'aime le caf&eacute;.", "I like coffee."),
         ("Je suis fati\u00adgué.", "I'm tired."),
         ("Il est né le 14 juillet 2024.", "He was born on July 14, 2024."),
@@ -141,7 +146,7 @@ def test_the_words_around_a_span_are_translated(translator, line, expected):
             "{0}<br>{0}",
             "{0}\r\n\n{0}",
         ),
-        *("<i>{0} {0}</i> {0}", "{0}\t{0}", r"{0}\n{0}"),
+        *("<i>{0} {0}</i> {0}", "{0}\t{0}", r"{0}\r\n{0}", "...{}", "<![CDATA[{}]]>", r"\"{}\""),
     ],
 )
 def test_a_frame_is_kept_and_its_sentence_translated_as_if_alone(translator, frame):
@@ -172,6 +177,7 @@ def test_a_line_without_words_is_copied(translator, line):
         "Il est 10 % plus cher, et 50%de plus.",
         "C'est-à-dire : M. Petit, p. ex., à 8 a.m. aux U.S.A.",
         "Si a < b et b > c, oui/non, 5 * 3 (environ) [sic].",
+        "Il a <Aucun fichier> et 20 %de plus.",
         "Ça coûte 5 $ ou US$ 7.",
     ],
 )
@@ -192,6 +198,7 @@ def test_prose_has_no_markup(line):
         ("7:30 pm", ["19 h 30", "19h30"], ["19 h"]),
         ("05/01/2024", ["1/5/2024"], ["5/1/24"]),
         ("2010-2012", ["from 2010 to 2012"], ["2010"]),
+        ("£3m", ["3 millions de livres", "3 M£"], ["3 millions de dollars", "3 millions"]),
         ("007", ["007"], ["7"]),
         ("٤٢", ["42"], ["24"]),
     ],
@@ -223,10 +230,10 @@ def test_every_number_keeps_its_digits(translator):
         ("de {a} à {b} ici", "from 472,319 here", False),
     ],
 )
-def test_what_may_change_places(translator, line, output, is_accepted):
+def test_what_may_change_places(line, output, is_accepted):
     passage = Passage(line, tuple(find_markup(line)))
     attempt = Attempt(passage.showing(passage.spans, Shown.STAND_IN), STAND_INS, False)
-    assert (not attempt.lost_in(output, translator.model.source_tokenizer.alphabet)) == is_accepted
+    assert (not attempt.lost_in(output)) == is_accepted
 
 
 @pytest.mark.parametrize(
@@ -267,6 +274,11 @@ def test_emoji_that_find_no_place_go_to_the_end_and_are_counted(translator):
 )
 def test_a_glossarys_term_comes_out_once_and_exactly(translator, line, glossary, expected):
     assert translator.translate(line, glossary=glossary).text.endswith(expected)
+
+
+def test_a_required_phrase_that_is_protected_comes_out_once(translator):
+    result = translator.translate("Tu as %d chats. Il pleut.", required_phrases=["%d"])
+    assert result.text.count("%d") == 1
 
 
 def test_protection_can_be_widened_or_turned_off(translator):

@@ -89,6 +89,7 @@ def test_lines_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, seed):
         ["BON VOL. ", "NOUS PARTONS AVEC MME. PETIT."],
         ["Bon vol. ", "Lis le vol. II de Yahoo! ce soir."],
         ["Il pleut… ", "Je reste."],
+        ["Je suis fatigué...", "mais je travaille."],
     ],
 )
 def test_sentences_are_found(parts):

@@ -86,6 +86,15 @@ void run_ops(cpu::Runner& runner, const py::tuple& ops, cpu::ThreadPool* pool, i
   for (int i = 0; i < repeats; ++i) runner.run(bodies, pool);
 }
 
+uint64_t checksum(const py::buffer& buffer) {
+  const py::buffer_info bytes = buffer.request();
+  require(bytes.ndim == 1 && bytes.itemsize == 1 && (bytes.size < 2 || bytes.strides[0] == 1),
+          "a checksum", "takes contiguous bytes");
+  static const cpu::Kernels& fastest = *cpu::supported_kernels().front();
+  const py::gil_scoped_release release;
+  return fastest.checksum(static_cast<const char*>(bytes.ptr), bytes.size);
+}
+
 struct BoundProgram {
   py::tuple owners;  // keeps the ops' buffers alive
   cpu::Program program;
@@ -109,6 +118,7 @@ const cpu::Kernels& kernels_named(const std::string& name) {
 
 void register_cpu(py::module_& module) {
   module.def("instruction_sets", &instruction_sets);
+  module.def("checksum", &checksum, "bytes"_a);
   py::class_<cpu::PackedWeights>(module, "PackedWeights")
       .def(py::init(&pack), "isa"_a, "weights"_a, "format"_a, "bias"_a = py::none(),
            "fallback"_a = py::none(), "relative_error"_a = false, "of_transformer"_a = false);

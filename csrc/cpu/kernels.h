@@ -132,6 +132,7 @@ struct Kernels {
   void (*pack_columns)(const Columns&);
   void (*multiply)(const RowBlock&, const Panels&, int first_panel, int last_panel);
   float (*dot)(const float* left, const float* right, int size);
+  uint64_t (*checksum)(const char* bytes, int64_t size);
   void (*small_matmul)(const SmallMatmul&, int rows);
 
   void (*add)(const Add&, int rows);

@@ -30,8 +30,9 @@ def translate(
             "--input", "-i", help="A file or a folder; may be repeated. By default, standard input."
         ),
     ] = None,
-    output: Annotated[
-        Path | None,
+    # A string, since a Path would drop the slash that says that it is a new folder.
+    destination: Annotated[
+        str | None,
         typer.Option(
             "--output", "-o", help="A file, or a folder for several. By default, standard output."
         ),
@@ -53,8 +54,10 @@ def translate(
     """
     if model and Path(model).is_file():
         raise InputError(f"{model} is not a model folder: to translate a file, pass -i {model}")
+    output = None if destination is None else Path(destination)
+    is_folder = bool(destination and (destination.endswith("/") or Path(destination).is_dir()))
     plan, source = None, sources[0] if sources else None
-    if sources and (len(sources) > 1 or sources[0].is_dir() or (output and output.is_dir())):
+    if sources and (len(sources) > 1 or sources[0].is_dir() or is_folder):
         plan = plan_files(sources, output, form)
     else:
         form.for_files(source, output)  # A format is refused before a model is loaded.

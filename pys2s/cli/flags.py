@@ -23,7 +23,12 @@ class SingleValueCommand(TyperCommand):
         types = get_type_hints(self.callback)
         for option, count in collections.Counter(given).items():
             name = option.name or ""
-            names_one = types.get(name) in (Path, Path | None) or name in ("field", "lm", "against")
+            names_one = types.get(name) in (Path, Path | None) or name in (
+                "field",
+                "lm",
+                "against",
+                "destination",
+            )
             if count > 1 and names_one:
                 ctx.fail(f"{option.opts[0]} is given {count} times, but takes one value")
         return super().parse_args(ctx, args)

@@ -138,7 +138,9 @@ class Backend(Protocol):
     def kernel(self, count: Count, op: _native.Op) -> Op:
         """Wraps a native op that both devices have a kernel for."""
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1) -> Op:
+    def linear(
+        self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1
+    ) -> Op:
         """Returns the op for out = x @ weights.T, over `repeats` times the count's rows."""
 
     def multi_head(

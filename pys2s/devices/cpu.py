@@ -137,7 +137,9 @@ class CpuBackend:
     def kernel(self, count: Count, op: _native.Op) -> Op:
         return op
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1) -> Op:
+    def linear(
+        self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1
+    ) -> Op:
         if count.selection is not None:
             out, x = (out, count.selection), (x, count.selection)
         return _native.packed_matmul(count.value, out, x, weights, repeats)
@@ -194,7 +196,9 @@ class CpuBackend:
     def read(self, buffer: Buffer) -> np.ndarray:
         return buffer
 
-    def _select(self, batch: _native.Batch, parity: int, count: Count, heads: list[Head]) -> list[Op]:
+    def _select(
+        self, batch: _native.Batch, parity: int, count: Count, heads: list[Head]
+    ) -> list[Op]:
         """Returns the ops from the heads' scores to the next step's beam."""
         scores = heads[0].features[parity]
         if len(heads) == 1:
@@ -202,10 +206,23 @@ class CpuBackend:
         own = self.zeros(scores.shape)
         fused = self.zeros(scores.shape) if heads[-1].kind == "fuse" else own
         blends = [
-            _native.blend(count.value, kind, fused if kind == "fuse" else own, own, features[parity], None, weight)
+            _native.blend(
+                count.value,
+                kind,
+                fused if kind == "fuse" else own,
+                own,
+                features[parity],
+                None,
+                weight,
+            )
             for features, _, kind, weight, _ in heads
         ]
-        return [*blends, _native.select(batch, parity, fused, normalise=False, own=None if fused is own else own)]
+        return [
+            *blends,
+            _native.select(
+                batch, parity, fused, normalise=False, own=None if fused is own else own
+            ),
+        ]
 
     def _pool(self) -> _native.ThreadPool:
         pid = os.getpid()

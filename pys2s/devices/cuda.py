@@ -129,7 +129,9 @@ class CudaBackend:
     def kernel(self, count: Count, op: _native.Op) -> Op:
         return lambda sizes: self._launch(op, sizes, getattr(sizes, count.kind))
 
-    def linear(self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1) -> Op:
+    def linear(
+        self, count: Count, out: Buffer, x: Buffer, weights: PackedWeights, repeats: int = 1
+    ) -> Op:
         plain, split = weights
         if repeats > 1:
             # Our own kernels would take the count for their number of rows.
@@ -221,7 +223,7 @@ class CudaBackend:
         return self.zeros(shape, float32=True)
 
     def _logits(self, count: Count, out: Buffer, head: Head, parity: int) -> Op:
-        """Returns the op that writes a head's logits, less their bias, to a buffer of whole tiles."""
+        """Returns the op that writes a head's logits, less their bias, to a padded buffer."""
         x = head.features[parity]
         if head.weights:
             return self.linear(count, out, x, head.weights[0])

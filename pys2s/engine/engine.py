@@ -70,7 +70,9 @@ class Engine:
         assert mode.plan
         return mode.plan
 
-    def batch_size_for(self, vocabulary: int, parameters: int, beam_size: int, max_batch_size: int | None) -> int:
+    def batch_size_for(
+        self, vocabulary: int, parameters: int, beam_size: int, max_batch_size: int | None
+    ) -> int:
         """Returns the most sentences in a batch, if they are short enough for its memory."""
         best = self.backend.batch_size(vocabulary, parameters, beam_size)
         return max(1, min(max_batch_size or best, self._rows_that_fit // beam_size))
@@ -94,7 +96,9 @@ class Engine:
         if count <= 1:
             return lambda: finish(self._run(request, alone=True)) if count else []
         plan, beam_size = self.plan(request.mode), request.mode.rules.beam_size
-        most = self.batch_size_for(plan.vocabulary, plan.facts.parameters, beam_size, max_batch_size)
+        most = self.batch_size_for(
+            plan.vocabulary, plan.facts.parameters, beam_size, max_batch_size
+        )
         if self.backend.splits_small_requests and share:
             most = min(most, math.ceil(count / self.workers))
         budget = MemoryBudget(plan, self.backend)
@@ -197,7 +201,10 @@ class Engine:
         with process.lock:
             spare = process.idle[device]
             spare.append(workspace)
-            while len(spare) > backend.workers + _SPARE_WORKSPACES and sum(each.bytes for each in spare) > self.spare_bytes:
+            while (
+                len(spare) > backend.workers + _SPARE_WORKSPACES
+                and sum(each.bytes for each in spare) > self.spare_bytes
+            ):
                 del spare[0]
 
 

@@ -282,12 +282,19 @@ class Lowering:
 
     def _indexing(self, op: generic_ops.Indexing) -> Op:
         count, inputs = self._count(op), [self._term(op, i) for i in range(len(op.inputs))]
-        indexing = _native.indexing(count.value, op.kind, op.groups, op.block, self.buffer(op), *inputs)
+        indexing = _native.indexing(
+            count.value, op.kind, op.groups, op.block, self.buffer(op), *inputs
+        )
         return self._backend.kernel(count, indexing)
 
     def _repeated_linear(self, op: generic_ops.RepeatedLinear) -> Op:
-        out, x = (each.reshape(len(each) * op.repeats, -1) for each in (self.buffer(op), self._term(op, 0)))
-        return self._backend.linear(self._count(op), out, x, self._weights.matrix(op.weight), op.repeats)
+        out, x = (
+            each.reshape(len(each) * op.repeats, -1)
+            for each in (self.buffer(op), self._term(op, 0))
+        )
+        return self._backend.linear(
+            self._count(op), out, x, self._weights.matrix(op.weight), op.repeats
+        )
 
     def _longest(self, op: Value) -> int:
         """Returns the most tokens in one of the sequences that the op's rows belong to."""

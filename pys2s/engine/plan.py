@@ -48,7 +48,9 @@ class ModelFacts(NamedTuple):
     @classmethod
     def of(cls, models: Ensemble) -> "ModelFacts":
         encoder, tokenizer = models.first.config.encoder, models.first.target_tokenizer
-        return cls(models.parameters, len(models.members), encoder.vocab_size if encoder else 0, tokenizer)
+        return cls(
+            models.parameters, len(models.members), encoder.vocab_size if encoder else 0, tokenizer
+        )
 
 
 class Plan:

@@ -59,7 +59,9 @@ class DeviceWeights:
             biases = bias.weight.array() if bias else None
             return self._backend.table(embedding.array(), matrix.array(), biases)
 
-        return self._once(f"table of {embedding.name} + {bias and bias.weight.name}", matrix, compute)
+        return self._once(
+            f"table of {embedding.name} + {bias and bias.weight.name}", matrix, compute
+        )
 
     def output(self, output: ops.Output, screened: bool) -> PackedWeights:
         """Returns an output layer. Ask for it last, so that it can share a tied embedding."""

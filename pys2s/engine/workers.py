@@ -9,9 +9,8 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
 _Queue = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
@@ -48,7 +47,7 @@ class Workers:
                 self._started += 1
         return self._started > 0
 
-    def submit(self, call: Callable[[], Result]) -> Future[Result]:
+    def submit[Result](self, call: Callable[[], Result]) -> Future[Result]:
         """Queues a call. `start` must have succeeded."""
         future: Future[Result] = Future()
         self._queue.put((call, future))
@@ -63,7 +62,7 @@ def _work(calls: _Queue) -> None:
     calls.put(None)  # for the other threads
 
 
-def _run_into_future(call: Callable[[], Result], future: Future[Result]) -> None:
+def _run_into_future[Result](call: Callable[[], Result], future: Future[Result]) -> None:
     try:
         future.set_result(call())
     except BaseException as error:

@@ -40,7 +40,9 @@ class Workspace:
         self._given_attention = next(iter(plan.graph.outputs[0].inputs[1:]), None)
         if self._given_attention:
             capacity = capacity._replace(longest_source=self._given_attention.width)
-        self.search = SearchBuffers(plan.facts.source_vocabulary, plan.vocabulary, backend, mode, capacity)
+        self.search = SearchBuffers(
+            plan.facts.source_vocabulary, plan.vocabulary, backend, mode, capacity
+        )
         self._attention = None
         if mode.keeps_attention:
             self._attention = backend.zeros((capacity.attention,), float32=True)
@@ -50,7 +52,10 @@ class Workspace:
             Rows.HYPOTHESIS: capacity.sentences * mode.rules.beam_size,
         }
         buffers = allocate(plan.buffers, backend, rows)
-        self.bytes = sum(count * plan.buffers.bytes_per_row(kind, backend.item_size) for kind, count in rows.items())
+        self.bytes = sum(
+            count * plan.buffers.bytes_per_row(kind, backend.item_size)
+            for kind, count in rows.items()
+        )
         self._inputs = [
             (value.role, buffer)
             for value, buffer in buffers[0].items()
@@ -102,11 +107,19 @@ class Workspace:
         start = self._backend.kernel(search.sentences, _native.start(search.batch))
         once_a_batch = [("start of the search", start), *lower(even, schedule.once_a_batch)]
         steps = [lower(lowering, schedule.before_output) for lowering in (even, odd)]
-        given = [each.buffer(self._given_attention) if self._given_attention else None for each in (even, odd)]
+        given = [
+            each.buffer(self._given_attention) if self._given_attention else None
+            for each in (even, odd)
+        ]
         if self._given_attention and self.mode.attention:
             for parity, step in enumerate(steps):
                 keep = _native.keep_attention(search.batch, parity, given[parity], self._attention)
-                step.append(("attention weights", self._backend.kernel(search.hypotheses[parity].live, keep)))
+                step.append(
+                    (
+                        "attention weights",
+                        self._backend.kernel(search.hypotheses[parity].live, keep),
+                    )
+                )
         if self.mode.rules.edits:
             for step, edit in zip(steps, self._edits(given), strict=True):
                 step.append(("decoding options", edit))
@@ -143,7 +156,9 @@ class Workspace:
         return [
             self._backend.kernel(
                 hypotheses.live,
-                _native.edit(self.search.batch, parity, attention, given_attention[parity], continues_word),
+                _native.edit(
+                    self.search.batch, parity, attention, given_attention[parity], continues_word
+                ),
             )
             for parity, hypotheses in enumerate(self.search.hypotheses)
         ]

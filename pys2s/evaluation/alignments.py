@@ -1,11 +1,10 @@
 """Attention between the words of given pairs of sentences."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from typing import Unpack
 from pys2s.decoding.alignment import strongest_pairs, word_attention
 from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import SentenceError

@@ -3,9 +3,8 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, Unpack
 
-from typing import Unpack
 from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import corpus_bleu

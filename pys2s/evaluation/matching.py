@@ -3,9 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-from typing import Unpack
 from pys2s.arguments import plain
 from pys2s.errors import InputError
 from pys2s.options import DecodingKeywords

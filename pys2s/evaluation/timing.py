@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-from typing import Unpack
 from pys2s.options import DecodingKeywords
 from pys2s.translator import Translator
 

@@ -11,7 +11,7 @@ from pys2s.errors import InputError
 from pys2s.formats.json_records import Fields, json_document, json_lines
 from pys2s.formats.records import lines_and_pauses
 from pys2s.formats.subtitles import subtitle_cues
-from pys2s.formats.tables import table_rows
+from pys2s.formats.tables import SEPARATORS, table_rows
 from pys2s.options import DecodingOptions
 from pys2s.text.compression import format_suffix, is_compressed
 from pys2s.text.reader import Reader
@@ -31,14 +31,16 @@ _KIND_BY_SUFFIX: dict[str, Kind] = {
 }
 # Translating these line by line would destroy them.
 _REFUSED = {
-    "a localisation file": ".po .pot .xlf .xliff .tmx .properties .strings .resx",
+    "a localisation file": ".po .pot .xlf .xliff .tmx .properties .strings .resx .arb .ftl",
     "a markup file": ".md .markdown .mdx .rst .tex .html .htm .xhtml .xml .svg .rtf",
     "a configuration file": ".yaml .yml .toml .ini",
-    "a document": ".pdf .doc .docx .odt .ppt .pptx .odp .epub",
+    "a document": ".pdf .doc .docx .odt .ppt .pptx .odp .epub .ipynb",
     "a table that should be saved as CSV or Parquet": ".xls .xlsx .xlsm .ods .arrow .feather",
     "subtitles that should be saved as SRT or WebVTT": ".ass .ssa .sub .sbv .ttml",
+    "a picture or a recording": ".png .jpg .jpeg .gif .webp .wav .mp3 .mp4 .mkv",
     "an archive": ".zip .tar .tgz .7z .rar",
 }
+_BINARY = (".parquet", ".xls", ".xlsx", ".docx", ".pdf", ".zip")
 _JSON = ("json", "jsonl")
 _SUBTITLES = ("srt", "vtt")
 
@@ -54,7 +56,9 @@ class Format:
     field: str | None = option(None, "The column or JSON field to translate; text by default.")
     output_field: str = option("translation", "The column or field to add.")
     header: bool = option(True, "Whether a table has one. If not, --field is a column's number.")
+    separator: str | None = option(None, "Between a table's cells; by default, what it has.")
     scores: bool = option(False, "Write each translation's score.")
+    wants_lines: bool = option(False, "Whether the output is named as JSON Lines.", flag=False)
 
     def for_files(self, source: Path | None, output: Path | None) -> "Format":
         """Returns a copy with the input's format and the field filled in.
@@ -62,7 +66,20 @@ class Format:
         The output's format is then None if it is the input's, with more fields or other text.
         """
         kind = self.input_format or self._kind_of(source)
-        named = _KIND_BY_SUFFIX.get(format_suffix(output))
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise InputError("--separator must be one character, and no quotation mark")
+        suffix = format_suffix(output)
+        # Excel saves tables as .txt too.
+        is_like_input = kind in SEPARATORS and suffix == format_suffix(source)
+        named = None if is_like_input else _KIND_BY_SUFFIX.get(suffix)
+        if (
+            not self.output_format
+            and suffix in _BINARY
+            and (suffix, kind) != (".parquet", "parquet")
+        ):
+            raise InputError(
+                f"{kind} is written as {kind} or as text, and cannot become {suffix[1:]}"
+            )
         wanted = self.output_format or named or kind
         field = self.field or "text"
         output_format: Literal["text", "jsonl"] | None = None
@@ -86,6 +103,7 @@ class Format:
             output_format=output_format,
             field=field,
             output_field=output_field,
+            wants_lines=wanted == "jsonl",
         )
 
     def added_names(self, options: DecodingOptions) -> list[str]:
@@ -108,7 +126,7 @@ class Format:
                 )
             return subtitle_cues(reader, is_webvtt=kind == "vtt")
         if kind in ("csv", "tsv"):
-            return table_rows(reader, kind, fields, self.header)
+            return table_rows(reader, self.separator or SEPARATORS[kind], fields, self.header)
         if kind == "parquet":
             from pys2s.formats.parquet import parquet_rows
 
@@ -116,6 +134,10 @@ class Format:
         if kind == "json":
             start = reader.peek()
             if start.startswith("[") or start.partition("\n")[0].strip() == "{":
+                if self.wants_lines:
+                    raise InputError(
+                        f"{reader.name} is one JSON value, and cannot become JSON Lines"
+                    )
                 return json_document(reader, fields)
         return json_lines(reader, fields) if kind in _JSON else lines_and_pauses(reader)
 

@@ -1,6 +1,8 @@
 """JSON Lines and JSON arrays. A record's own text is kept, with its numbers and escapes."""
 
+import functools
 import json
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -62,9 +64,9 @@ class Fields(NamedTuple):
     def record(self, text: str, value: Any, line: int) -> Record:
         """Returns the record for a JSON value, which is parsed from `text`."""
         path = find_path(value, self.source)
-        parent = value
-        for key in path[:-1]:
-            parent = parent[key]
+        if not path and _has_null_parent(value, self.source):
+            return _Unchanged(line, text)
+        parent = functools.reduce(operator.getitem, path[:-1], value)
         if not path or not isinstance(parent, dict) or not isinstance(parent[path[-1]], str | None):
             problem = f"has no text in the field {self.source!r}: name the field with --field"
             if isinstance(value, dict):
@@ -101,6 +103,11 @@ def find_path(value: Any, field: str) -> list[Any]:
     return []
 
 
+def _has_null_parent(value: Any, field: str) -> bool:
+    parents = (find_path(value, field[:end]) for end, mark in enumerate(field) if mark == ".")
+    return any(functools.reduce(operator.getitem, path, value) is None for path in parents if path)
+
+
 def json_lines(reader: Reader, fields: Fields) -> Iterator[Record]:
     """Yields a record for each line."""
     number = 0
@@ -114,16 +121,17 @@ def json_lines(reader: Reader, fields: Fields) -> Iterator[Record]:
             continue
         text = line.removeprefix("\ufeff").removesuffix("\n") + "\n"
         if not text.strip():
-            yield _Blank(number, text)
+            yield _Unchanged(number, text)
             continue
         try:
             yield fields.record(text, _DECODER.decode(text), number)
         except (ValueError, RecursionError) as error:
-            yield Unreadable(BadLine(_not_json(error)), number)
+            hint = ": for another format, pass --input-format" if number == 1 else ""
+            yield Unreadable(BadLine(_not_json(error) + hint), number)
 
 
-class _Blank(NamedTuple):
-    """An empty line among JSON Lines. Unlike a `Verbatim`, it counts as a line."""
+class _Unchanged(NamedTuple):
+    """An empty line, or a record with a null on the way to the field. It counts as a line."""
 
     line: int
     text: str
@@ -254,6 +262,8 @@ def _place_of(text: str, path: list[Any]) -> tuple[int, int]:
 def _text_fields(value: dict[str, Any], depth: int = 4) -> Iterator[str]:
     """Yields the path of each field of an object that holds text."""
     for name, member in value.items():
+        if isinstance(member, list) and member and isinstance(member[0], dict):
+            name, member = f"{name}.0", member[0]
         if isinstance(member, dict) and depth:
             yield from (f"{name}.{path}" for path in _text_fields(member, depth - 1))
         elif isinstance(member, str):

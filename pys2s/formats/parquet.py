@@ -70,7 +70,10 @@ def write_parquet(source: Path, fields: Fields, added_rows: IO[bytes], output: I
             groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE") if groups else "NONE"
         )
         new_schema = extended(pyarrow.RecordBatch.from_pylist([], schema)).schema
-        with pyarrow.parquet.ParquetWriter(output, new_schema, compression=codec) as writer:
+        has_int96 = any(column.physical_type == "INT96" for column in file.schema)
+        with pyarrow.parquet.ParquetWriter(
+            output, new_schema, compression=codec, use_deprecated_int96_timestamps=has_int96
+        ) as writer:
             for batch in file.iter_batches(
                 max(1, int(_BATCH_BYTES / row_bytes)), use_threads=False
             ):
@@ -79,9 +82,14 @@ def write_parquet(source: Path, fields: Fields, added_rows: IO[bytes], output: I
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """Opens a Parquet file to be read in small pieces, and names it in Arrow's errors."""
+    """Opens a Parquet file to be read in small pieces, and names it in Arrow's errors.
+
+    Spark's timestamps are read in microseconds, as it has them: nanoseconds end in the year 2262.
+    """
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(
+            path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        ) as file:
             yield file
     except (pyarrow.ArrowException, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error

@@ -14,7 +14,7 @@ from pys2s.pipeline.stream import PAUSE
 from pys2s.text.lines import BadLine
 from pys2s.text.reader import Reader
 
-_TIMES = re.compile(r"\ufeff?\s*-?\d+:\d+[\d:,. ]*-+>\s*-?\d+:\d")
+_TIMES = re.compile(r"\ufeff?\s*-?\d+:\d+[\d:,. ]*[-–—]+>\s*-?\d+:\d")
 _CUE_NUMBER = re.compile(r"\ufeff?\s*\d+\s*")
 _TAG = re.compile(r"<[^<>]*>|\{[^{}]*\}")
 _TAG_OR_SPACE = re.compile(rf"{_TAG.pattern}| ")
@@ -78,7 +78,7 @@ def subtitle_cues(reader: Reader, is_webvtt: bool) -> Iterator[Record]:
 def _marked_lines(reader: Reader, is_webvtt: bool) -> Iterator[tuple[bool, int, str]]:
     """Yields each line after whether it is a cue's text, and its number."""
     lines = (line for line in lines_and_pauses(reader, keeps_ends=True) if line is not PAUSE)
-    in_cue = has_cues = has_words = False
+    in_cue = has_cues = has_words = has_header = False
     after_blank = True
     for number, (line, following) in enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1):
         if isinstance(line, BadLine):
@@ -90,7 +90,8 @@ def _marked_lines(reader: Reader, is_webvtt: bool) -> Iterator[tuple[bool, int, 
         # In WebVTT, comments and styles stand between cues. In SRT, a cue may have a blank line.
         in_cue = is_times or (in_cue and not (is_webvtt and not split_ending(line)[0]))
         has_cues |= is_times
-        has_words |= not is_blank and "WEBVTT" not in line
+        has_words |= not is_blank
+        has_header |= number == 1 and "WEBVTT" in line
         after_blank = is_blank
-    if has_words and not has_cues and not is_webvtt:
+    if has_words and not has_cues and not has_header:
         raise InputError(f"{reader.name} has no subtitles: no line has a cue's times")

@@ -1,6 +1,7 @@
 """CSV and TSV. Each row is written back as it was, with the new cells at its end."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import re
@@ -18,17 +19,19 @@ from pys2s.formats.records import (
     split_ending,
 )
 from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import MAX_LINE_LENGTH, BadLine
-from pys2s.text.reader import Reader
+from pys2s.text.lines import MAX_LINE_LENGTH, BadLine, undecodable
+from pys2s.text.reader import UNDECODED, Reader
 
-_SEPARATORS = {"csv": ",;\t|", "tsv": "\t"}
+SEPARATORS = {"csv": ",;\t|", "tsv": "\t"}
 # The header is looked for in this many lines, since titles may come before it.
 _HEAD_LINES = 50
+# Without a header, a separator must give this share of the rows one width.
+_USUAL_SHARE = 0.9
 _MOST_LINES_IN_A_ROW = 10_000
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*')
 _FORMULA = re.compile(r"\s*[-+=@＝＋－＠]|[\t\r]")
 _NUMBER_OR_SIGN = re.compile(
-    r"\s*(?:[-+]?\s?[$€£]?\d[\d\s.,]*(?:[eE][-+]?\d+)?\s?[%$€£]?|[-+=@])\s*"
+    r"\s*(?:[-+]?\s?[$€£]?\d(?:[\d.,]|\s\d{3})*(?:[eE][-+]?\d+)?\s?[%$€£]?|[-+=@])\s*"
 )
 _BOM = "\ufeff"
 
@@ -67,7 +70,10 @@ class _Lines:
     """A file's lines with their ends, which can be looked at before they are taken."""
 
     def __init__(self, reader: Reader) -> None:
-        self._unread = lines_and_pauses(reader, keeps_ends=True)
+        # A row with bytes that make no sense is still parsed, so that it can be skipped whole.
+        lines = lines_and_pauses(reader, keeps_ends=True)
+        self._unread = (line.text or line if isinstance(line, BadLine) else line for line in lines)
+        self.undecodable = undecodable(reader)
         self._ahead: collections.deque[Any] = collections.deque()
         self.number = 0  # of the last line taken
 
@@ -106,8 +112,13 @@ class _Header(NamedTuple):
     width: int
 
 
-def table_rows(reader: Reader, kind: str, fields: Fields, has_header: bool) -> Iterator[Record]:
-    """Yields a table's header with the new names, and then its rows."""
+def table_rows(
+    reader: Reader, separators: str, fields: Fields, has_header: bool
+) -> Iterator[Record]:
+    """Yields a table's header with the new names, and then its rows.
+
+    One of the `separators` stands between its cells.
+    """
     csv.field_size_limit(MAX_LINE_LENGTH)
     lines = _Lines(reader)
     # Without a BOM, Excel would read the output in the system's own encoding.
@@ -118,14 +129,17 @@ def table_rows(reader: Reader, kind: str, fields: Fields, has_header: bool) -> I
         return
     if isinstance(head[0], BadLine):
         raise InputError(f"{reader.name}, line 1 {head[0].problem}")
+    if UNDECODED in head[0]:
+        raise InputError(f"{reader.name}, line 1 {lines.undecodable.problem}")
     head = list(itertools.takewhile(lambda line: isinstance(line, str), head))
-    separators = _SEPARATORS[kind]
     if named := _SEPARATOR_LINE.fullmatch(head[0]):
         separators = named[1]
         head.pop(0)
         yield Verbatim(lines.take(1))
     find = _find_header if has_header else _numbered_column
     header = find(head, separators, fields, reader.name)
+    if any(UNDECODED in line for line in head[: header.index + 1]):
+        raise InputError(f"{reader.name}: its header {lines.undecodable.problem}")
     yield Verbatim(lines.take(max(header.index, 0)))
     rows = _rows(lines, header, len(fields.added))
     if has_header:
@@ -146,11 +160,14 @@ def _rows(lines: _Lines, header: _Header, added: int) -> Iterator[Any]:
         has_plain_quotes = False
         if '"' in text:
             cells, more_lines = _quoted_cells(line, lines, separator)
-            if separator == "\t" and not _is_quoted_tsv(cells, more_lines, width):
+            following = list(itertools.islice(lines.look_ahead(), more_lines))
+            if separator == "\t" and not _is_quoted_tsv(cells, [line, *following], width):
                 cells, more_lines, has_plain_quotes = text.split(separator), 0, True
             text, ending = split_ending(line + lines.take(more_lines))
         if not text.strip():
             yield Verbatim(text + ending)
+        elif UNDECODED in text:
+            yield Unreadable(lines.undecodable, number, text.replace(UNDECODED, "\ufffd") + ending)
         elif cells is None:
             problem = "has a quotation mark that neither ends its cell nor is doubled"
             yield Unreadable(BadLine(problem), number, text + ending)
@@ -180,12 +197,14 @@ def _parser(lines: Any, separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t")
 
 
-def _is_quoted_tsv(cells: list[str] | None, more_lines: int, width: int) -> bool:
-    """Returns whether a spreadsheet wrote a row's quotation marks, or they are just text."""
-    if cells is None or (more_lines and len(cells) > width):
+def _is_quoted_tsv(cells: list[str] | None, lines: list[str], width: int) -> bool:
+    """Returns whether a spreadsheet wrote the quotation marks in these lines, or they are text."""
+    if cells is None or (len(lines) > 1 and len(cells) > width):
         return False
-    # A quote that was typed as text has swallowed the rows up to the next one.
-    return not any("\n" in cell and "\t" in cell for cell in cells)
+    # A quote that was typed as text swallows whole rows, up to the next one.
+    are_whole_rows = all(line.count("\t") == width - 1 and line[0] != "\t" for line in lines)
+    end_alike = len({split_ending(line)[1] for line in lines} - {""}) == 1
+    return not (len(lines) > 1 and width > 1 and are_whole_rows and end_alike)
 
 
 def _cells_at(head: list[str], index: int, separator: str) -> list[str]:
@@ -196,7 +215,7 @@ def _cells_at(head: list[str], index: int, separator: str) -> list[str]:
 
 
 def _find_header(head: list[str], separators: str, fields: Fields, name: str) -> _Header:
-    """Returns the first line that names the field. Only shorter titles may come before it."""
+    """Returns the first line that names the field. Only titles may come before it."""
     widest: list[str] = []
     for index in range(len(head)):
         readings = [(_cells_at(head, index, separator), separator) for separator in separators]
@@ -205,7 +224,8 @@ def _find_header(head: list[str], separators: str, fields: Fields, name: str) ->
             names = [cell.strip() for cell in cells]
             filled = list(filter(None, names))
             matches = _matching(names, fields.source)
-            if not matches or len(filled) <= len(widest) > 1:
+            follows_blank = index > 0 and not head[index - 1].strip(f"{separator}\r\n ")
+            if not matches or (len(filled) <= len(widest) > 1 and not follows_blank):
                 continue
             if len(matches) > 1:
                 raise InputError(f"{name} has {len(matches)} columns called {fields.source!r}")
@@ -240,15 +260,21 @@ def _numbered_column(head: list[str], separators: str, fields: Fields, name: str
     """Returns the layout of a table without a header, whose field is a column's number."""
     if not fields.source.isdecimal() or not int(fields.source):
         raise InputError("with --no-header, --field is the column's number, from 1")
-    starts = [index for index, line in enumerate(head) if line.strip()]
-
-    def usual_width(separator: str) -> tuple[int, int]:
-        """Returns how many rows have the commonest width above 1, and that width."""
-        widths = collections.Counter(len(_cells_at(head, index, separator)) for index in starts)
-        return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
-
-    separator = max(separators, key=usual_width)
-    width = usual_width(separator)[1]
+    widths = {}
+    for separator in separators:
+        with contextlib.suppress(csv.Error):
+            rows = [row for row in csv.reader(head, delimiter=separator) if row]
+            width, count = max(
+                collections.Counter(map(len, rows)).items(),
+                key=lambda each: each[::-1],
+                default=(1, 0),
+            )
+            if width > 1 and (len(separators) == 1 or count >= _USUAL_SHARE * len(rows)):
+                widths[separator] = width
+    if len(widths) > 1:
+        choices = " or ".join(map(repr, widths))
+        raise InputError(f"{name} may have {choices} between its cells: name one with --separator")
+    separator, width = next(iter(widths.items()), (_unused_separator(head, separators), 1))
     if int(fields.source) > width:
         raise InputError(f"{name} has no column {fields.source}: it has {width}")
     return _Header(-1, separator, int(fields.source) - 1, width)

@@ -9,20 +9,24 @@ from pys2s.graph.ops import Value
 def fuse_expressions(graph: Graph) -> None:
     """An expression computes those of its operands that nothing else reads, where it reads them.
 
-    An operand stays apart if it has fewer rows or fewer points, since it is then computed less often.
+    An operand stays apart if it has fewer rows or points, since it is then computed less often.
     """
     readers = {value: set(consumers) for value, consumers in graph.consumers().items()}
     for op in graph.values():
         if not isinstance(op, Expression):
             continue
         for operand in dict.fromkeys(op.inputs):
-            if readers[operand] == {op} and operand.rows == op.rows and (fused := _inlined(op, operand)):
+            if (
+                readers[operand] == {op}
+                and operand.rows == op.rows
+                and (fused := _inlined(op, operand))
+            ):
                 op.inputs, op.accesses, op.formula = fused.inputs, fused.accesses, fused.formula
                 op.max_terms = fused.max_terms
 
 
 def _inlined(op: Expression, operand: Value) -> Expression | None:
-    """Returns the op with an operand's formula in its own, or None if that cannot or should not be."""
+    """Returns the op with an operand's formula in its own, or None if they should stay apart."""
     inner = _as_expression(operand)
     if inner is None:
         return None
@@ -39,22 +43,30 @@ def _inlined(op: Expression, operand: Value) -> Expression | None:
             continue
         points = access.columns(op.shape)
         computed += points.size
-        accesses = [Access.fit(each.columns(inner.shape).ravel()[points]) for each in inner.accesses]
+        accesses = [
+            Access.fit(each.columns(inner.shape).ravel()[points]) for each in inner.accesses
+        ]
         if computed > inner.width or None in accesses:
             return None
-        replacements.append(_substituted(inner.formula, list(map(slot, inner.inputs, filter(None, accesses)))))
+        replacements.append(
+            _substituted(inner.formula, list(map(slot, inner.inputs, filter(None, accesses))))
+        )
     formula = _substituted(op.formula, replacements)
-    fused = Expression([x for x, _ in slots], [a for _, a in slots], formula, op.shape, op.reduction)
+    fused = Expression(
+        [x for x, _ in slots], [a for _, a in slots], formula, op.shape, op.reduction
+    )
     return fused if fused.fits_the_kernel() else None
 
 
 def _as_expression(value: Value) -> Expression | None:
-    """Returns a sum or an expression that reduces nothing as the latter, and None for any other op."""
+    """Returns an element-wise op as an expression, and None for any other op."""
     if isinstance(value, ops.Add):
         formula: Formula = ("operand", 0)
         for i in range(1, len(value.inputs)):
             formula = ("add", formula, ("operand", i))
-        return Expression(value.inputs, [Access(0, (1,))] * len(value.inputs), formula, (value.width,))
+        return Expression(
+            value.inputs, [Access(0, (1,))] * len(value.inputs), formula, (value.width,)
+        )
     return value if isinstance(value, Expression) and value.reduction == "none" else None
 
 

@@ -22,7 +22,7 @@ Formula = tuple[Any, ...]
 
 
 def computed_rows(inputs: Sequence[Value]) -> Rows:
-    """Returns the rows of an op that runs a kernel. One that reads only constants runs once a batch."""
+    """Returns the rows of an op with these inputs. On constants alone, it runs once a batch."""
     return max(Rows.SENTENCE, *(x.rows for x in inputs))
 
 
@@ -43,7 +43,9 @@ class Access(NamedTuple):
     def columns(self, shape: Sequence[int]) -> np.ndarray:
         columns = np.array(self.offset)
         for size, stride in zip(shape, self.strides, strict=True):
-            columns = columns[..., None] + (np.arange(size) * stride if stride else np.zeros(1, int))
+            columns = columns[..., None] + (
+                np.arange(size) * stride if stride else np.zeros(1, int)
+            )
         return np.broadcast_to(columns, shape)
 
 
@@ -136,7 +138,9 @@ class Indexing(Value):
 
     def __init__(self, kind: str, inputs: Sequence[Value], groups: int, block: int) -> None:
         table, indices, *_ = inputs
-        super().__init__(inputs, indices.width * block if kind == "take" else table.width, computed_rows(inputs))
+        super().__init__(
+            inputs, indices.width * block if kind == "take" else table.width, computed_rows(inputs)
+        )
         self.kind = kind
         self.groups = groups
         self.block = block

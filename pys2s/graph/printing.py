@@ -6,8 +6,15 @@ from pys2s.graph import generic_ops, ops
 from pys2s.graph.graph import Graph
 from pys2s.graph.ops import Rows, Value
 
-
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "less_equal": "<=", "equal": "=="}
+_OPERATORS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "less": "<",
+    "less_equal": "<=",
+    "equal": "==",
+}
 
 
 class Printer:
@@ -86,7 +93,11 @@ class Printer:
                 return text if op.activation == "none" else f"{op.activation}({text})"
             case generic_ops.Expression():
                 text = _formula_text(op.formula, inputs)
-                return text if op.reduction == "none" else f"{op.reduction} over {op.shape[-1]} of {text}"
+                return (
+                    text
+                    if op.reduction == "none"
+                    else f"{op.reduction} over {op.shape[-1]} of {text}"
+                )
             case generic_ops.Indexing():
                 return f"{op.kind}({', '.join(inputs)})"
             case generic_ops.RepeatedLinear():

@@ -1,7 +1,7 @@
 """Describes a recurrent encoder-decoder as a graph. `pys2s.nn` is the same model in PyTorch."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from pys2s.graph.weights import Weight
 from pys2s.model.config import STATES, EncoderConfig
 from pys2s.model.folder import Model
 from pys2s.model.shapes import gain_name, stored_name
-
-SomeValue = TypeVar("SomeValue", bound=Value)
 
 
 class _Encoded(NamedTuple):
@@ -206,7 +204,7 @@ def _merge_directions(config: EncoderConfig, both: Value) -> Value:
     return both
 
 
-def _named(name: str, value: SomeValue) -> SomeValue:
+def _named[SomeValue: Value](name: str, value: SomeValue) -> SomeValue:
     """Gives a value the name under which it is printed, unless it has one."""
     value.name = value.name or name
     return value

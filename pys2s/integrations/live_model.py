@@ -1,17 +1,13 @@
 """Keeps a native engine in step with a model of transformers, which may change between calls.
 
-The engine reads the model's own tensors instead of a copy. That is safe because each call first
-checks that they still lie where they did, and hold the same bytes.
+On the CPU, the engine reads the model's own tensors instead of a copy. That is safe because each
+call first checks that they still lie where they did, and hold the same bytes.
 """
 
-import contextlib
 import copy
 import dataclasses
 import functools
-import importlib
 import weakref
-import zlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pys2s.devices.backend import Backend
-from pys2s.engine.checksums import checksum
+from pys2s.engine.checksums import checksum, device_checksum
 from pys2s.engine.engine import ModelEngine
 from pys2s.engine.workers import Workers
 from pys2s.errors import ModelError
@@ -29,6 +25,7 @@ from pys2s.pretrained.families import TransformerConfig, check_supported, read_c
 from pys2s.pretrained.generation import GenerationConfig
 from pys2s.pretrained.names import select_weights
 
+_TYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16, torch.bfloat16)}
 # Attributes of a module that may differ from a new one's without changing what it computes.
 _HARMLESS = ("training", "name_or_path", "gradient_checkpointing")
 
@@ -47,19 +44,26 @@ class LiveModel:
         self, model: nn.Module, backend: Backend, generation: GenerationConfig, drops_padding: bool
     ) -> ModelEngine:
         """Returns an engine with the model's present weights. It is new only if it has to be."""
-        arrays = _arrays(model)
-        distinct = {id(array): array for array in arrays.values()}
+        tensors = _tensors(model)
+        places = {name: (x.data_ptr(), x.shape, x.stride(), x.dtype) for name, x in tensors.items()}
+        distinct = {places[name]: tensor for name, tensor in tensors.items()}
         key = (
             (backend.description, backend.workers, drops_padding),
-            [(array.ctypes.data, array.shape, array.strides) for array in arrays.values()],
-            _checksums(list(distinct.values()), backend.workers),
+            list(places.values()),
+            device_checksum(list(distinct.values()))
+            if backend.is_gpu
+            else _checksums(list(map(_array, distinct.values())), backend.workers),
         )
         kept = self._kept
         if kept is None or kept[0] != key:
             self._kept = None
             if self.config.positions == "fairseq sinusoids":
                 _check_sinusoids(model)
-            weights = select_weights(self.config, arrays)
+            # Tensors that are tied become one array.
+            arrays = {place: _array(tensor) for place, tensor in distinct.items()}
+            weights = select_weights(
+                self.config, {name: arrays[place] for name, place in places.items()}
+            )
             ours = PretrainedModel(
                 self.config, weights, generation, {}, drops_padding=drops_padding
             )
@@ -72,7 +76,7 @@ _LIVE_MODELS: weakref.WeakKeyDictionary[nn.Module, LiveModel] = weakref.WeakKeyD
 
 def live_model(model: Any) -> LiveModel | None:
     """Returns what is kept for a model, or None if the engine would not compute what it does."""
-    if not _is_plain_float32(model):
+    if not _has_plain_tensors(model):
         # The model may have moved, and the engine would keep its old tensors alive.
         _LIVE_MODELS.pop(model, None)
         return None
@@ -91,12 +95,13 @@ def live_model(model: Any) -> LiveModel | None:
     return live if _is_built_like(model, live.plain) else None
 
 
-def _is_plain_float32(model: nn.Module) -> bool:
-    """Returns whether all of a model's tensors are ordinary float32 ones on the CPU."""
+def _has_plain_tensors(model: Any) -> bool:
+    """Returns whether a model's tensors are ordinary ones on one device, in types that it has."""
+    device, types = model.device, _TYPES.get(model.device.type, ())
     return all(
         type(tensor) in (Tensor, nn.Parameter)
-        and tensor.is_cpu
-        and tensor.dtype == torch.float32
+        and tensor.device == device
+        and tensor.dtype in types
         and tensor.layout == torch.strided
         for tensor in _tensors(model).values()
     )
@@ -105,7 +110,7 @@ def _is_plain_float32(model: nn.Module) -> bool:
 def _runs_differently(model: Any) -> bool:
     """Returns whether dropout, autocast, hooks or foreign code would take part in a call."""
     return bool(
-        torch.is_autocast_enabled("cpu")
+        torch.is_autocast_enabled(model.device.type)
         or nn.modules.module._global_forward_hooks
         or nn.modules.module._global_forward_pre_hooks
         or model.config._attn_implementation not in ("eager", "sdpa")
@@ -147,7 +152,7 @@ def _check_sinusoids(model: Any) -> None:
     for stack in (model.get_encoder(), model.get_decoder()):
         positions = stack.embed_positions
         table = positions.get_embedding(*positions.weights.shape, positions.padding_idx)
-        if not positions.weights.equal(table):
+        if not positions.weights.equal(table.to(positions.weights)):
             raise ModelError("the model's sinusoids have been changed")
 
 
@@ -174,13 +179,7 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def _arrays(model: nn.Module) -> dict[str, np.ndarray]:
-    """Returns views of a model's tensors. Those that are tied are one array."""
-    views: dict[tuple[Any, ...], np.ndarray] = {}
-    return {
-        # Unlike `numpy()`, DLPack does not forbid the tensor to be resized afterwards.
-        name: views.setdefault(
-            (tensor.data_ptr(), tensor.shape, tensor.stride()), np.from_dlpack(tensor.detach())
-        )
-        for name, tensor in _tensors(model).items()
-    }
+def _array(tensor: Tensor) -> np.ndarray:
+    """Returns a tensor in float32 on the CPU. If it is that already, this is a view."""
+    # Unlike `numpy()`, DLPack does not forbid the tensor to be resized afterwards.
+    return np.from_dlpack(tensor.detach().to("cpu", torch.float32))

@@ -11,7 +11,7 @@ from pys2s.decoding.conventions import conventions_of
 from pys2s.decoding.search_options import SearchOptions
 from pys2s.devices.backend import Backend
 from pys2s.engine.request import Mode, Request
-from pys2s.errors import InputError, ModelError
+from pys2s.errors import DeviceError, InputError, ModelError
 from pys2s.integrations.live_model import LiveModel
 from pys2s.model.pretrained import PretrainedModel
 from pys2s.options import parse_options
@@ -52,7 +52,7 @@ def read_sources(
         if pad_id is not None and (ids == pad_id).any():
             return None
         mask = torch.ones_like(ids)
-    if mask.shape != ids.shape or not mask.is_cpu:
+    if mask.shape != ids.shape or mask.device != ids.device:
         return None
     sources = []
     for row, flags in zip(ids.tolist(), mask.tolist(), strict=True):
@@ -98,7 +98,11 @@ def search(
         request = _request(described, sources, settings.num_return_sequences)
         engine = live.engine(model, backend, generation, drops_padding)
         found = engine.submit(request, lambda batch: list(map(build_hypotheses, batch)), None)()
-    except (InputError, ModelError):  # beyond the engine's limits, or values that overflow
+    except (
+        InputError,
+        ModelError,
+        DeviceError,
+    ):  # beyond the engine's limits, or values that overflow
         return None
     if any(len(each) < settings.num_return_sequences for each in found):
         return None

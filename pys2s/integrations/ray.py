@@ -4,9 +4,8 @@ import collections
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-from typing import Unpack
 from pys2s.decoding.conventions import conventions_of
 from pys2s.decoding.search_options import has_per_line_options
 from pys2s.errors import DeviceError, InputError, Pys2sError

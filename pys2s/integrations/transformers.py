@@ -17,15 +17,14 @@ with needs_extra("transformers"):
     import transformers
     from transformers import generation
 
-from pys2s.devices.backend import Backend
-from pys2s.devices.selection import open_backend
-from pys2s.errors import InputError
+from pys2s.devices.selection import COMPUTE_TYPES, open_backend
+from pys2s.errors import DeviceError, InputError
 from pys2s.integrations import native_search
 from pys2s.integrations.live_model import live_model
 from pys2s.pretrained.families import FAMILIES
 from pys2s.results import Hypothesis
 from pys2s.step_functions.api import beam_search
-from pys2s.step_functions.loop import MAX_EOS
+from pys2s.step_functions.setup import MAX_EOS
 from pys2s.step_functions.state import Constants, map_tensors
 
 _REFUSED_ARGUMENTS = (
@@ -97,7 +96,7 @@ def generate(
     """Runs `model.generate` on our search, with the same arguments and results.
 
     A setting that it cannot honour is refused. `compute_type` is as for a `Translator`, and counts
-    only if the model runs on the native engine.
+    only if the model is in float32 and runs on the native engine.
     """
     given = inspect.signature(model.generate).bind(*inputs, **arguments).arguments | arguments
     for name in _REFUSED_ARGUMENTS:
@@ -106,8 +105,11 @@ def generate(
     # transformers would stumble over some settings before it calls us.
     config, _ = model._prepare_generation_config(given.get("generation_config"), **_settings(given))
     _refuse_settings(_settings(vars(config)) | _settings(given))
-    backend = open_backend("cpu", compute_type, torch.get_num_threads())
-    output = _generate_natively(model, backend, inputs, arguments, given)
+    if compute_type not in COMPUTE_TYPES["cpu"]:
+        raise InputError(
+            f"compute_type must be one of {', '.join(COMPUTE_TYPES['cpu'])}, not {compute_type!r}"
+        )
+    output = _generate_natively(model, compute_type, inputs, arguments, given)
     if output is None:
         output = model.generate(*inputs, custom_generate=_decode, **arguments)
     return output
@@ -115,7 +117,7 @@ def generate(
 
 def _generate_natively(
     model: Any,
-    backend: Backend,
+    compute_type: str,
     inputs: tuple[object, ...],
     arguments: dict[str, Any],
     given: dict[str, Any],
@@ -125,11 +127,21 @@ def _generate_natively(
     `given` has both the `inputs` and the `arguments` by name.
     """
     ids = given.get("input_ids") if given.get("inputs") is None else given["inputs"]
-    if model.config.model_type not in FAMILIES or not isinstance(ids, Tensor) or not ids.is_cpu:
+    if (
+        model.config.model_type not in FAMILIES
+        or not isinstance(ids, Tensor)
+        or ids.device != model.device
+    ):
         return None
     if given.get("logits_processor") or given.get("encoder_outputs") is not None:
         return None
     if not (live := live_model(model)):
+        return None
+    if model.dtype != torch.float32:
+        compute_type = str(model.dtype).removeprefix("torch.")
+    try:
+        backend = open_backend(str(model.device), compute_type, torch.get_num_threads())
+    except DeviceError:  # Our CUDA kernels were not built, or cannot run on this GPU.
         return None
 
     def decode(

@@ -76,6 +76,8 @@ def translate_files(
 
 def _files_in(folder: Path, output_folder: Path) -> list[Path]:
     """Returns a folder's files at any depth, less hidden ones and an output folder inside it."""
+    if link := next((p for p in folder.rglob("*") if p.is_symlink() and p.is_dir()), None):
+        raise InputError(f"{link} is a link to a folder: translate that folder on its own")
     written = output_folder.resolve()
     has_output_inside = folder.resolve() in written.parents
     return [

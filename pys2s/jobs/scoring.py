@@ -1,8 +1,8 @@
 """Scores files, line for line."""
 
 from pathlib import Path
-
 from typing import Unpack
+
 from pys2s.errors import InputError, SentenceError
 from pys2s.jobs.output import open_output
 from pys2s.options import TaskKeywords

@@ -212,7 +212,7 @@ class _Job:
         while block := list(itertools.islice(lines, _HASHED_LINES)):
             self._hash_input(block)
         if self._input_digest.hexdigest() != saved.input_digest:
-            return f"the input, within its first {saved.summary.lines:,} lines,"
+            return f"the input or its encoding, within its first {saved.summary.lines:,} lines,"
         self._stream.seek(0)
         while data := self._stream.read(min(1 << 20, saved.output_bytes - self._stream.tell())):
             self._output_digest.update(data)

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from typing import Unpack
 from pys2s.arguments import plain
 from pys2s.errors import ModelError
 from pys2s.model.config import ModelConfig

@@ -156,10 +156,10 @@ class SentenceCall:
         return Attempt(passage, stand_ins, self._substitutes_terms)
 
     def _lost_spans(self, attempt: Attempt, result: Translation) -> list[Span]:
-        alphabet = self._cutter.source_alphabet
+        is_checked = self._cutter.source_alphabet is not None
         # Another attempt would not fit within the caller's limit either.
         is_cut_short = result.truncated and self._call.options.max_decoding_length
-        return attempt.lost_in(result.text, alphabet) if alphabet and not is_cut_short else []
+        return attempt.lost_in(result.text) if is_checked and not is_cut_short else []
 
     def _next_layout(self, sentence: Passage, lost: list[Span]) -> Layout:
         """Returns how to translate a sentence whose last translation lost these spans."""

@@ -116,6 +116,10 @@ class TextCall:
         if not self.call.search_options.constrained:
             return Line(layout, number)
         prefix, phrases = self.call.search_options.prefix_and_phrases(number)
+        if phrases:
+            # A protected span comes out anyway, and requiring it too would repeat it.
+            kept = {span.text for part in (*layout.sentences, *layout.gaps) for span in part.spans}
+            phrases = tuple(each for each in phrases if self._sentences.text_of([each]) not in kept)
         if (prefix or phrases) and not layout.sentences:
             layout = Layout([Passage(text)])
         elif prefix and layout.gaps:

@@ -44,7 +44,7 @@ class Frame(NamedTuple):
         delimiters = _Delimiters(passage) if self.punctuation else None
         while True:
             before = start, end
-            start = self._skip_start(passage, is_frame, start, end)
+            start = self._skip_start(passage, plain, is_frame, start, end)
             end = _skip_end(passage.text, is_frame, start, end)
             if delimiters:
                 start, end = delimiters.inside(start, end)
@@ -58,23 +58,20 @@ class Frame(NamedTuple):
         is_symbol = category == "Sm" or character in _SYMBOLS
         return character.isspace() or (is_symbol and self.punctuation)
 
-    def _skip_start(self, passage: Passage, is_frame: list[bool], start: int, end: int) -> int:
+    def _skip_start(
+        self, passage: Passage, plain: str, is_frame: list[bool], start: int, end: int
+    ) -> int:
         text = passage.text
         while start < end:
             if self.punctuation and (mark := _LIST_MARK.match(text, start, end)):
                 if any(span.start < mark.end() < span.end for span in passage.spans):
                     break
                 start = mark.end()
-            elif is_frame[start] or (self.punctuation and _is_stray_mark(text, start)):
+            elif is_frame[start] or (self.punctuation and plain[start] in _FINAL_MARKS):
                 start += 1
             else:
                 break
         return start
-
-
-def _is_stray_mark(text: str, place: int) -> bool:
-    """Returns whether a final mark is here, and not the dot that begins a file's name or path."""
-    return text[place] in _FINAL_MARKS and not re.match(r"\.\w|\.\.?/", text[place : place + 3])
 
 
 def _skip_end(text: str, is_frame: list[bool], start: int, end: int) -> int:

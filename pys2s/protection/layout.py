@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pys2s.protection.framing import BRACKETS, Frame
 from pys2s.protection.numbers import find_numbers
-from pys2s.protection.patterns import find_markup, spell_out_entities
+from pys2s.protection.patterns import find_markup, with_plain_spelling
 from pys2s.protection.spans import Kind, Passage, Shown, Span
 from pys2s.text.alphabet import Alphabet
 from pys2s.text.glossary import Glossary
@@ -20,7 +20,6 @@ from pys2s.text.tokenizer import is_in_capitals
 _UNUSUAL = re.compile(r"[^\w ,'’.?!\u00a0\u202f-]|[\d_]|\.\w|--|^(?:\W|\w{1,4}\. )|[,-]\s*$")
 # A model that cannot spell one of these has no way to say it in other words.
 _SIGNS = re.compile(r"[()\[\]{}]|[#%&*/@\\_§]+")
-_SOFT_HYPHEN = "\u00ad"
 
 
 class Layout(NamedTuple):
@@ -78,7 +77,7 @@ class LineCutter(NamedTuple):
                 return Layout([Passage(line)])
             return Layout(list(map(Passage, parts)), [Passage("")] * (len(parts) + 1))
         if self.protects:
-            line = spell_out_entities(line).replace(_SOFT_HYPHEN, "")
+            line = with_plain_spelling(line)
         # Indentation stays only before a frame, such as a list's mark.
         passage = self._find_spans(line.rstrip().lstrip("\r\n") if self.source_alphabet else line)
         breaks = [span for span in passage.spans if span.kind == Kind.BREAK]

@@ -21,7 +21,17 @@ _NUMBER = re.compile(
 _PART = re.compile(_DIGITS)
 _ANY_DIGIT = re.compile(r"\d")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3})*")
-_UNIT = re.compile(rf"[%‰°]|{_CURRENCY}")
+# A unit's symbol may become one of these, and no other word.
+_SPELLED_UNITS = {
+    "$": "doll?ar|dólar|usd",
+    "€": "eur",
+    "£": "pound|livre|pfund|libra|sterlin|gbp",
+    "¥": "yen|yuan|jpy|cny",
+    "₹": "rupee|roupie|rupi|inr",
+    "%": "cent|prozent",
+    "‰": "mille",
+    "°": "degr|grad",
+}
 _TWELVE_HOUR_CLOCK = re.compile(rf"\d{_SPACE}?{_HALF_OF_DAY}")
 _NO_SUCH_TIME = re.compile(rf"(?:1[3-9]|2\d)(?:[:.]\d\d)?{_SPACE}?{_HALF_OF_DAY}")
 # A model may write a small number as a word. In other languages it is made to keep the digits.
@@ -58,13 +68,8 @@ def find_numbers(text: str) -> Iterator[Span]:
             yield Span(*match.span(), Kind.NUMBER, match[0])
 
 
-def units_of(number: Span) -> list[str]:
-    """Returns the symbols that are attached to a number, such as % or €."""
-    return _UNIT.findall(number.text)
-
-
 def changed_numbers(numbers: Sequence[Span], output: str) -> list[Span]:
-    """Returns the numbers whose values the output lacks, or repeats."""
+    """Returns the numbers whose values or units the output lacks, or whose values it repeats."""
     written = (span.text for span in find_numbers(output) if not _NO_SUCH_TIME.fullmatch(span.text))
     unused = [value for number in written for value in _values(number)]
     wanted = [(span, value) for span in numbers for value in _values(span.text)]
@@ -83,7 +88,14 @@ def changed_numbers(numbers: Sequence[Span], output: str) -> list[Span]:
             readings |= _other_clock(readings)
         if not _take(readings, unused) and not value.is_optional:
             changed.append(span)
-    return changed
+    return changed + [span for span in numbers if _lacks_unit(span.text, output)]
+
+
+def _lacks_unit(number: str, output: str) -> bool:
+    return any(
+        unit in number and unit not in output and not re.search(words, output, re.IGNORECASE)
+        for unit, words in _SPELLED_UNITS.items()
+    )
 
 
 def _take(readings: frozenset[str], values: list[_Value]) -> bool:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pys2s.protection.numbers import changed_numbers, units_of
+from pys2s.protection.numbers import changed_numbers
 from pys2s.protection.spans import Kind, Passage, Shown, Span, has_letters
-from pys2s.text.alphabet import LETTER, Alphabet
+from pys2s.text.alphabet import LETTER
 
 # Models copy three-digit numbers more surely than names. No two of these look alike.
 STAND_INS = ("472", "319", "605", "957", "243", "716", "534", "160", "397", "621", "745", "209")
@@ -78,7 +78,7 @@ class Attempt:
             lambda s: text[s.start : s.end] if s.kind == Kind.TERM and s in required else " "
         )
 
-    def lost_in(self, output: str, alphabet: Alphabet) -> list[Span]:
+    def lost_in(self, output: str) -> list[Span]:
         """Returns the spans that a translation has dropped, repeated, changed or misplaced."""
         if not self.is_possible:
             return [span for slot in self._slots for span in slot.spans]
@@ -88,18 +88,11 @@ class Attempt:
         lost = [slot for slot in self._slots if counts[slot.token] != expected[slot.token]]
         if not lost:
             placed = [slot for slot in self._assign(tokens) if slot]
-            if not self._is_well_ordered(placed) or _has_empty_pair(placed, texts):
+            if not self._is_well_ordered(placed) or self._has_emptied_tag(placed, texts):
                 lost = [slot for slot in self._slots if slot.keeps_order]
         spans = [span for slot in lost for span in slot.spans]
         if self._numbers:
-            rest = "\0".join(texts)
-            spans += changed_numbers(self._numbers, rest)
-            # A model that knows a unit's symbol may rightly spell it out.
-            spans += [
-                number
-                for number in self._numbers
-                if any(unit not in rest and not alphabet.spells(unit) for unit in units_of(number))
-            ]
+            spans += changed_numbers(self._numbers, "\0".join(texts))
         return list(dict.fromkeys(spans))
 
     def restore(self, output: str) -> str:
@@ -127,11 +120,17 @@ class Attempt:
 
     def _slot(self, token: str, group: tuple[Span, ...]) -> _Slot:
         first, last, text = group[0], group[-1], self.sentence.text
-        joins_previous = first.kind == Kind.CLOSING or (
-            first.kind != Kind.OPENING and _is_letter(text[first.start - 1 : first.start])
+        before, after = text[first.start - 1 : first.start], text[last.end : last.end + 1]
+        # A tag holds on to the words inside it. Anything else holds on to a word that it touched.
+        joins_previous = (
+            not before.isspace()
+            if first.kind == Kind.CLOSING
+            else first.kind != Kind.OPENING and _is_letter(before)
         )
-        joins_next = last.kind == Kind.OPENING or (
-            last.kind != Kind.CLOSING and _is_letter(text[last.end : last.end + 1])
+        joins_next = (
+            not after.isspace()
+            if last.kind == Kind.OPENING
+            else last.kind != Kind.CLOSING and _is_letter(after)
         )
         copied = self.sentence.cut(first.start, last.end).copied()
         return _Slot(token, copied, group, joins_previous, joins_next)
@@ -152,6 +151,20 @@ class Attempt:
         for slot in reversed(self._slots):
             waiting[slot.token].append(slot)
         return [waiting[token].pop() if waiting[token] else None for token in tokens]
+
+    def _has_emptied_tag(self, placed: list[_Slot], texts: list[str]) -> bool:
+        """Returns whether the words between an opening tag and the next tag have gone elsewhere."""
+        for (first, second), between in zip(itertools.pairwise(placed), texts[1:], strict=False):
+            opening, following = first.spans[-1], second.spans[0]
+            had_words = has_letters(self.sentence.text[opening.end : following.start])
+            if (
+                opening.kind == Kind.OPENING
+                and following.tag
+                and had_words
+                and not any(map(str.isalnum, between))
+            ):
+                return True
+        return False
 
     def _is_well_ordered(self, placed: list[_Slot]) -> bool:
         """Returns whether tags nest, and positional placeholders are in the source's order."""
@@ -197,17 +210,6 @@ def _unmatched(spans: Iterable[Span]) -> list[Span]:
         elif span.tag:
             left.append(span)
     return left
-
-
-def _has_empty_pair(placed: list[_Slot], texts: list[str]) -> bool:
-    """Returns whether the words between an opening tag and a closing one have gone elsewhere."""
-    return any(
-        first.spans[-1].kind == Kind.OPENING
-        and second.spans[0].kind == Kind.CLOSING
-        and first.spans[-1].end < second.spans[0].start
-        and not any(map(str.isalnum, between))
-        for (first, second), between in zip(itertools.pairwise(placed), texts[1:], strict=False)
-    )
 
 
 def _is_letter(character: str) -> bool:

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 
-from typing import Unpack
 from pys2s.arguments import Array, plain
 from pys2s.errors import InputError
 from pys2s.options import DecodingOptions, SearchKeywords, TaskKeywords, parse_options
@@ -18,7 +17,6 @@ from pys2s.step_functions.setup import SearchArguments, is_id
 
 # A list of ids for each sentence.
 IdLists = Sequence[Sequence[int] | Array] | Array
-Arguments = ParamSpec("Arguments")
 
 _TEXT_OPTIONS = (
     "max_batch_size",
@@ -105,7 +103,7 @@ def beam_search(
         return Search(arguments, models, device).run()
 
 
-def _sampling_version(
+def _sampling_version[**Arguments](
     search: Callable[Arguments, list[list[Hypothesis]]],
 ) -> Callable[Arguments, list[list[Hypothesis]]]:
     """Makes `sample` from `beam_search`, so that it has the same typed arguments."""

@@ -64,7 +64,9 @@ class SearchingStep(abc.ABC):
     """A step function that runs whole searches itself, as a compiled one does."""
 
     @abc.abstractmethod
-    def search(self, arguments: SearchArguments, models: list[CallerModel], device: torch.device) -> list[list[Hypothesis]]:
+    def search(
+        self, arguments: SearchArguments, models: list[CallerModel], device: torch.device
+    ) -> list[list[Hypothesis]]:
         """Returns what `beam_search` does. The first model is this step's."""
 
 

@@ -84,7 +84,9 @@ class Search:
         size = logits.shape[-1]
         setup = SearchSetup(arguments, size, attention.shape[-1] if options.coverage_penalty else 1)
         runner = tensor_runners.runner_for(logits.device)
-        return setup, Stepper(runner, setup.search, size, arguments.bos or 0, arguments.drop_finished)
+        return setup, Stepper(
+            runner, setup.search, size, arguments.bos or 0, arguments.drop_finished
+        )
 
     def _advance(self, stepper: Stepper, outputs: list[tuple[Any, Any]]) -> None:
         """Checks the models' outputs, blends them if there are several, and extends the beams."""

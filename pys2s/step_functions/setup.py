@@ -8,7 +8,12 @@ import numpy as np
 
 from pys2s.decoding.alignment import align, unknown_sources
 from pys2s.decoding.search_input import Constraints, SearchInput
-from pys2s.decoding.search_options import ModelRules, SearchOptions, Vocabulary, required_token_count
+from pys2s.decoding.search_options import (
+    ModelRules,
+    SearchOptions,
+    Vocabulary,
+    required_token_count,
+)
 from pys2s.errors import InputError, SentenceError
 from pys2s.options import DecodingOptions
 from pys2s.results import Hypothesis
@@ -63,9 +68,11 @@ class SearchSetup:
             self.search, self.origins = self._search_options.repeat_for_samples(self.search)
 
     def finish(self, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
-        """Returns each of the caller's sentences' hypotheses. They come with any attention needed."""
+        """Returns the hypotheses of each of the caller's sentences, from the native ones'."""
         search_options = self._search_options
-        for index, constraint in enumerate(self.search.constraints if self.search.rules.phrases else ()):
+        for index, constraint in enumerate(
+            self.search.constraints if self.search.rules.phrases else ()
+        ):
             if problem := search_options.unmet_phrases(constraint, found[index]):
                 raise SentenceError(index, problem)
         if self._options.needs_attention:

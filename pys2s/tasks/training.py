@@ -1,8 +1,8 @@
 """`pys2s.train`: trains a neural or a statistical model on text files."""
 
 from pathlib import Path
-
 from typing import Unpack
+
 from pys2s.arguments import File, from_keywords
 from pys2s.extras import require_torch
 from pys2s.tasks.statistical.training import train_phrases

@@ -16,6 +16,7 @@ class BadLine(NamedTuple):
     """Stands in for a line that cannot be read."""
 
     problem: str
+    text: str | None = None  # where some of it could be read; see UNDECODED
 
 
 _TOO_LONG = BadLine(f"is longer than {MAX_LINE_LENGTH:,} characters")
@@ -38,7 +39,7 @@ def line_blocks(reader: Reader, keeps_ends: bool = False) -> Iterator[list[str |
         if len(bare) > MAX_LINE_LENGTH:
             return _TOO_LONG
         if UNDECODED in bare:
-            return bad_bytes
+            return bad_bytes._replace(text=line + end) if keeps_ends else bad_bytes
         if keeps_ends:
             return line + end
         return BadLine(TOO_MANY_MARKS) if has_too_many_marks(bare) else bare

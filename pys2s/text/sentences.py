@@ -19,6 +19,7 @@ _ENCLOSED = re.compile(
 _WORD_AND_MARK = re.compile(
     r"(?<![\w.])(?P<word>[^\W\d_]+)(?P<mark>\.\.\.|[.…]|\s?[?!]+)\s+(?=(?P<following>\w\S{0,8}))"
 )
+_ELLIPSIS_BETWEEN_WORDS = re.compile(r"(?<=\w)(?:\.\.\.|…)(?=[^\W\d_])")
 # A word with a capital, but not an initial or a Roman numeral.
 _CAPITALIZED = re.compile(r"(?![IVX]{2,}\b|.\.)[A-ZÀ-Þ]")
 # The segmenter's time grows with the square of its input, so it gets a line in chunks.
@@ -63,6 +64,7 @@ def _missed_cuts(line: str, language: str | None) -> Iterator[int]:
 
     A cut too many costs a little quality, but a model drops a sentence that follows a missed one.
     """
+    yield from (match.end() for match in _ELLIPSIS_BETWEEN_WORDS.finditer(line))
     for match in _WORD_AND_MARK.finditer(line):
         word, mark, following = match["word"], match["mark"], match["following"]
         if mark == ".":

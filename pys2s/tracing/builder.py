@@ -11,7 +11,14 @@ import numpy as np
 
 from pys2s.engine.checksums import checksum
 from pys2s.graph import ops
-from pys2s.graph.generic_ops import Access, Expression, Formula, Indexing, RepeatedLinear, computed_rows
+from pys2s.graph.generic_ops import (
+    Access,
+    Expression,
+    Formula,
+    Indexing,
+    RepeatedLinear,
+    computed_rows,
+)
 from pys2s.graph.ops import Rows, Value
 from pys2s.graph.weights import Weight
 
@@ -56,20 +63,26 @@ class GraphBuilder:
 
     def cover_tokens(self, count: int) -> None:
         """Gives every table a row for each of so many tokens. Those that it lacked are NaN."""
-        self._token_ids.weight = Weight(f"ids[:{count}]", np.arange(count, dtype=np.float32)[:, None])
+        self._token_ids.weight = Weight(
+            f"ids[:{count}]", np.arange(count, dtype=np.float32)[:, None]
+        )
         for embedding in self._token_tables:
             if (missing := count - embedding.weight.length) > 0:
-                padded = np.pad(embedding.weight.array(), ((0, missing), (0, 0)), constant_values=np.nan)
+                padded = np.pad(
+                    embedding.weight.array(), ((0, missing), (0, 0)), constant_values=np.nan
+                )
                 embedding.weight = Weight(f"{embedding.weight.name}[:{count}]", padded)
 
-    def compute(self, formula: Formula, operands: Sequence[References], reduction: str = "none") -> References:
-        """Returns a formula's values. The operands are broadcast, and a reduction takes the last axis."""
+    def compute(
+        self, formula: Formula, operands: Sequence[References], reduction: str = "none"
+    ) -> References:
+        """Returns a formula's values. Operands are broadcast; a reduction takes the last axis."""
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         result_shape = shape if reduction == "none" else shape[:-1]
         located = [self._strided(operand, shape) for operand in operands]
         op = Expression([x for x, _ in located], [a for _, a in located], formula, shape, reduction)
         if not op.fits_the_kernel():
-            # It has too many axes, so each operand is copied to the whole shape, which then is flat.
+            # It has too many axes, so each operand is copied to the whole shape, and flattened.
             flat = (-1,) if reduction == "none" else (-1, shape[-1])
             copies = [self._copy(np.broadcast_to(each, shape)).reshape(flat) for each in operands]
             return self.compute(formula, copies, reduction).reshape(result_shape)
@@ -80,7 +93,11 @@ class GraphBuilder:
         rows = x.reshape(-1, x.shape[-1])
         owners = self._owners(rows)
         cuts = np.flatnonzero(np.diff(owners[0])) + 1
-        if len(cuts) >= _MOST_PARTS or (owners != owners[0]).any() or self._has_constants(owners[0]):
+        if (
+            len(cuts) >= _MOST_PARTS
+            or (owners != owners[0]).any()
+            or self._has_constants(owners[0])
+        ):
             cuts = cuts[:0]
         starts, ends = [0, *cuts.tolist()], [*cuts.tolist(), rows.shape[1]]
         terms = [
@@ -90,7 +107,9 @@ class GraphBuilder:
         total = self._sum(terms if bias is None else [*terms, bias.reshape(1, -1)])
         return np.broadcast_to(total, (len(rows), weight.length)).reshape(*x.shape[:-1], -1)
 
-    def index(self, kind: str, table: References, indices: References, *updates: References) -> References:
+    def index(
+        self, kind: str, table: References, indices: References, *updates: References
+    ) -> References:
         """Returns an `Indexing`'s result. The arguments have the shapes that it describes."""
         groups, _, block = table.shape
         inputs = [self.matrix(each) for each in (table, indices, *updates)]
@@ -110,10 +129,22 @@ class GraphBuilder:
         return self._matrices[key]
 
     def own_buffer(self, references: References, rows: Rows = Rows.SENTENCE) -> Value:
-        """Returns the same as `matrix`, in a whole buffer that no pass moves, with at least `rows`."""
+        """Returns the same as `matrix`, with at least `rows`, in a buffer that no pass moves."""
         value = self.matrix(references)
-        stays = Expression | Indexing | RepeatedLinear | ops.Input | ops.Concat | ops.Cell | ops.SideOutput
-        return value if isinstance(value, stays) and value.rows >= rows else ops.Copy(value, max(value.rows, rows))
+        stays = (
+            Expression
+            | Indexing
+            | RepeatedLinear
+            | ops.Input
+            | ops.Concat
+            | ops.Cell
+            | ops.SideOutput
+        )
+        return (
+            value
+            if isinstance(value, stays) and value.rows >= rows
+            else ops.Copy(value, max(value.rows, rows))
+        )
 
     def _product(self, rows: References, weight: Weight) -> References:
         """Returns rows @ weight.T. If all the rows are the same, it has only one."""
@@ -135,7 +166,9 @@ class GraphBuilder:
             added = ops.Add([self.matrix(term) for term in single[: ops.MAX_TERMS]])
             single[: ops.MAX_TERMS] = [self.add(added, (1, -1))]
         terms = [*single, *(term for term in terms if len(term) > 1)]
-        total, *others = sorted(terms, key=lambda term: self._values[self._owners(term.flat[0])].rows)
+        total, *others = sorted(
+            terms, key=lambda term: self._values[self._owners(term.flat[0])].rows
+        )
         for term in others:
             total = self.compute(("add", _FIRST, ("operand", 1)), [total, term])
         return total
@@ -171,7 +204,9 @@ class GraphBuilder:
 
     def _strided(self, operand: References, shape: tuple[int, ...]) -> tuple[Value, Access]:
         """Returns a value from which a kernel can read an operand by strides."""
-        operand = without_repeats(operand.reshape((1,) * (len(shape) - operand.ndim) + operand.shape))
+        operand = without_repeats(
+            operand.reshape((1,) * (len(shape) - operand.ndim) + operand.shape)
+        )
         value, columns = self._locate(operand)
         if access := Access.fit(columns):
             return value, access

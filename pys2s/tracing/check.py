@@ -47,17 +47,26 @@ def check_rows_are_apart(trace: Trace, token: int, device: torch.device) -> None
         with recorder:
             _run_eagerly(probe.run)
         # A step with a Python loop over its rows makes other calls, and only its results can tell.
-        if [function for function, _ in recorder.calls] != [call.function for call in recording.calls]:
+        if [function for function, _ in recorder.calls] != [
+            call.function for call in recording.calls
+        ]:
             continue
         for call, (_, tensors) in zip(recording.calls, recorder.calls, strict=True):
             for size, tensor in zip(call.sizes, tensors, strict=False):
                 is_condition = not tensor.ndim and tensor.dtype == torch.bool and trace.guards
                 if size == tensor.numel() and not is_condition:
-                    raise refusal("it combines or picks among rows, which are other hypotheses", call.place)
+                    raise refusal(
+                        "it combines or picks among rows, which are other hypotheses", call.place
+                    )
 
 
 def largest_error(
-    search: NativeSearch, models: list[CallerModel], purpose: Purpose, vocabulary: int, device: torch.device, lm_weight: Any
+    search: NativeSearch,
+    models: list[CallerModel],
+    purpose: Purpose,
+    vocabulary: int,
+    device: torch.device,
+    lm_weight: Any,
 ) -> float:
     """Runs a short search natively, scores its results with the steps, and returns the worst gap.
 
@@ -70,7 +79,12 @@ def largest_error(
 
     def arguments(count: int, **options: Any) -> SearchArguments:
         return SearchArguments(
-            parse_options(max_decoding_length=_STEPS, lm_weight=lm_weight, return_attention=purpose.attention, **options),
+            parse_options(
+                max_decoding_length=_STEPS,
+                lm_weight=lm_weight,
+                return_attention=purpose.attention,
+                **options,
+            ),
             [_STEPS] * count,
             [prompt] * count if prompt else None,
             None,
@@ -85,9 +99,13 @@ def largest_error(
 
     # A step may forbid a random token, so one sentence has none.
     prefixes = [None, *(rng.choices(range(vocabulary), k=_RANDOM_STEPS) for _ in sentences[1:])]
-    wide = arguments(_SENTENCES, beam_size=_BEAM_SIZE, num_hypotheses=_BEAM_SIZE, target_prefix=prefixes)
+    wide = arguments(
+        _SENTENCES, beam_size=_BEAM_SIZE, num_hypotheses=_BEAM_SIZE, target_prefix=prefixes
+    )
     found = search(wide, _of_sentences(models, sentences))
-    pairs = [(s, each) for s, hypotheses in zip(sentences, found, strict=True) for each in hypotheses]
+    pairs = [
+        (s, each) for s, hypotheses in zip(sentences, found, strict=True) for each in hypotheses
+    ]
     if not pairs:
         return 0.0  # The step forbids every token, so the real search will find nothing either.
     forced = arguments(len(pairs), beam_size=1, target_prefix=[each.ids for _, each in pairs])

@@ -30,7 +30,9 @@ _MOST_GRAPHS = 256
 _SPARE_BYTES = 128 << 20
 
 
-def compile(step: StepFunction, compute_type: str = "default", threads: int | None = None) -> "CompiledStep":
+def compile(
+    step: StepFunction, compute_type: str = "default", threads: int | None = None
+) -> "CompiledStep":
     """Returns a step function for which `beam_search` and `sample` run natively.
 
     The step is traced and checked at its first search, which raises `CompileError` if it cannot be
@@ -64,7 +66,9 @@ class CompiledStep(SearchingStep):
         if not callable(step):
             raise InputError(f"compile takes a step function, not {type(step).__name__}")
         if compute_type not in _COMPUTE_TYPES:
-            raise InputError(f"compute_type must be one of {', '.join(_COMPUTE_TYPES)}, not {compute_type!r}")
+            raise InputError(
+                f"compute_type must be one of {', '.join(_COMPUTE_TYPES)}, not {compute_type!r}"
+            )
         self._step = _uncompiled(step)
         self._compute_type, self._threads = compute_type, thread_count(threads)
         self._lock = threading.Lock()
@@ -79,16 +83,20 @@ class CompiledStep(SearchingStep):
         return CompiledStep, (self._step, self._compute_type, self._threads)
 
     def explain(self) -> str:
-        """Returns the graph that the last search ran. A name ends in the line that it comes from."""
+        """Returns the graph that the last search ran. Each name ends in its line's number."""
         if self._last is None:
             raise InputError("a step is traced at its first search: run one before explain")
         # A constant's name ends in its checksum, which says nothing to a reader.
         return re.sub(r"#[0-9a-f]+", "", Printer(self._last.graph).text())
 
-    def search(self, arguments: SearchArguments, models: list[CallerModel], device: torch.device) -> list[list[Hypothesis]]:
+    def search(
+        self, arguments: SearchArguments, models: list[CallerModel], device: torch.device
+    ) -> list[list[Hypothesis]]:
         for model in models:
             if model.reorder:
-                raise refusal("reorder= calls back into Python: give the state as tensors, with batch_dim")
+                raise refusal(
+                    "reorder= calls back into Python: give the state as tensors, with batch_dim"
+                )
             model.step = _uncompiled(model.step)
         purpose = _purpose_of(arguments)
         inputs = StepInputs(given_leaves(models))
@@ -102,7 +110,9 @@ class CompiledStep(SearchingStep):
                 self._cache.programs[key] = self._prepare(self._cache, arguments, models, purpose)
             program, engine = self._cache.programs[key], self._cache.engine
             self._last = program.plan
-        if purpose.skips_first_step and (other := _with_first_token(arguments, program.plan.vocabulary)):
+        if purpose.skips_first_step and (
+            other := _with_first_token(arguments, program.plan.vocabulary)
+        ):
             return self.search(other, models, device)
         return _run(engine, program, purpose, arguments, inputs)
 
@@ -112,11 +122,16 @@ class CompiledStep(SearchingStep):
         if not cache or cache.device != device or len(cache.programs) > _MOST_GRAPHS:
             return False
         recordings = cache.programs[key].trace.recordings if key in cache.programs else []
-        if any(each.first_difference(model.step) for each, model in zip(recordings, models, strict=False)):
+        if any(
+            each.first_difference(model.step)
+            for each, model in zip(recordings, models, strict=False)
+        ):
             return False
         return not cache.weights.have_changed()
 
-    def _prepare(self, cache: _Cache, arguments: SearchArguments, models: list[CallerModel], purpose: Purpose) -> _Program:
+    def _prepare(
+        self, cache: _Cache, arguments: SearchArguments, models: list[CallerModel], purpose: Purpose
+    ) -> _Program:
         """Traces the steps for tensors of a new shape. Checks them if their ops are new too."""
         trace = Trace(models, purpose, cache.device, cache.weights, set())
         if trace.unchanged:
@@ -135,7 +150,12 @@ class CompiledStep(SearchingStep):
         return program
 
     def _check_results(
-        self, cache: _Cache, program: _Program, arguments: SearchArguments, models: list[CallerModel], purpose: Purpose
+        self,
+        cache: _Cache,
+        program: _Program,
+        arguments: SearchArguments,
+        models: list[CallerModel],
+        purpose: Purpose,
     ) -> None:
         """Raises unless float32 gives the steps' results. Turns int16 off if it does not."""
 
@@ -144,13 +164,16 @@ class CompiledStep(SearchingStep):
                 return _run(engine, program, purpose, arguments, StepInputs(given_leaves(models)))
 
             lm_weight = arguments.options.lm_weight
-            return check.largest_error(search, models, purpose, program.plan.vocabulary, cache.device, lm_weight)
+            return check.largest_error(
+                search, models, purpose, program.plan.vocabulary, cache.device, lm_weight
+            )
 
         error = error_with(Engine([open_backend(str(cache.device), "float32", 1)]))
         if error > check.FLOAT32_TOLERANCE:
             raise refusal(
-                f"its trace gives other results than it does itself, by {error:.2g}. It may depend on "
-                "other rows, on something outside its arguments, or on a None that does not mean zeros"
+                f"its trace gives other results than it does itself, by {error:.2g}. It may "
+                "depend on other rows, on something outside its arguments, or on a None that does "
+                "not mean zeros"
             )
         if self._compute_type == "default" and error_with(cache.engine) > check.ROUNDED_TOLERANCE:
             self._compute_type = "float32"
@@ -177,10 +200,18 @@ def _with_first_token(arguments: SearchArguments, vocabulary: int) -> SearchArgu
     if len(firsts) > 1:
         raise refusal("a prompt= begins with an id that it cannot produce, and not all begin alike")
     assert arguments.prompts
-    return dataclasses.replace(arguments, bos=min(firsts), prompts=[ids[1:] for ids in arguments.prompts])
+    return dataclasses.replace(
+        arguments, bos=min(firsts), prompts=[ids[1:] for ids in arguments.prompts]
+    )
 
 
-def _run(engine: Engine, program: _Program, purpose: Purpose, arguments: SearchArguments, inputs: StepInputs) -> list[list[Hypothesis]]:
+def _run(
+    engine: Engine,
+    program: _Program,
+    purpose: Purpose,
+    arguments: SearchArguments,
+    inputs: StepInputs,
+) -> list[list[Hypothesis]]:
     trace, plan = program
     options = arguments.options
     setup = SearchSetup(arguments, plan.vocabulary, trace.source_length)
@@ -193,11 +224,18 @@ def _run(engine: Engine, program: _Program, purpose: Purpose, arguments: SearchA
         draws_from_many=options.draws_from_many,
         plan=plan,
     )
-    request = Request(mode, setup.search, None, inputs.select(setup.origins) if options.samples > 1 else inputs)
+    request = Request(
+        mode, setup.search, None, inputs.select(setup.origins) if options.samples > 1 else inputs
+    )
     try:
         found = engine.submit(request, lambda results: list(map(build_hypotheses, results)), None)()
     except ModelError as error:
         if trace.guards:
-            raise refusal("it returned NaN, or a branch on its inputs went the other way: use torch.where", trace.guards[0]) from error
-        raise InputError("the step function returned NaN or +inf, or used an index out of range") from error
+            raise refusal(
+                "it returned NaN, or a branch on its inputs went the other way: use torch.where",
+                trace.guards[0],
+            ) from error
+        raise InputError(
+            "the step function returned NaN or +inf, or used an index out of range"
+        ) from error
     return setup.finish(found)

@@ -28,7 +28,7 @@ def _decomposes(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any
 @_decomposes("_softmax")
 def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     weights = (x - x.amax(dim, keepdim=True)).exp()
-    return weights / weights.sum(dim, keepdim=True)
+    return weights * weights.sum(dim, keepdim=True).reciprocal()
 
 
 @_decomposes("_safe_softmax")
@@ -69,7 +69,9 @@ def _deviation(x: Tensor, dim: Any = None, **keywords: Any) -> Tensor:
 
 
 @_decomposes("linalg_vector_norm")
-def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def _norm(
+    x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
     if not 0 < order < math.inf:
         return NotImplemented
     return (x.abs() ** order).sum(dim, keepdim) ** (1 / order)
@@ -175,14 +177,23 @@ def _attention(
 
 @_decomposes("layer_norm")
 def _layer_norm(
-    x: Tensor, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    *_: Any,
 ) -> Tensor:
-    normalized = _rms_norm(x - x.mean(list(range(-len(shape), 0)), keepdim=True), shape, weight, eps)
+    normalized = _rms_norm(
+        x - x.mean(list(range(-len(shape), 0)), keepdim=True), shape, weight, eps
+    )
     return normalized if bias is None else normalized + bias
 
 
 @_decomposes("rms_norm")
-def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Tensor:
+def _rms_norm(
+    x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None
+) -> Tensor:
     eps = torch.finfo(x.dtype).eps if eps is None else eps
     scaled = x * ((x * x).mean(list(range(-len(shape), 0)), keepdim=True) + eps).rsqrt()
     return scaled if weight is None else scaled * weight
@@ -190,7 +201,15 @@ def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | 
 
 @_decomposes("batch_norm")
 def _batch_norm(
-    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float, *_: Any
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
 ) -> Tensor:
     if training:
         refuse("it normalises over the batch: call the model's eval()")
@@ -221,16 +240,22 @@ def _convolution(
     if transposed:
         return NotImplemented
     axes = weight.ndim - 2
-    stride, padding, dilation = (each * axes if len(each) == 1 else each for each in (stride, padding, dilation))
+    stride, padding, dilation = (
+        each * axes if len(each) == 1 else each for each in (stride, padding, dilation)
+    )
     if any(padding):
-        # Multiplying lays the padded input out in one buffer, from which windows are read by strides.
+        # Multiplying puts the padded input in one buffer, where windows can be read by strides.
         x = F.pad(x, [size for size in reversed(padding) for _ in range(2)]) * 1
     for axis, size in enumerate(weight.shape[2:]):
-        x = x.unfold(2 + axis, (size - 1) * dilation[axis] + 1, stride[axis])[..., :: dilation[axis]]
+        x = x.unfold(2 + axis, (size - 1) * dilation[axis] + 1, stride[axis])[
+            ..., :: dilation[axis]
+        ]
     biases = [None] * groups if bias is None else bias.chunk(groups)
     outputs = [
         F.linear(windows.movedim(1, 1 + axes).flatten(1 + axes), filters.flatten(1), part)
-        for windows, filters, part in zip(x.chunk(groups, 1), weight.chunk(groups), biases, strict=True)
+        for windows, filters, part in zip(
+            x.chunk(groups, 1), weight.chunk(groups), biases, strict=True
+        )
     ]
     return torch.cat(outputs, -1).movedim(-1, 1)
 
@@ -259,7 +284,9 @@ def _layers(cell: Callable[..., Any], x: Tensor, states: list[Tensor], *argument
 
 @_decomposes("gru")
 def _gru(x: Tensor, h: Tensor, *arguments: Any) -> Any:
-    return _layers(lambda x, state, *weights: [torch.gru_cell(x, *state, *weights)], x, [h], *arguments)
+    return _layers(
+        lambda x, state, *weights: [torch.gru_cell(x, *state, *weights)], x, [h], *arguments
+    )
 
 
 @_decomposes("lstm")
@@ -292,7 +319,9 @@ def _one_hot(indices: Tensor, classes: int = -1) -> Any:
     return zeros.scatter(-1, indices[..., None], 1)
 
 
-def _flat_index(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, Tensor, list[int], int]:
+def _flat_index(
+    x: Tensor, indices: Sequence[Tensor | None]
+) -> tuple[Tensor, Tensor, list[int], int]:
     """Rewrites advanced indexing as one index into one axis.
 
     Returns x with the indexed axes first, the index, those axes, and where the index's own axes go.
@@ -302,7 +331,7 @@ def _flat_index(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, Te
     for axis in axes:
         index: Any = indices[axis]
         if index.dtype in (torch.bool, torch.uint8):
-            refuse("it picks elements by a mask, so the result's shape depends on data: use torch.where")
+            refuse("it picks elements by a mask, so a shape depends on data: use torch.where")
         if len(axes) > 1:
             index = torch.where(index < 0, index + x.shape[axis], index)
         flat = index if flat is None else flat * x.shape[axis] + index
@@ -314,14 +343,20 @@ def _flat_index(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, Te
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     moved, flat, axes, place = _flat_index(x, indices)
     table = moved.flatten(0, len(axes) - 1)
-    picked = torch.ops.aten._unsafe_index(table, [flat.flatten()]).reshape((*flat.shape, *table.shape[1:]))
+    picked = torch.ops.aten._unsafe_index(table, [flat.flatten()]).reshape(
+        (*flat.shape, *table.shape[1:])
+    )
     return picked.movedim(list(range(flat.ndim)), list(range(place, place + flat.ndim)))
 
 
 @_decomposes("index_put")
-def _index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Tensor:
+def _index_put(
+    x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False
+) -> Tensor:
     *skipped, mask = indices
-    has_one_mask = mask is not None and mask.dtype == torch.bool and all(each is None for each in skipped)
+    has_one_mask = (
+        mask is not None and mask.dtype == torch.bool and all(each is None for each in skipped)
+    )
     if has_one_mask and values.numel() == 1:
         mask = mask.reshape(*mask.shape, *[1] * (x.ndim - len(skipped) - mask.ndim))
         return torch.where(mask, x + values if accumulate else values, x)

@@ -101,7 +101,9 @@ def _softplus(x: Formula, beta: Formula = ONE, threshold: Formula = _SOFTPLUS_LI
     return where(less(threshold, scaled), x, divide(log(add(ONE, exp(scaled))), beta))
 
 
-def _elu(x: Formula, alpha: Formula = ONE, scale: Formula = ONE, input_scale: Formula = ONE) -> Formula:
+def _elu(
+    x: Formula, alpha: Formula = ONE, scale: Formula = ONE, input_scale: Formula = ONE
+) -> Formula:
     below = _scaled(subtract(exp(_scaled(x, input_scale)), ONE), alpha)
     return _scaled(where(less(ZERO, x), x, below), scale)
 

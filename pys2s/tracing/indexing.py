@@ -23,7 +23,9 @@ INDEXING_OPS = {
 }
 
 
-def trace_indexing(builder: GraphBuilder, shadows: Shadows, name: str, x: Tensor, *args: Any, **keywords: Any) -> References:
+def trace_indexing(
+    builder: GraphBuilder, shadows: Shadows, name: str, x: Tensor, *args: Any, **keywords: Any
+) -> References:
     """Returns the references of such an op's result, in order."""
     if keywords.get("reduce") or keywords.get("alpha", 1) != 1:
         refuse(f"pys2s has no kernel for {name} with {', '.join(keywords)}")
@@ -41,24 +43,39 @@ def trace_indexing(builder: GraphBuilder, shadows: Shadows, name: str, x: Tensor
     moves = kind != "add" and not shadows.is_traced(index)
     indices = index.cpu().numpy() if moves else shadows.references(index)
     arrange = _by_element if by_element else _by_slice
-    result = arrange(table, dim % max(x.ndim, 1), indices, updates, _move if moves else builder.index, kind)
-    if is_token and kind == "put" and x.numel() == x.shape[dim] and _makes_one_hot(shadows, x, rest[0]):
+    result = arrange(
+        table, dim % max(x.ndim, 1), indices, updates, _move if moves else builder.index, kind
+    )
+    if (
+        is_token
+        and kind == "put"
+        and x.numel() == x.shape[dim]
+        and _makes_one_hot(shadows, x, rest[0])
+    ):
         builder.one_hots.add(builder.matrix(result))
     return result
 
 
 def _makes_one_hot(shadows: Shadows, x: Tensor, value: Any) -> bool:
-    return not (shadows.is_traced(x) or shadows.is_traced(value) or x.any()) and bool((torch.as_tensor(value) == 1).all())
+    return not (shadows.is_traced(x) or shadows.is_traced(value) or x.any()) and bool(
+        (torch.as_tensor(value) == 1).all()
+    )
 
 
-def _by_element(table: References, dim: int, indices: np.ndarray, updates: Any, run: Any, kind: str) -> References:
+def _by_element(
+    table: References, dim: int, indices: np.ndarray, updates: Any, run: Any, kind: str
+) -> References:
     """Runs a gather or a scatter, whose index may cover only a corner of the other axes."""
     corner = tuple(slice(None if axis == dim else size) for axis, size in enumerate(indices.shape))
     covered = np.moveaxis(table[corner], dim, -1)
     groups = covered[..., 0].size
     arguments = [covered.reshape(groups, -1, 1), np.moveaxis(indices, dim, -1).reshape(groups, -1)]
     if updates is not None:
-        used = updates[tuple(map(slice, indices.shape))] if updates.ndim else np.broadcast_to(updates, indices.shape)
+        used = (
+            updates[tuple(map(slice, indices.shape))]
+            if updates.ndim
+            else np.broadcast_to(updates, indices.shape)
+        )
         arguments.append(np.moveaxis(used, dim, -1).reshape(groups, -1, 1))
     result = np.moveaxis(run(kind, *arguments).reshape(*covered.shape[:-1], -1), -1, dim)
     if updates is None:
@@ -68,12 +85,16 @@ def _by_element(table: References, dim: int, indices: np.ndarray, updates: Any, 
     return whole
 
 
-def _by_slice(table: References, dim: int, indices: np.ndarray, updates: Any, run: Any, kind: str) -> References:
+def _by_slice(
+    table: References, dim: int, indices: np.ndarray, updates: Any, run: Any, kind: str
+) -> References:
     moved = np.moveaxis(table, dim, 0)
     arguments = [moved.reshape(1, len(moved), -1), indices.reshape(1, -1)]
     if updates is not None:
         slices = np.moveaxis(updates, dim, 0) if updates.ndim else updates
-        arguments.append(np.broadcast_to(slices, (indices.size, *moved.shape[1:])).reshape(1, indices.size, -1))
+        arguments.append(
+            np.broadcast_to(slices, (indices.size, *moved.shape[1:])).reshape(1, indices.size, -1)
+        )
     return np.moveaxis(run(kind, *arguments).reshape(-1, *moved.shape[1:]), 0, dim)
 
 

@@ -17,13 +17,13 @@ _LARGEST_EXACT_INTEGER = 1 << 24
 
 
 class Leaf(NamedTuple):
-    """A part that has no parts itself. It has an `axis` if it is a tensor with one for the batch."""
+    """A part that has no parts itself. Only a tensor with a batch axis has an `axis`."""
 
     value: Any
     axis: int | None
 
     def description(self) -> Hashable:
-        """Returns what a trace depends on: a batched tensor's type and other sizes, or else the part."""
+        """Returns what a trace depends on: a batched tensor's type and sizes, or the part."""
         if self.axis is not None:
             sizes = list(self.value.shape)
             sizes[self.axis] = 1
@@ -49,7 +49,7 @@ def leaves(tree: Any, dims: Any, path: Path = ()) -> Iterator[tuple[Path, Leaf]]
 
 
 def role_of(model: int, path: Path) -> str:
-    """Returns the name of a tensor of the main model or of the language model, such as `state.h`."""
+    """Returns the name of a step's tensor or of the language model's, such as `state.h`."""
     return ".".join(map(str, ("lm", *path) if model else path))
 
 
@@ -81,5 +81,7 @@ class StepInputs(NamedTuple):
         if self.indices:
             rows = rows[self.indices]
         if rows.dtype in (torch.int32, torch.int64) and rows.abs().max() > _LARGEST_EXACT_INTEGER:
-            raise InputError(f"a compiled step takes integers up to 2**24, and {role} has a larger one")
+            raise InputError(
+                f"a compiled step takes integers up to 2**24, and {role} has a larger one"
+            )
         return rows.reshape(len(rows), -1)

@@ -10,7 +10,9 @@ import torch
 
 from pys2s.errors import CompileError
 
-_LIBRARIES = tuple(f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1]))
+_LIBRARIES = tuple(
+    f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1])
+)
 
 
 class Place(NamedTuple):

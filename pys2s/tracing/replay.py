@@ -1,8 +1,8 @@
 """Finds out cheaply whether a step still does what it did when it was traced.
 
-Its calls to PyTorch are recorded once. Before each search the step runs again, but every call is only
-compared with the recorded one, and answered with the recorded result. So a Python value or a tensor
-that has been replaced is noticed, and nothing is computed.
+Its calls to PyTorch are recorded once. Before each search the step runs again, but every call is
+only compared with the recorded one, and answered with the recorded result. So a Python value or a
+tensor that has been replaced is noticed, and nothing is computed.
 """
 
 import operator
@@ -52,7 +52,9 @@ class Recorder(TorchFunctionMode):
         self._shadows = tracer.shadows
         self._seen = set(map(storage_of, inputs))
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         with torch._C._DisableTorchDispatch():
             if function in _LEAVE_PYTORCH and self._shadows.is_traced(args[0]):
@@ -95,7 +97,9 @@ class _Replay(TorchFunctionMode):
         self.done = 0
         self._stands_for: dict[int, tuple[Tensor, Tensor]] = {}
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if self.done == len(self._calls):
             raise _Differs
         call = self._calls[self.done]
@@ -113,20 +117,35 @@ class _Replay(TorchFunctionMode):
         if old is new:
             return True
         if isinstance(old, _Unseen):
-            if not isinstance(new, Tensor) or (new.shape, new.dtype) != (old.tensor.shape, old.tensor.dtype):
+            if not isinstance(new, Tensor) or (new.shape, new.dtype) != (
+                old.tensor.shape,
+                old.tensor.dtype,
+            ):
                 return False
             self._stands_for[id(new)] = new, old.tensor
             return old.values is None or old.values is new or torch.equal(old.values, new)
         if isinstance(old, tuple):
-            return isinstance(new, list | tuple) and len(old) == len(new) and all(map(self.is_same, old, new))
+            return (
+                isinstance(new, list | tuple)
+                and len(old) == len(new)
+                and all(map(self.is_same, old, new))
+            )
         if isinstance(old, dict):
-            return isinstance(new, dict) and old.keys() == new.keys() and all(self.is_same(old[key], new[key]) for key in old)
+            return (
+                isinstance(new, dict)
+                and old.keys() == new.keys()
+                and all(self.is_same(old[key], new[key]) for key in old)
+            )
         if isinstance(old, Tensor):
             new = self._stands_for.get(id(new), (new, new))[1]
             return isinstance(new, Tensor) and new.dtype == old.dtype and new.is_set_to(old)
         if isinstance(old, slice):
-            return isinstance(new, slice) and self.is_same((old.start, old.stop, old.step), (new.start, new.stop, new.step))
-        return type(old) is type(new) and bool(np.array_equal(old, new) if isinstance(old, np.ndarray) else old == new)
+            return isinstance(new, slice) and self.is_same(
+                (old.start, old.stop, old.step), (new.start, new.stop, new.step)
+            )
+        return type(old) is type(new) and bool(
+            np.array_equal(old, new) if isinstance(old, np.ndarray) else old == new
+        )
 
 
 def first_difference(calls: list[Call], run: Callable[[], Any], returned: Any) -> Place | None:
@@ -155,7 +174,9 @@ class ResultRecorder(TorchFunctionMode):
         super().__init__()
         self.calls: list[tuple[Any, list[Tensor]]] = []
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         result = function(*args, **(kwargs or {}))
         self.calls.append((function, list(tensors_in([result]))))
         return result

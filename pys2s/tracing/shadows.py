@@ -1,8 +1,8 @@
 """Knows which of the graph's columns each element of a traced tensor is.
 
-Each storage that depends on the step's inputs has a shadow: an array of references with one for each
-of its elements, or 0 where the element is constant. A view of a tensor is then the same view of its
-shadow, so views, `.data` and writing in place all need no rules of their own.
+Each storage that depends on the step's inputs has a shadow: an array of references with one for
+each of its elements, or 0 where the element is constant. A view of a tensor is then the same view
+of its shadow, so views, `.data` and writing in place all need no rules of their own.
 """
 
 import numpy as np
@@ -37,7 +37,11 @@ class Shadows:
 
     def is_traced(self, tensor: object) -> bool:
         """Returns whether this is a tensor with an element that depends on the step's inputs."""
-        return isinstance(tensor, Tensor) and storage_of(tensor) in self._shadows and bool(self.of(tensor).any())
+        return (
+            isinstance(tensor, Tensor)
+            and storage_of(tensor) in self._shadows
+            and bool(self.of(tensor).any())
+        )
 
     def of(self, tensor: Tensor) -> References:
         """Returns a view of the tensor's shadow."""
@@ -45,7 +49,9 @@ class Shadows:
         if shadow is None:
             return np.broadcast_to(np.int64(0), tensor.shape)
         strides = [stride * shadow.itemsize for stride in tensor.stride()]
-        return np.lib.stride_tricks.as_strided(shadow[tensor.storage_offset() :], tensor.shape, strides)
+        return np.lib.stride_tricks.as_strided(
+            shadow[tensor.storage_offset() :], tensor.shape, strides
+        )
 
     def write(self, tensor: Tensor, references: References) -> None:
         self.note_made(tensor)
@@ -57,7 +63,9 @@ class Shadows:
     def references(self, tensor: Tensor) -> References:
         """Returns a reference for every element. Constant ones become part of the graph."""
         if not self.is_traced(tensor):
-            return np.broadcast_to(self._builder.constant(without_repeats(to_numpy(tensor))), tensor.shape)
+            return np.broadcast_to(
+                self._builder.constant(without_repeats(to_numpy(tensor))), tensor.shape
+            )
         references = self.of(tensor).copy()
         if (is_constant := references == 0).any():
             references[is_constant] = self._builder.constant(to_numpy(tensor)[is_constant])

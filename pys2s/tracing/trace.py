@@ -1,4 +1,4 @@
-"""Traces a search's step functions on one hypothesis, and closes the graph around what they return."""
+"""Traces a search's step functions on one hypothesis, and makes their graph."""
 
 import math
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class Probe(NamedTuple):
 
     @classmethod
     def of(cls, model: CallerModel, token: int, device: torch.device, rows: int = 1) -> "Probe":
-        """Returns the probe for the first sentence. A state's None that becomes a tensor is zeros."""
+        """Returns the probe for the first sentence. A None that becomes a tensor is zeros."""
         first = torch.zeros(rows, dtype=torch.long, device=device)
 
         def first_sentence(tree: Any, dims: Any) -> Any:
@@ -88,7 +88,9 @@ class Recording(NamedTuple):
     def first_difference(self, step: Callable[..., Any]) -> Place | None:
         """Returns the line at which a step now does something else, or None."""
         model = self.probe.model
-        probe = self.probe._replace(model=model if step is model.step else CallerModel(step, None, model.dims))
+        probe = self.probe._replace(
+            model=model if step is model.step else CallerModel(step, None, model.dims)
+        )
         return first_difference(self.calls, probe.run, self.returned)
 
 
@@ -100,7 +102,12 @@ class Trace:
     """
 
     def __init__(
-        self, models: list[CallerModel], purpose: Purpose, device: torch.device, weights: StepWeights, fixed: set[str]
+        self,
+        models: list[CallerModel],
+        purpose: Purpose,
+        device: torch.device,
+        weights: StepWeights,
+        fixed: set[str],
     ) -> None:
         self._purpose, self._fixed = purpose, fixed
         self._tracer = tracer = Tracer(weights)
@@ -140,13 +147,23 @@ class Trace:
         self._shadows.write(probe.tokens, self._builder.token)
         before = dict(leaves(probe.state, model.dims, ("state",)))
         constants = dict(leaves(probe.constants, model.constants_dim, ("constants",)))
-        given = {role_of(number, path) for path, leaf in leaves(model.state, model.dims, ("state",)) if leaf.axis is not None}
+        given = {
+            role_of(number, path)
+            for path, leaf in leaves(model.state, model.dims, ("state",))
+            if leaf.axis is not None
+        }
         states, starts = {}, {}
         for path, leaf in (before | constants).items():
             if leaf.axis is not None:
                 role = role_of(number, path)
-                start = ops.Input(role, leaf.value.numel(), Rows.SENTENCE) if path in constants or role in given else None
-                states[path] = self._give(leaf.value, start, path in constants or role in self._fixed)
+                start = (
+                    ops.Input(role, leaf.value.numel(), Rows.SENTENCE)
+                    if path in constants or role in given
+                    else None
+                )
+                states[path] = self._give(
+                    leaf.value, start, path in constants or role in self._fixed
+                )
                 starts[path] = self._shadows.of(leaf.value).copy()
         inputs = [probe.tokens, *((before | constants)[path].value for path in starts)]
         recorder = Recorder(self._tracer, inputs)
@@ -155,7 +172,9 @@ class Trace:
         self.recordings.append(Recording(probe, recorder.calls, parts_of(result)))
         for path, leaf in constants.items():
             if path in starts and (self._shadows.of(leaf.value) != starts[path]).any():
-                raise refusal(f"it writes to {role_of(number, path)}: keep that tensor in the state")
+                raise refusal(
+                    f"it writes to {role_of(number, path)}: keep that tensor in the state"
+                )
         after = dict(leaves(result[1], model.dims, ("state",)))
         _check_same_form(number, before, after)
         for path in before.keys() & starts.keys():
@@ -167,7 +186,7 @@ class Trace:
         return result[0], result[2]
 
     def _give(self, tensor: Tensor, start: Value | None, is_fixed: bool) -> list[ops.State]:
-        """Makes a tensor an input of the graph, which is zeros without a `start`. Returns its states."""
+        """Gives a tensor its `start`, or zeros, in the graph. Returns the states that hold it."""
         if not tensor.numel():
             return []
         if is_fixed and start:
@@ -188,7 +207,9 @@ class Trace:
         rows = (each.reshape(len(states), -1) for each in (old, new)) if states else ((), ())
         for state, previous, following in zip(states, *rows, strict=True):
             if self._is_first_step is not None:
-                following = self._builder.compute(formulas.where(*_OPERANDS), [self._is_first_step, previous, following])
+                following = self._builder.compute(
+                    formulas.where(*_OPERANDS), [self._is_first_step, previous, following]
+                )
             state.update(self._builder.own_buffer(following, Rows.HYPOTHESIS))
 
     def _first_step_flag(self) -> References:
@@ -199,7 +220,9 @@ class Trace:
     def _outputs(self, logits: list[Any]) -> list[ops.Output]:
         """Returns an output layer for each model, or else, if one has none, the scores of all."""
         normalize = self._purpose.normalize
-        if not logits or not all(isinstance(each, Tensor) and each.ndim and each.numel() for each in logits):
+        if not logits or not all(
+            isinstance(each, Tensor) and each.ndim and each.numel() for each in logits
+        ):
             raise InputError("a step must return its logits as a tensor [rows, vocabulary]")
         if len({each.numel() for each in logits}) > 1:
             raise InputError("the models' logits must all have one shape")
@@ -218,14 +241,24 @@ class Trace:
     def _output_layer(self, layer: OutputLayer) -> ops.Output:
         features = layer.features
         if layer.scale != 1:
-            features = self._builder.compute(formulas.multiply(_OPERANDS[0], formulas.number(layer.scale)), [features])
-        return ops.Output(self._builder.own_buffer(self._guarded(features), Rows.HYPOTHESIS), layer.weight, weight_of(layer.bias))
+            features = self._builder.compute(
+                formulas.multiply(_OPERANDS[0], formulas.number(layer.scale)), [features]
+            )
+        return ops.Output(
+            self._builder.own_buffer(self._guarded(features), Rows.HYPOTHESIS),
+            layer.weight,
+            weight_of(layer.bias),
+        )
 
     def _row(self, tensor: Tensor, name: str, is_guarded: bool = False) -> Value:
         if tensor.numel() != tensor.shape[-1]:
-            raise InputError(f"a step must return {name} with one row for each token, not {list(tensor.shape)} for one")
+            raise InputError(
+                f"a step must return {name} with a row for each token, not {list(tensor.shape)}"
+            )
         references = self._shadows.references(tensor)
-        return self._builder.own_buffer(self._guarded(references) if is_guarded else references, Rows.HYPOTHESIS)
+        return self._builder.own_buffer(
+            self._guarded(references) if is_guarded else references, Rows.HYPOTHESIS
+        )
 
     def _guarded(self, values: References) -> References:
         """Returns the values, or NaN where a guard fails, which stops the search."""
@@ -240,7 +273,9 @@ def _check_same_form(number: int, before: dict[Path, Leaf], after: dict[Path, Le
     for path in before.keys() | after.keys():
         role = role_of(number, path)
         if path not in before or path not in after:
-            raise refusal(f"{role} is in only one of the state that it takes and the one that it returns")
+            raise refusal(
+                f"{role} is in only one of the state that it takes and the one that it returns"
+            )
         old, new = before[path], after[path]
         if old.axis is None and old.description() != new.description():
             raise refusal(f"it changes {role}, which is not a tensor with a row for each sentence")

@@ -53,8 +53,8 @@ class Guard(NamedTuple):
 class Tracer(TorchDispatchMode):
     """Runs each op, and gives its result the references that the builder returns for it.
 
-    It must run under `torch.inference_mode`, where ops such as `linear` and `gru` arrive whole. What
-    does not depend on the step's inputs is simply computed, and is a constant from then on.
+    It must run under `torch.inference_mode`, where ops such as `linear` and `gru` arrive whole.
+    What does not depend on the step's inputs is simply computed, and is a constant from then on.
     """
 
     def __init__(self, weights: StepWeights) -> None:
@@ -124,7 +124,12 @@ class Tracer(TorchDispatchMode):
             result = self._move(op, args, kwargs)
         elif name in INDEXING_OPS:
             result = op(*args, **kwargs)
-            self.shadows.write(result, trace_indexing(self.builder, self.shadows, name, *args, **kwargs).reshape(result.shape))
+            self.shadows.write(
+                result,
+                trace_indexing(self.builder, self.shadows, name, *args, **kwargs).reshape(
+                    result.shape
+                ),
+            )
         with self:
             # An overload that PyTorch rewrites as another has arguments that ours does not expect.
             if result is NotImplemented and name in DECOMPOSITIONS and not _is_alias(op, name):
@@ -133,7 +138,11 @@ class Tracer(TorchDispatchMode):
                 result = op.decompose(*args, **kwargs)
         if result is NotImplemented:
             is_view = op.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in op.tags
-            result = op(*args, **kwargs) if is_view and op != torch.ops.aten.view.dtype else self._refuse_op(op)
+            result = (
+                op(*args, **kwargs)
+                if is_view and op != torch.ops.aten.view.dtype
+                else self._refuse_op(op)
+            )
         self._remember(name, result, args, kwargs)
         return result
 
@@ -147,7 +156,11 @@ class Tracer(TorchDispatchMode):
         """Notes what a result is, where that matters for a later op or for the search."""
         if name in ("any", "all") and not result.ndim:
             self._quantified.add(int(self.shadows.of(result)))
-        if name not in ("_log_softmax", "add", "mul", "div") or kwargs or not isinstance(args[0], Tensor):
+        if (
+            name not in ("_log_softmax", "add", "mul", "div")
+            or kwargs
+            or not isinstance(args[0], Tensor)
+        ):
             return
         x, other = args[:2]
         layer = self.output_layer(x)
@@ -183,16 +196,26 @@ class Tracer(TorchDispatchMode):
         self.shadows.write(target, self.shadows.of(source).copy())
         return target.copy_(source)
 
-    def _elementwise(self, make: Callable[..., Any], result: Tensor, args: Any, kwargs: Any) -> Tensor:
+    def _elementwise(
+        self, make: Callable[..., Any], result: Tensor, args: Any, kwargs: Any
+    ) -> Tensor:
         operands: list[References] = []
 
         def formula_of(argument: Any) -> Any:
-            if isinstance(argument, Tensor) and (argument.numel() > 1 or self.shadows.is_traced(argument)):
+            if isinstance(argument, Tensor) and (
+                argument.numel() > 1 or self.shadows.is_traced(argument)
+            ):
                 operands.append(self.shadows.references(argument))
                 return ("operand", len(operands) - 1)
-            return formulas.number(argument) if isinstance(argument, Tensor | float | int) else argument
+            return (
+                formulas.number(argument)
+                if isinstance(argument, Tensor | float | int)
+                else argument
+            )
 
-        formula = make(*map(formula_of, args), **{key: formula_of(value) for key, value in kwargs.items()})
+        formula = make(
+            *map(formula_of, args), **{key: formula_of(value) for key, value in kwargs.items()}
+        )
         if result.dtype == torch.bool and formula[0] in ("add", "subtract"):
             formula = formulas.is_true(formula)
         if formula[0] == "operand":
@@ -209,7 +232,11 @@ class Tracer(TorchDispatchMode):
         if op == torch.ops.aten.constant_pad_nd.default:
             rest = rest[:1]  # The padding is constant, whatever its value.
         result = op(*args, **kwargs)
-        moved = op(shadow(first) if isinstance(first, Tensor) else list(map(shadow, first)), *rest, **kwargs)
+        moved = op(
+            shadow(first) if isinstance(first, Tensor) else list(map(shadow, first)),
+            *rest,
+            **kwargs,
+        )
         self.shadows.write(result, moved.numpy())
         return result
 
@@ -229,24 +256,34 @@ class Tracer(TorchDispatchMode):
         # Only for these does it follow that a batch agrees if each of its rows does.
         if references.item() not in self._quantified:
             refuse("it reads a value that depends on its inputs, as a branch does: use torch.where")
-        failed = self.builder.compute(formulas.differs(_FIRST, formulas.number(value)), [references])
+        failed = self.builder.compute(
+            formulas.differs(_FIRST, formulas.number(value)), [references]
+        )
         self.guards.append(Guard(failed, user_place()))
         return value
 
-    def _trace_sum(self, run: Callable[[], Tensor], x: Tensor, dim: Any = None, *_: Any, **__: Any) -> Tensor:
+    def _trace_sum(
+        self, run: Callable[[], Tensor], x: Tensor, dim: Any = None, *_: Any, **__: Any
+    ) -> Tensor:
         return self._reduce("sum", run(), x, dim)
 
-    def _trace_amax(self, run: Callable[[], Tensor], x: Tensor, dim: Any = None, *_: Any, **__: Any) -> Tensor:
+    def _trace_amax(
+        self, run: Callable[[], Tensor], x: Tensor, dim: Any = None, *_: Any, **__: Any
+    ) -> Tensor:
         return self._reduce("max", run(), x, dim)
 
     def _reduce(self, reduction: str, result: Tensor, x: Tensor, dim: Any) -> Tensor:
         axes = list(dim) if dim and x.ndim else list(range(x.ndim))
         moved = np.moveaxis(self.shadows.references(x), axes, range(-len(axes), 0))
         rows = moved.reshape(*moved.shape[: x.ndim - len(axes)], -1)
-        self.shadows.write(result, self.builder.compute(_FIRST, [rows], reduction).reshape(result.shape))
+        self.shadows.write(
+            result, self.builder.compute(_FIRST, [rows], reduction).reshape(result.shape)
+        )
         return result
 
-    def _trace_linear(self, run: Callable[[], Tensor], x: Tensor, weight: Tensor, bias: Any = None) -> Any:
+    def _trace_linear(
+        self, run: Callable[[], Tensor], x: Tensor, weight: Tensor, bias: Any = None
+    ) -> Any:
         if weight.ndim != 2 or self.shadows.is_traced(weight) or self.shadows.is_traced(bias):
             return NotImplemented
         result, features, matrix = run(), self.shadows.references(x), self.shadows.weight(weight)
@@ -254,7 +291,9 @@ class Tracer(TorchDispatchMode):
         biases = self.builder.constant(values) if values.any() else None
         self.shadows.write(result, self.builder.linear(features, matrix, biases))
         if result.numel() == len(weight):
-            self._output_layers[self.shadows.of(result).tobytes()] = OutputLayer(features, matrix, values)
+            self._output_layers[self.shadows.of(result).tobytes()] = OutputLayer(
+                features, matrix, values
+            )
         return result
 
     def _trace_mm(self, run: Callable[[], Tensor], x: Tensor, y: Tensor) -> Tensor:
@@ -268,12 +307,16 @@ class Tracer(TorchDispatchMode):
         result = run()
         rows = self.shadows.references(x)[..., :, None, :]
         columns = self.shadows.references(y).swapaxes(-1, -2)[..., None, :, :]
-        self.shadows.write(result, self.builder.compute(formulas.multiply(_FIRST, _SECOND), [rows, columns], "sum"))
+        self.shadows.write(
+            result, self.builder.compute(formulas.multiply(_FIRST, _SECOND), [rows, columns], "sum")
+        )
         return result
 
     _trace_bmm = _trace_mm
 
-    def _trace_gru_cell(self, run: Callable[[], Tensor], x: Tensor, h: Tensor, *weights: Any) -> Any:
+    def _trace_gru_cell(
+        self, run: Callable[[], Tensor], x: Tensor, h: Tensor, *weights: Any
+    ) -> Any:
         if len(x) > 1:
             return NotImplemented
         result, cell = run(), self._cell("gru", x, h, h, *weights)
@@ -295,7 +338,10 @@ class Tracer(TorchDispatchMode):
         with self:
             gates = F.linear(x, input_weight, input_bias), F.linear(h, hidden_weight, hidden_bias)
         self.builder.name = name
-        return ops.Cell(kind, *(self.builder.matrix(self.shadows.references(each)) for each in (*gates, previous)))
+        return ops.Cell(
+            kind,
+            *(self.builder.matrix(self.shadows.references(each)) for each in (*gates, previous)),
+        )
 
 
 def _is_alias(op: Any, name: str) -> bool:

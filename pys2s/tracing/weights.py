@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pys2s.engine.checksums import checksum
+from pys2s.engine.checksums import checksum, device_checksum
 from pys2s.graph.weights import Weight
 
 
@@ -30,8 +30,8 @@ class _Watched(NamedTuple):
 class StepWeights:
     """Names each such tensor, and notices when one has changed.
 
-    A fused optimiser or an edit through `.data` leaves no trace in a tensor's version, so that takes a
-    checksum.
+    A fused optimiser or an edit through `.data` leaves no trace in a tensor's version, so that
+    takes a checksum.
     """
 
     def __init__(self) -> None:
@@ -46,9 +46,13 @@ class StepWeights:
 
     def watch(self, tensor: Tensor) -> None:
         if tensor not in self and tensor.numel():
-            raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+            raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(
+                tensor.untyped_storage()
+            )
             contents = raw.numpy() if raw.is_cpu else raw
-            watched = _Watched(len(self._watched) + 1, tensor, contents, tensor.data_ptr(), _checksum(contents))
+            watched = _Watched(
+                len(self._watched) + 1, tensor, contents, tensor.data_ptr(), _checksum(contents)
+            )
             self._watched[storage_of(tensor)] = watched
 
     def have_changed(self) -> bool:
@@ -67,8 +71,4 @@ class StepWeights:
 
 
 def _checksum(contents: Tensor | np.ndarray) -> int:
-    if isinstance(contents, np.ndarray):
-        return checksum(contents)
-    # On a GPU, a sum in which each word has its own odd factor stands in for a hash.
-    words = contents.view(torch.int32) if len(contents) % 4 == 0 else contents
-    return int((words * torch.arange(1, 2 * len(words), 2, device=words.device)).sum())
+    return checksum(contents) if isinstance(contents, np.ndarray) else device_checksum([contents])

@@ -4,14 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed
 
 from pys2s.errors import DeviceError, Pys2sError
-
-Result = TypeVar("Result")
 
 
 class Processes(NamedTuple):
@@ -22,7 +20,7 @@ class Processes(NamedTuple):
     local_size: int  # the processes on this machine, including this one
     device: torch.device
 
-    def on_rank_zero(self, work: Callable[[], Result]) -> Result:
+    def on_rank_zero[Result](self, work: Callable[[], Result]) -> Result:
         """Runs `work` on rank 0 only; every process gets its result or its error."""
         if self.size == 1:
             return work()

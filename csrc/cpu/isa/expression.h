@@ -109,15 +109,17 @@ struct Reducer {
     const int whole = tile.columns / kLanes;
     const auto is_used = lane_numbers() < tile.columns % kLanes;
     for (int r = 0; r < tile.rows; ++r) {
-      Vec even = load(totals + r * kLanes), odd = splat(kNothing);
+      // Four sums, so that no addition waits for the one before.
+      Vec sums[4] = {load(totals + r * kLanes), splat(kNothing), splat(kNothing), splat(kNothing)};
       int v = 0;
-      for (; v + 2 <= whole; v += 2) {
-        even = add(even, a.at(r, v), b.at(r, v));
-        odd = add(odd, a.at(r, v + 1), b.at(r, v + 1));
+      for (; v + 4 <= whole; v += 4) {
+        PYS2S_UNROLL for (int i = 0; i < 4; ++i) sums[i] =
+            add(sums[i], a.at(r, v + i), b.at(r, v + i));
       }
-      if (v < whole) even = add(even, a.at(r, v), b.at(r, v));
-      if (whole < tile.vectors) odd = is_used ? add(odd, a.at(r, whole), b.at(r, whole)) : odd;
-      store(totals + r * kLanes, add(even, odd, splat(1)));
+      for (; v < whole; ++v) sums[0] = add(sums[0], a.at(r, v), b.at(r, v));
+      if (whole < tile.vectors) sums[1] = is_used ? add(sums[1], a.at(r, v), b.at(r, v)) : sums[1];
+      const Vec one = splat(1);
+      store(totals + r * kLanes, add(add(sums[0], sums[1], one), add(sums[2], sums[3], one), one));
     }
   }
 

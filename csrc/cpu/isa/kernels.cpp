@@ -7,6 +7,7 @@
 #include "cpu/isa/backward.h"
 #include "cpu/isa/bytes.h"
 #include "cpu/isa/cells.h"
+#include "cpu/isa/checksum.h"
 #include "cpu/isa/expression.h"
 #include "cpu/isa/heads.h"
 #include "cpu/isa/logits.h"
@@ -34,6 +35,7 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           pack_columns,
                           multiply,
                           dot,
+                          checksum,
                           small_matmul,
                           add,
                           normalize,

@@ -3,11 +3,10 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
-from typing import overload
+from typing import Unpack, overload
 
 import numpy as np
 
-from typing import Unpack
 from pys2s.decoding.alignment import word_attention
 from pys2s.errors import InputError, ModelError
 from pys2s.model.folder import Model

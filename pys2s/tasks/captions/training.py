@@ -2,10 +2,10 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from typing import Unpack
 from pys2s.arguments import File, from_keywords
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu

@@ -3,8 +3,8 @@
 import dataclasses
 import itertools
 import random
-
 from typing import Unpack
+
 from pys2s.arguments import File, from_keywords
 from pys2s.errors import InputError
 from pys2s.extras import needs_extra

@@ -3,12 +3,11 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 import torch
 
-from typing import Unpack
 from pys2s.arguments import Array, File
 from pys2s.ctc.search import ctc_beam_search
 from pys2s.errors import InputError, ModelError

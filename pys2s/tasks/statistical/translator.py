@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
-from typing import Unpack
 from pys2s.devices.hardware import thread_count
 from pys2s.errors import InputError
 from pys2s.options import MAX_SOURCE_LENGTH, DecodingKeywords, DecodingOptions, parse_options

@@ -106,7 +106,7 @@ class _Lines:
 
 
 class _Header(NamedTuple):
-    index: int  # of its line; -1 if there is none
+    place: int  # its line's index; -1 if there is none
     separator: str
     column: int  # the one to translate
     width: int
@@ -138,9 +138,9 @@ def table_rows(
         yield Verbatim(lines.take(1))
     find = _find_header if has_header else _numbered_column
     header = find(head, separators, fields, reader.name)
-    if any(UNDECODED in line for line in head[: header.index + 1]):
+    if any(UNDECODED in line for line in head[: header.place + 1]):
         raise InputError(f"{reader.name}: its header {lines.undecodable.problem}")
-    yield Verbatim(lines.take(max(header.index, 0)))
+    yield Verbatim(lines.take(max(header.place, 0)))
     rows = _rows(lines, header, len(fields.added))
     if has_header:
         names = next(rows)

@@ -106,6 +106,7 @@ class Reader:
             compression.as_named(file, self.path, "rb") as stream,
         ):
             self.remember_version(os.fstat(file.fileno()))
+            errors: tuple[type[Exception], ...] = (*compression.errors_of(self.path), UnicodeError)
             is_first = True
             while not self.at_end:
                 if not self._version and not select.select([file], [], [], 0)[0]:
@@ -113,7 +114,7 @@ class Reader:
                 try:
                     chunk = stream.read1(_BLOCK_BYTES)
                     text = decoder.decode(chunk, not chunk)
-                except (*compression.errors_of(self.path), UnicodeError) as error:
+                except errors as error:
                     self.check_unchanged()
                     raise InputError(f"{self.name}: {error}") from error
                 if is_first:

@@ -43,11 +43,11 @@ def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 
 @_decomposes("logsumexp")
-def _logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     peak = x.amax(dim, keepdim=True)
     peak = peak.masked_fill(peak.isinf(), 0)
-    total = (x - peak).exp().sum(list(dim), keepdim=True).log() + peak
-    return total if keepdim else total.squeeze(list(dim))
+    total = (x - peak).exp().sum(dim, keepdim=True).log() + peak
+    return total if keepdim else total.squeeze(dim)
 
 
 @_decomposes("mean")
@@ -260,6 +260,18 @@ def _convolution(
     return torch.cat(outputs, -1).movedim(-1, 1)
 
 
+def gate_halves(
+    x: Tensor,
+    h: Tensor,
+    input_weight: Tensor,
+    hidden_weight: Tensor,
+    input_bias: Any = None,
+    hidden_bias: Any = None,
+) -> tuple[Tensor, Tensor]:
+    """Returns what a cell's input and its old state each add to its gates."""
+    return F.linear(x, input_weight, input_bias), F.linear(h, hidden_weight, hidden_bias)
+
+
 def _layers(cell: Callable[..., Any], x: Tensor, states: list[Tensor], *arguments: Any) -> Any:
     """Runs a `gru` or an `lstm` as cells. `states` are h, or h and c."""
     weights, has_biases, layers, dropout, train, bidirectional, batch_first = arguments
@@ -299,8 +311,7 @@ def _lstm_cell(x: Tensor, state: list[Tensor], *weights: Any) -> list[Tensor]:
     if h.shape == c.shape:
         return list(torch.lstm_cell(x, state, *weights))
     # PyTorch's own cell refuses an h that has been projected.
-    input_weight, hidden_weight, input_bias, hidden_bias = (*weights, None, None)[:4]
-    gates = F.linear(x, input_weight, input_bias) + F.linear(h, hidden_weight, hidden_bias)
+    gates = torch.add(*gate_halves(x, h, *weights))
     admit, forget, candidate, emit = gates.chunk(4, -1)
     c = forget.sigmoid() * c + admit.sigmoid() * candidate.tanh()
     return [emit.sigmoid() * c.tanh(), c]

@@ -30,7 +30,9 @@ def trace_indexing(
     if keywords.get("reduce") or keywords.get("alpha", 1) != 1:
         refuse(f"pys2s has no kernel for {name} with {', '.join(keywords)}")
     kind, by_element = INDEXING_OPS[name]
-    dim, index, *rest = (0, *args[0]) if name == "_unsafe_index" else args
+    if name == "_unsafe_index":
+        args = (0, *args[0])
+    dim, index, *rest = args
     is_token = index.numel() == 1 and shadows.of(index).item() == builder.token.item()
     if is_token and kind == "take" and not by_element and not shadows.is_traced(x):
         return builder.look_up(shadows.weight(x.movedim(dim, 0).reshape(x.shape[dim], -1)))

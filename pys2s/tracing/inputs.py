@@ -1,7 +1,7 @@
 """The tensors that a step is given: which there are, and their rows for the engine."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +22,7 @@ class Leaf(NamedTuple):
     value: Any
     axis: int | None
 
-    def description(self) -> Hashable:
+    def description(self) -> object:
         """Returns what a trace depends on: a batched tensor's type and sizes, or the part."""
         if self.axis is not None:
             sizes = list(self.value.shape)

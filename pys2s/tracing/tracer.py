@@ -14,7 +14,7 @@ from pys2s.graph import ops
 from pys2s.graph.weights import Weight
 from pys2s.tracing import formulas
 from pys2s.tracing.builder import GraphBuilder, References
-from pys2s.tracing.decompositions import DECOMPOSITIONS
+from pys2s.tracing.decompositions import DECOMPOSITIONS, gate_halves
 from pys2s.tracing.indexing import INDEXING_OPS, trace_indexing
 from pys2s.tracing.refusals import Place, refuse, user_place
 from pys2s.tracing.shadows import Shadows
@@ -115,7 +115,7 @@ class Tracer(TorchDispatchMode):
             return self._in_place(op, name[:-1], args, kwargs)
         place = user_place()
         self.builder.name = f"{name.lstrip('_')}@{place.line}"
-        result = NotImplemented
+        result: Any = NotImplemented
         if method := getattr(self, f"_trace_{name.lstrip('_')}", None):
             result = method(lambda: op(*args, **kwargs), *args, **kwargs)
         elif name in formulas.FORMULAS and len(args) > (name == "where"):
@@ -208,7 +208,7 @@ class Tracer(TorchDispatchMode):
                 operands.append(self.shadows.references(argument))
                 return ("operand", len(operands) - 1)
             return (
-                formulas.number(argument)
+                formulas.number(float(argument))
                 if isinstance(argument, Tensor | float | int)
                 else argument
             )
@@ -334,9 +334,8 @@ class Tracer(TorchDispatchMode):
 
     def _cell(self, kind: str, x: Tensor, h: Tensor, previous: Tensor, *weights: Any) -> ops.Cell:
         name = self.builder.name
-        input_weight, hidden_weight, input_bias, hidden_bias = (*weights, None, None)[:4]
         with self:
-            gates = F.linear(x, input_weight, input_bias), F.linear(h, hidden_weight, hidden_bias)
+            gates = gate_halves(x, h, *weights)
         self.builder.name = name
         return ops.Cell(
             kind,

@@ -7,8 +7,8 @@ GPU_PYTHON ?= python3
 SHARED ?= ../shared
 BIN := .venv/bin
 NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L $(CURDIR)/build/arm/root \
-	build/arm/root/usr/bin/python3
+ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L /usr/aarch64-linux-gnu \
+	build/arm/root/bin/python3
 
 .PHONY: demo build test lint format test-neon test-toolkits test-install sanitize bench bench-peers bench-pretrained gpu-check clean
 
@@ -43,7 +43,7 @@ format: .venv/ready
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Needs qemu-user and g++-aarch64-linux-gnu, on Debian.
+# Needs micromamba, and Debian's qemu-user and g++-aarch64-linux-gnu.
 test-neon: build
 	bash tests/foreign/build_arm.sh $(BIN)/python
 	PYS2S_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/pytest -k 'foreign and not as_tensor and not token_table and not blended and not member' \
@@ -66,9 +66,12 @@ bench-peers: build build/toolkits/ready
 test-install: .venv/ready
 	bash tests/install.sh $(BIN)/python
 
-# pyctcdecode asks for an old numpy, and runs with a new one.
+# flashlight-text has no wheel for this Python. pyctcdecode asks for an old numpy, and runs with a new one.
 .venv/peers: .venv/ready
-	$(BIN)/pip install --quiet ctranslate2 fast-ctc-decode flashlight-text pygtrie
+	$(BIN)/pip install --quiet ctranslate2 fast-ctc-decode pygtrie cmake
+	PATH="$(CURDIR)/$(BIN):$$PATH" USE_KENLM=0 CMAKE_POLICY_VERSION_MINIMUM=3.5 \
+		CMAKE_PREFIX_PATH="$$($(BIN)/pybind11-config --cmakedir)" \
+		$(BIN)/pip install --quiet --no-build-isolation flashlight-text
 	$(BIN)/pip install --quiet --no-deps pyctcdecode
 	touch $@
 
@@ -80,7 +83,7 @@ bench-pretrained: build .venv/peers
 
 # Uses the Python on PATH, whose torch has CUDA, and installs nothing.
 gpu-check:
-	PYTHON=$(GPU_PYTHON) bash tests/gpu_check.sh
+	PYTHON=$(GPU_PYTHON) bash tests/gpu_check.sh $(PARTS)
 
 clean:
 	rm -rf build dist reports pys2s/*.so

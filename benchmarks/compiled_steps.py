@@ -67,7 +67,7 @@ def row_of(name: str, device: str, seconds: float) -> list[str]:
     with torch.device(device):
         decoder = DECODERS[name](*SIZES[name])
         batch, single, other = (
-            decoder.arguments(*sizes)
+            decoder.arguments(*sizes) | {"device": device}
             for sizes in ((32, SOURCE_LENGTH), (1, SOURCE_LENGTH), (1, 19))
         )
     compiled = pys2s.compile(decoder, threads=1)

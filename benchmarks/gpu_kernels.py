@@ -121,6 +121,13 @@ def kernel_rows(backend: CudaBackend, model: Model) -> list[list[str]]:
             backend.kernel(rows.live, op),
             2 * keys.nbytes + 2 * h.nbytes,
         )
+    # A Transformer's heads are 64 wide.
+    heads = backend.cache(HIDDEN // 64, 64, 0, 0)
+    inputs = {"query": [h], "keys": [keys], "values": [values], "scale": 1 / 8}
+    cases["multi-head cross-attention"] = (
+        backend.multi_head(rows.live, search.batch, 1, heads, kind="cross", out=new_h, **inputs),
+        2 * keys.nbytes + 2 * h.nbytes,
+    )
 
     table = [["kernel", "µs", "GB/s", f"of the best streaming rate, {bandwidth / 1e9:,.0f} GB/s"]]
     for name, (step, size) in cases.items():

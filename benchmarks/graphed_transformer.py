@@ -29,6 +29,7 @@ class GraphedTransformer:
         self._is_t5 = self._config.positions == "relative"
         self._encoder, self._decoder = self._layers("encoder"), self._layers("decoder")
         self._positions = {side: self._position_table(side) for side in ("encoder", "decoder")}
+        torch._dynamo.config.recompile_limit = 64  # Each batch size and length may need its own.
         # Every layer runs the same compiled code, which keeps compiling short.
         self._encoder_layer = torch.compile(self._encode_layer, fullgraph=True)
         self._decoder_layer = torch.compile(self._decode_layer, fullgraph=True)
@@ -64,22 +65,23 @@ class GraphedTransformer:
             )
             for layer in self._decoder
         ]
-        shape = (2, count * beam, heads, steps, self._config.decoder.head_size)
+        room = -(-steps // _LENGTH_UNIT) * _LENGTH_UNIT  # Fused attention wants aligned rows.
+        shape = (2, count * beam, heads, room, self._config.decoder.head_size)
         caches = [x.new_zeros(shape) for _ in self._decoder]
         tokens = ids.new_full((count * beam, 1), self._model.generation.start_id or 0)
         parents = torch.arange(count * beam, device=ids.device)
-        history = ids.new_zeros(count * beam, steps)
+        history = ids.new_zeros(count * beam, room)
         totals = torch.full((count, beam), -torch.inf, device=ids.device)
         totals[:, 0] = 0
         for step in range(steps):
-            x, bias = self._embed("decoder", tokens, slice(step, step + 1), steps)
-            here = torch.arange(steps, device=ids.device) == step
+            x, bias = self._embed("decoder", tokens, slice(step, step + 1), room)
+            here = torch.arange(room, device=ids.device) == step
             for i, layer in enumerate(self._decoder):
                 x, caches[i] = self._decoder_layer(
                     layer, x, caches[i], parents, here, bias, *sources[i], padding
                 )
             tokens, parents, totals, history = self._beam_step(x, totals, history, here)
-        return history[::beam]
+        return history[::beam, :steps]
 
     def _encode_layer(self, layer: Layer, x: Tensor, bias: Tensor) -> Tensor:
         query, keys, values = self._project(layer, x)
@@ -134,7 +136,7 @@ class GraphedTransformer:
         x, (table, bias) = self._weights[f"{side}.embedding"][ids], self._positions[side]
         if not self._is_t5:
             x = torch.add(table[places], x, alpha=self._config.embedding_scale)
-        return x, bias[None, :, places, :keys].contiguous()
+        return x, bias[None, :, places, :keys].clone(memory_format=torch.contiguous_format)
 
     def _project(self, layer: Layer, x: Tensor) -> list[Tensor]:
         merged = self._linear(layer, "self.merged", self._before(layer, "self", x))

@@ -210,6 +210,15 @@ class KeepsInAttribute:
         return self.last
 
 
+class CachesItsFirstInput:
+    first = None
+
+    def __call__(self, h):
+        if self.first is None:
+            self.first = h.tanh()
+        return h + self.first
+
+
 class CountsCalls:
     calls = 0
 
@@ -219,6 +228,7 @@ class CountsCalls:
 
 
 BUFFER = torch.zeros(24)
+CELLS = (nn.GRUCell, nn.LSTMCell)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +249,10 @@ BUFFER = torch.zeros(24)
         (lambda h: h + BUFFER.add_(1), "outlives it"),
         (lambda h: h + h[h > 0].sum(), "by a mask"),
         (lambda h: h.squeeze().transpose(0, 1).T, "fails on a single hypothesis"),
-        (KeepsInAttribute(), "called again"),
+        (lambda h: torch.where((h > 5).any(), -h, h), "any.. or an all.. of rows"),
+        (lambda h: torch.view_as_complex(h.view(-1, 12, 2)).mul(1j).imag.repeat(1, 2), "complex"),
+        (KeepsInAttribute(), "first call"),
+        (CachesItsFirstInput(), "first call.*self.first = "),
         (CountsCalls(), "called again"),
     ],
 )
@@ -247,6 +260,90 @@ def test_what_would_be_wrong_is_refused(change, cause):
     model = Plain(change)
     with pytest.raises(CompileError, match=cause):
         search(pys2s.compile(model), model.arguments)
+
+
+@pytest.mark.parametrize(
+    ("change", "weak", "strong", "cause"),
+    [
+        (lambda h: h, {"state": torch.ones(1, 24)}, {}, "other results"),
+        (CountsCalls(), {"max_decoding_length": 1}, {"max_decoding_length": 900}, "called again"),
+    ],
+)
+def test_checks_are_repeated_on_a_search_that_can_show_more(change, weak, strong, cause):
+    model = Plain(change)
+
+    def step(tokens, h, other):
+        return model(tokens, h + other.roll(1, 0))
+
+    if isinstance(change, CountsCalls):
+        step, change.calls = lambda tokens, h, _: model(tokens, h), -500
+    compiled = pys2s.compile(step)
+    first = model.arguments | weak
+    assert search(compiled, first, constants=first["state"])
+    with pytest.raises(CompileError, match=cause):
+        search(compiled, model.arguments | strong, constants=model.arguments["state"])
+
+
+def test_a_start_that_stops_being_zeros_is_refused():
+    model, start = Plain(lambda h: h), nn.Parameter(torch.zeros(24))
+
+    def step(tokens, h):
+        return model(tokens, start.expand(len(tokens), -1) if h is None else h)
+
+    compiled = assert_compiles(step, {"batch_size": 2})
+    start.data.fill_(1)
+    with pytest.raises(CompileError, match="None that does not mean zeros"):
+        search(compiled, {"batch_size": 2})
+
+
+def test_parameters_that_share_a_storage_are_each_followed():
+    model = Plain(nn.Linear(24, 24))
+    parameters = list(model.parameters())
+    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(parameters).detach(), parameters)
+    compiled = assert_compiles(model, model.arguments)
+    for data in (model.change.weight.data.T, torch.randn(24, 24) / 5):
+        model.change.weight.data = data
+        assert_compiles(model, model.arguments, compiled)
+
+
+def test_an_empty_source_and_a_weight_that_is_set_at_each_call():
+    model = Plain(lambda h: h)
+
+    def step(tokens, h, memory):
+        model.cell.weight_hh = F.dropout(model.cell.weight_hh, 0.5, training=False)
+        return model(tokens, h + ((memory @ h[:, :, None]).softmax(1) * memory).sum(1))
+
+    assert_compiles(step, model.arguments | {"constants": torch.zeros(3, 0, 24)})
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_steps_that_reuse_weights_and_states(seed):
+    rng, width = random.Random(seed), 16
+    embedding, output = nn.Embedding(20, width), nn.Linear(width, 20)
+    linears = [nn.Linear(width, width, bias) for bias in (True, False)]
+    wide, gru, lstm = nn.Linear(2 * width, width), *(c(width, width) for c in CELLS)
+    functions = [
+        *[lambda a, b, memory: linears[0](a), lambda a, b, memory: linears[1](a)] * 3,
+        lambda a, b, memory: wide(torch.cat([a, b], 1)),
+        lambda a, b, memory: (a + b) / 2,
+        lambda a, b, memory: a.tanh() * b.sigmoid(),
+        lambda a, b, memory: gru(a, b),
+        lambda a, b, memory: lstm(a, (b, a))[1],
+        lambda a, b, memory: torch.cat([a[:, 5:], b[:, :5]], 1),
+        lambda a, b, memory: ((linears[0](memory) @ a[:, :, None]).softmax(1) * memory).sum(1),
+    ]
+    plan = [(rng.choice(functions), *rng.choices(range(5 + i), k=2)) for i in range(8)]
+    following = rng.choices(range(5 + len(plan)), k=2) + [rng.choice([0, 1, 2, 12])]
+    following[1] = rng.choice(following[:2])
+
+    def step(tokens, state, memory):
+        values = [*state, embedding(tokens), memory[:, 0]]
+        for function, a, b in plan:
+            values.append(function(values[a], values[b], memory))
+        return output(sum(values[3:]) / 3), tuple(values[i] for i in following)
+
+    arguments = {"state": tuple(torch.randn(3, 2, width)), "constants": torch.randn(2, 4, width)}
+    assert_compiles(step, arguments)
 
 
 def test_a_branch_on_any_row_is_guarded():
@@ -324,6 +421,12 @@ FUNCTIONS = [
     ),
     *(F.normalize, torch.sin, torch.cos, torch.expm1, torch.square, torch.sign, put),
     lambda h: F.gelu(h, approximate="tanh") ** 3 + h.abs().pow(1.7) + (h + 2).rsqrt() + 2**h,
+    lambda h: (h * 3).erf() + (h * 8).floor().div(2).round() / 4 + h.addcdiv(h, h + 3),
+    lambda h: h.sigmoid().cumprod(1) + h.view(-1, 8, 3).prod(2).repeat(1, 3) + F.group_norm(h, 3),
+    lambda h: F.max_pool1d(h[:, None], 3, 2, 1)[:, 0].repeat(1, 2) + h.log().nan_to_num(0.5) / 9,
+    lambda h: h * (torch.isin(h.argmax(1), torch.arange(9, device=h.device)) & True)[:, None],
+    lambda h: F.softplus(h - 30).log() / 30 + (h * 1e-9).log1p() * 1e9 + (h * 1e-9).expm1() * 1e9,
+    lambda h: h + (3 ** (h > 0).sum(1, True).remainder(9) % 7) / 7,
     lambda h: h.cumsum(1) / 5 + h.logsumexp(1, keepdim=True) - h.var(1, keepdim=True),
     lambda h: (
         h.view(-1, 12, 2).max(2)[0].repeat(1, 2) + torch.min(h, 1 - h) + h.min(1, True).values
@@ -348,7 +451,30 @@ FUNCTIONS = [
 ]
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
+class Recurrent(nn.Module):
+    """Reads each half of a row as a sequence of two vectors, or a cell reads each as one."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, h):
+        if isinstance(self.layer, nn.RNNBase):
+            self.layer.flatten_parameters()
+            return self.layer(h.view(-1, 2, 6))[0].reshape(h.shape)
+        result = self.layer(h.view(-1, 6))
+        return (result[0] if isinstance(result, tuple) else result).view(h.shape)
+
+
+LAYERS = [
+    Recurrent(nn.RNN(6, 6, 2, batch_first=True)),
+    Recurrent(nn.RNN(6, 6, nonlinearity="relu", bias=False, batch_first=True)),
+    Recurrent(nn.GRU(6, 6, batch_first=True)),
+    Recurrent(nn.LSTMCell(6, 6)),
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS + LAYERS)
 def test_pytorchs_ops(function):
     model = Plain(function)
     assert_compiles(model, model.arguments)
@@ -371,6 +497,12 @@ def assert_compiles_on_cuda(cuda, monkeypatch, decoder, arguments, **options):
 def test_decoders_on_cuda(cuda, monkeypatch, name):
     decoder = DECODERS[name](8, 13)
     assert_compiles_on_cuda(cuda, monkeypatch, decoder, decoder.arguments(2, 4))
+
+
+@pytest.mark.parametrize("function", [put, *LAYERS])
+def test_ops_that_pytorch_runs_in_another_way_on_cuda(cuda, monkeypatch, function):
+    model = Plain(function)
+    assert_compiles_on_cuda(cuda, monkeypatch, model, model.arguments)
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))

@@ -9,14 +9,13 @@ import itertools
 import re
 import subprocess
 
-import pytest
 import torch
 from torch.nn import functional
 
 import native_build
 import pys2s
 from pys2s import _native
-from tests import emulator, models, test_compile, test_fused, test_generic_kernels, test_kernels
+from tests import emulator, models, test_fused, test_generic_kernels, test_kernels
 from tests import test_cuda_transformer_kernels as transformer_kernels
 from tests.rig import Rig
 
@@ -104,8 +103,7 @@ def test_every_kernel(cuda):
         test_generic_kernels.test_random_shapes_strides_and_reductions(cuda, seed)
     for kind in ("take", "add"):
         test_generic_kernels.test_indexing(cuda, kind, 5)
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        test_compile.test_options_on_cuda(cuda, monkeypatch, test_compile.OPTIONS[0])
+    test_generic_kernels.test_keeping_attention(cuda)
     for preset in ("luong", "bahdanau", "sutskever"):
         test_fused.test_fused_and_plain_training_give_the_same_gradients(cuda, preset)
     if cuda.name == "emulator":

@@ -11,7 +11,7 @@ from pys2s import _native
 from pys2s.engine.checksums import checksum, device_checksum
 from pys2s.graph import ops
 from pys2s.graph.generic_ops import FUNCTIONS, Access, Expression
-from tests.rig import Rig
+from tests.rig import Rig, batch_attention
 
 ROWS = 3
 REFERENCES = {
@@ -148,3 +148,17 @@ def test_checksums_see_single_bits_signs_and_swaps(of):
             changed.append(x.clone())
             changed[-1].view(torch.int32)[place] ^= 1 << bit
     assert len(set(map(of, changed))) == len(changed) and of(x.clone()) == of(x)
+
+
+def test_keeping_attention(target):
+    rig, lengths, beam = Rig(target, "float32"), [2, 40, 5], 3
+    batch, rows = rig.batch_after_one_step(lengths, beam)
+    count = len(rows["sentence"])
+    (attention, given), kept = rig.random(count, 40), rig.poisoned(batch_attention(lengths, beam))
+    keep = _native.keep_attention(batch, 1, attention, kept)
+    rig.run([rig.backend.kernel(rig.count(count), keep)], count, len(lengths))
+
+    by_sentence = rig.fetch(kept).split([batch_attention([n], beam) for n in lengths])
+    for s, length in enumerate(lengths):
+        second_step = by_sentence[s].view(3, beam, length)[1]
+        assert torch.equal(second_step, given[rows["sentence"] == s, :length])

@@ -232,7 +232,7 @@ def test_a_tied_embedding_is_held_once(target):
     translator.translate_batch(models.sentences(2))
     prepared = translator.engine.weights[0].prepared
     embedding = prepared["embedding", "decoder.embedding.weight"]
-    (output,) = (value for (form, _), value in prepared.items() if form.endswith("output"))
+    (output,) = (value for (form, _), value in prepared.items() if "output" in form.split())
     if target.device == "cuda":
         assert output[0].plain.data_ptr() == embedding.data_ptr()
     else:

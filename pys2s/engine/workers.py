@@ -17,7 +17,7 @@ _Queue = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 def start_daemon(target: Callable[[], object], name: str) -> bool:
     """Starts a thread, and returns whether that was possible.
 
-    That fails if the system has no room for a thread or, from Python 3.12, while Python exits.
+    That fails if the system has no room for a thread or while Python exits.
     """
     try:
         threading.Thread(target=target, name=name, daemon=True).start()

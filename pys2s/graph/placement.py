@@ -1,6 +1,8 @@
 """The passes that move each matmul to where it has the fewest rows."""
 
+import collections
 import copy
+from collections.abc import Hashable
 
 from pys2s.graph import ops
 from pys2s.graph.graph import Graph
@@ -34,6 +36,7 @@ def compute_state_products_once(graph: Graph) -> None:
 
     Hypotheses with one parent then share one product. A norm of that product moves with it.
     """
+    states: dict[Hashable, ops.State] = {}
 
     def applied_to(op: Value, x: Value) -> Value:
         moved = copy.copy(op)
@@ -45,9 +48,11 @@ def compute_state_products_once(graph: Graph) -> None:
         if not isinstance(op, ops.Linear | ops.Norm) or not isinstance(op.inputs[0], ops.State):
             return None
         old = op.inputs[0]
-        state = ops.State(applied_to(op, old.start))
-        state.update(applied_to(op, old.following))
-        return state
+        key = (old, op.weight.name) if isinstance(op, ops.Linear) else op
+        if key not in states:
+            states[key] = ops.State(applied_to(op, old.start))
+            states[key].update(applied_to(op, old.following))
+        return states[key]
 
     graph.rewrite(rule)
 
@@ -150,8 +155,14 @@ def delay_until_pruning(graph: Graph) -> None:
     It then skips the hypotheses that were not extended, which are about half of them.
     """
     consumers = graph.consumers()
+    repeats = collections.Counter(
+        (op.inputs[0], op.weight.name) for op in consumers if isinstance(op, ops.Linear)
+    )
     for op in reversed(graph.values()):
         if not isinstance(op, ops.Linear | ops.Norm) or op.rows != Rows.HYPOTHESIS:
+            continue
+        # Equal linears are merged. A second state then takes a copy, which is made before pruning.
+        if isinstance(op, ops.Linear) and repeats[op.inputs[0], op.weight.name] > 1:
             continue
         if len(consumers[op]) == 1 and not ops.is_gathered(op.inputs[0]):
             (consumer,) = consumers[op]

@@ -1,26 +1,25 @@
 """Checks a trace against the step that it was made from, before any search relies on it."""
 
-import functools
 import random
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 
-from pys2s.errors import Pys2sError
 from pys2s.options import parse_options
 from pys2s.results import Hypothesis
 from pys2s.step_functions.caller import CallerModel
 from pys2s.step_functions.loop import Search
 from pys2s.step_functions.setup import SearchArguments
 from pys2s.step_functions.state import map_tensors
-from pys2s.tracing.refusals import refusal
+from pys2s.tracing.refusals import refusal, refusing_errors
 from pys2s.tracing.replay import ResultRecorder
-from pys2s.tracing.trace import Probe, Purpose, Trace
+from pys2s.tracing.trace import Purpose, Trace
 
 _SENTENCES, _BEAM_SIZE, _STEPS, _RANDOM_STEPS = 3, 3, 7, 3
-_MOST_REPLAYS = 256
+_MOST_REPLAYS = 4096
 # For the log-probability of a token, as a share of 1 plus its size.
 FLOAT32_TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 1e-2
 
@@ -39,13 +38,13 @@ def check_has_no_memory(trace: Trace, steps: int) -> None:
                 )
 
 
-def check_rows_are_apart(trace: Trace, token: int, device: torch.device) -> None:
+def check_rows_are_apart(trace: Trace) -> None:
     """Raises if a step reduces or indexes over its rows, which a trace of one row cannot show."""
     for recording in trace.recordings:
         recorder = ResultRecorder()
-        probe = _run_eagerly(functools.partial(Probe.of, recording.probe.model, token, device, 3))
-        with recorder:
-            _run_eagerly(probe.run)
+        probe = recording.probe.repeated(3)
+        with _on_other_rows(), recorder:
+            probe.run()
         # A step with a Python loop over its rows makes other calls, and only its results can tell.
         if [function for function, _ in recorder.calls] != [
             call.function for call in recording.calls
@@ -53,7 +52,7 @@ def check_rows_are_apart(trace: Trace, token: int, device: torch.device) -> None
             continue
         for call, (_, tensors) in zip(recording.calls, recorder.calls, strict=True):
             for size, tensor in zip(call.sizes, tensors, strict=False):
-                is_condition = not tensor.ndim and tensor.dtype == torch.bool and trace.guards
+                is_condition = not tensor.ndim and tensor.dtype == torch.bool
                 if size == tensor.numel() and not is_condition:
                     raise refusal(
                         "it combines or picks among rows, which are other hypotheses", call.place
@@ -109,7 +108,8 @@ def largest_error(
     if not pairs:
         return 0.0  # The step forbids every token, so the real search will find nothing either.
     forced = arguments(len(pairs), beam_size=1, target_prefix=[each.ids for _, each in pairs])
-    eager = _run_eagerly(Search(forced, _of_sentences(models, [s for s, _ in pairs]), device).run)
+    with _on_other_rows():
+        eager = Search(forced, _of_sentences(models, [s for s, _ in pairs]), device).run()
     return max(_gap(ours, theirs) for (_, ours), theirs in zip(pairs, eager, strict=True))
 
 
@@ -142,13 +142,7 @@ def _of_sentences(models: list[CallerModel], sentences: list[int]) -> list[Calle
     ]
 
 
-def _run_eagerly(run: Callable[[], Any]) -> Any:
-    try:
-        return run()
-    except Pys2sError:
-        raise
-    except Exception as error:
-        raise refusal(
-            f"it fails on another number of rows, with {type(error).__name__}: {error}. "
-            "Pass what it needs of each sentence as constants"
-        ) from error
+def _on_other_rows() -> AbstractContextManager[None]:
+    return refusing_errors(
+        "it fails on another number of rows", "Pass what it needs of each sentence as constants"
+    )

@@ -15,6 +15,7 @@ from pys2s.engine.plan import ModelFacts, Plan
 from pys2s.engine.request import Mode, Request
 from pys2s.errors import InputError, ModelError
 from pys2s.graph.printing import Printer
+from pys2s.precision import real_float32
 from pys2s.results import Hypothesis, build_hypotheses
 from pys2s.step_functions.caller import CallerModel, SearchingStep, StepFunction
 from pys2s.step_functions.setup import SearchArguments, SearchSetup
@@ -44,6 +45,25 @@ def compile(
 class _Program(NamedTuple):
     trace: Trace
     plan: Plan
+    form: int  # the same for all traces with one sequence of ops
+
+
+class _Coverage(NamedTuple):
+    """What a search lets the checks see. With one sentence or one position, a fault can hide."""
+
+    long_axes: frozenset[tuple[str, int]]  # those of the tensors' axes that have several elements
+    steps: int
+
+    @classmethod
+    def of(cls, inputs: StepInputs, arguments: SearchArguments) -> "_Coverage":
+        long_axes = frozenset(
+            (role, axis)
+            for role, leaf in inputs.given.items()
+            if leaf.axis is not None
+            for axis, size in enumerate(leaf.value.shape)
+            if size > 1
+        )
+        return cls(long_axes, max(arguments.limits))
 
 
 class _Cache:
@@ -73,7 +93,7 @@ class CompiledStep(SearchingStep):
         self._compute_type, self._threads = compute_type, thread_count(threads)
         self._lock = threading.Lock()
         self._cache: _Cache | None = None
-        self._checked: set[Hashable] = set()  # the sequences of ops that have passed the checks
+        self._checked: dict[Hashable, _Coverage] = {}  # for each sequence of ops
         self._last: Plan | None = None
 
     def __call__(self, *arguments: Any) -> Any:
@@ -98,6 +118,8 @@ class CompiledStep(SearchingStep):
                     "reorder= calls back into Python: give the state as tensors, with batch_dim"
                 )
             model.step = _uncompiled(model.step)
+        if device.type == "cuda":  # The engine's threads read the tensors on another stream.
+            torch.cuda.current_stream(device).synchronize()
         purpose = _purpose_of(arguments)
         inputs = StepInputs(given_leaves(models))
         key = (purpose, *((role, leaf.description()) for role, leaf in inputs.given.items()))
@@ -106,10 +128,10 @@ class CompiledStep(SearchingStep):
                 self._cache = None  # frees the old weights first
                 self._cache = _Cache(device, self._compute_type, self._threads)
             assert self._cache
-            if key not in self._cache.programs:
-                self._cache.programs[key] = self._prepare(self._cache, arguments, models, purpose)
-            program, engine = self._cache.programs[key], self._cache.engine
-            self._last = program.plan
+            program = self._cache.programs.get(key) or self._trace(self._cache, models, purpose)
+            self._check(self._cache, program, arguments, models, _Coverage.of(inputs, arguments))
+            self._cache.programs[key] = program
+            engine, self._last = self._cache.engine, program.plan
         if purpose.skips_first_step and (
             other := _with_first_token(arguments, program.plan.vocabulary)
         ):
@@ -129,25 +151,38 @@ class CompiledStep(SearchingStep):
             return False
         return not cache.weights.have_changed()
 
-    def _prepare(
-        self, cache: _Cache, arguments: SearchArguments, models: list[CallerModel], purpose: Purpose
-    ) -> _Program:
-        """Traces the steps for tensors of a new shape. Checks them if their ops are new too."""
+    @real_float32()
+    def _trace(self, cache: _Cache, models: list[CallerModel], purpose: Purpose) -> _Program:
+        """Traces the steps for tensors of a new shape."""
         trace = Trace(models, purpose, cache.device, cache.weights, set())
         if trace.unchanged:
             trace = Trace(models, purpose, cache.device, cache.weights, trace.unchanged)
-        form = (trace.op_names, purpose)
-        is_new = form not in self._checked
-        check.check_has_no_memory(trace, max(arguments.limits) if is_new else 1)
+        check.check_has_no_memory(trace, 1)
+        form = hash((trace.op_names, purpose))
         facts = ModelFacts(cache.weights.parameters, trace.members)
         plan = Plan(facts, trace.graph, cache.engine.backend, cache.magnifications.get(form))
-        program = _Program(trace, plan)
-        if is_new:
-            check.check_rows_are_apart(trace, purpose.first_token, cache.device)
-            self._check_results(cache, program, arguments, models, purpose)
-            self._checked.add(form)
         cache.magnifications[form] = plan.error_magnification
-        return program
+        return _Program(trace, plan, form)
+
+    def _check(
+        self,
+        cache: _Cache,
+        program: _Program,
+        arguments: SearchArguments,
+        models: list[CallerModel],
+        coverage: _Coverage,
+    ) -> None:
+        """Checks a trace, unless its ops have passed on a search that could show as much."""
+        old = self._checked.get(program.form, _Coverage(frozenset(), 0))
+        steps = old.steps
+        if coverage.steps > steps:
+            steps = max(coverage.steps, 2 * steps)  # so that growing limits seldom repeat this
+            check.check_has_no_memory(program.trace, steps)
+        if not old.steps or coverage.long_axes - old.long_axes:
+            with real_float32():
+                check.check_rows_are_apart(program.trace)
+                self._check_results(cache, program, arguments, models, _purpose_of(arguments))
+        self._checked[program.form] = _Coverage(old.long_axes | coverage.long_axes, steps)
 
     def _check_results(
         self,
@@ -172,8 +207,7 @@ class CompiledStep(SearchingStep):
         if error > check.FLOAT32_TOLERANCE:
             raise refusal(
                 f"its trace gives other results than it does itself, by {error:.2g}. It may "
-                "depend on other rows, on something outside its arguments, or on a None that does "
-                "not mean zeros"
+                "depend on other rows, or on something outside its arguments"
             )
         if self._compute_type == "default" and error_with(cache.engine) > check.ROUNDED_TOLERANCE:
             self._compute_type = "float32"
@@ -212,7 +246,7 @@ def _run(
     arguments: SearchArguments,
     inputs: StepInputs,
 ) -> list[list[Hypothesis]]:
-    trace, plan = program
+    trace, plan, _ = program
     options = arguments.options
     setup = SearchSetup(arguments, plan.vocabulary, trace.source_length)
     mode = Mode(

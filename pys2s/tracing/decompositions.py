@@ -124,12 +124,55 @@ def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return torch.where(counted, last[..., None, :], 0).sum(-1, dtype=dtype).movedim(-1, dim)
 
 
+@_decomposes("cumprod")
+def _cumprod(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """Each round multiplies by the product that ends twice as far back."""
+    last, reach = x.movedim(dim, -1).to(dtype or torch.promote_types(x.dtype, torch.long)), 1
+    while reach < last.shape[-1]:
+        last = last * F.pad(last[..., :-reach], (reach, 0), value=1)
+        reach *= 2
+    return last.movedim(-1, dim).clone()
+
+
+@_decomposes("prod")
+def _prod(x: Tensor, dim: int | None = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    if dim is None:
+        return _prod(x.flatten(), 0, dtype=dtype)
+    product = _cumprod(x, dim, dtype).narrow(dim, -1, 1)
+    return product if keepdim else product.squeeze(dim)
+
+
+@_decomposes("isin")
+def _isin(x: Any, candidates: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+    if not isinstance(x, Tensor):
+        return NotImplemented
+    found = (x[..., None] == torch.as_tensor(candidates, device=x.device).flatten()).any(-1)
+    return ~found if invert else found
+
+
+@_decomposes("max_pool1d")
+def _max_pool(
+    x: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Any:
+    if ceil_mode:
+        return NotImplemented
+    padded = F.pad(x, (padding[0], padding[0]), value=-math.inf)
+    windows = padded.unfold(-1, (size[0] - 1) * dilation[0] + 1, (stride or size)[0])
+    return windows[..., :: dilation[0]].amax(-1)
+
+
 for _name in ("not", "and", "or", "xor"):
 
     @_decomposes(f"bitwise_{_name}")
     def _bitwise(*inputs: Any, name: str = f"logical_{_name}") -> Any:
-        are_flags = all(getattr(x, "dtype", None) == torch.bool for x in inputs)
-        return getattr(torch, name)(*inputs) if are_flags else NotImplemented
+        flags = [torch.as_tensor(x, device=inputs[0].device) for x in inputs]
+        are_flags = all(x.dtype == torch.bool for x in flags)
+        return getattr(torch, name)(*flags) if are_flags else NotImplemented
 
 
 @_decomposes("addmm")
@@ -197,6 +240,15 @@ def _rms_norm(
     eps = torch.finfo(x.dtype).eps if eps is None else eps
     scaled = x * ((x * x).mean(list(range(-len(shape), 0)), keepdim=True) + eps).rsqrt()
     return scaled if weight is None else scaled * weight
+
+
+@_decomposes("group_norm")
+def _group_norm(
+    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    grouped = x.reshape(len(x), groups, -1)
+    last = _layer_norm(grouped, grouped.shape[2:], eps=eps).reshape(x.shape).movedim(1, -1)
+    return (last * (1 if weight is None else weight) + (0 if bias is None else bias)).movedim(-1, 1)
 
 
 @_decomposes("batch_norm")
@@ -273,7 +325,7 @@ def gate_halves(
 
 
 def _layers(cell: Callable[..., Any], x: Tensor, states: list[Tensor], *arguments: Any) -> Any:
-    """Runs a `gru` or an `lstm` as cells. `states` are h, or h and c."""
+    """Runs a recurrent layer as cells. `states` are h, or h and c."""
     weights, has_biases, layers, dropout, train, bidirectional, batch_first = arguments
     if bidirectional or not isinstance(batch_first, bool) or isinstance(has_biases, list):
         refuse("it runs a recurrent layer both ways, or on a packed sequence")
@@ -294,27 +346,39 @@ def _layers(cell: Callable[..., Any], x: Tensor, states: list[Tensor], *argument
     return torch.stack(steps, int(batch_first)), *map(torch.stack, zip(*last, strict=True))
 
 
-@_decomposes("gru")
-def _gru(x: Tensor, h: Tensor, *arguments: Any) -> Any:
-    return _layers(
-        lambda x, state, *weights: [torch.gru_cell(x, *state, *weights)], x, [h], *arguments
-    )
+for _name in ("gru", "rnn_tanh", "rnn_relu"):
+
+    @_decomposes(_name)
+    def _recurrent(x: Tensor, h: Tensor, *arguments: Any, name: str = f"{_name}_cell") -> Any:
+        cell = getattr(torch, name)
+        return _layers(lambda x, state, *weights: [cell(x, *state, *weights)], x, [h], *arguments)
 
 
 @_decomposes("lstm")
 def _lstm(x: Tensor, state: list[Tensor], *arguments: Any) -> Any:
-    return _layers(_lstm_cell, x, state, *arguments)
+    def cell(x: Tensor, state: list[Tensor], *weights: Any) -> list[Tensor]:
+        # PyTorch's own cell refuses an h that has been projected.
+        function: Any = torch.lstm_cell if state[0].shape == state[1].shape else _lstm_cell
+        return list(function(x, state, *weights))
+
+    return _layers(cell, x, state, *arguments)
 
 
-def _lstm_cell(x: Tensor, state: list[Tensor], *weights: Any) -> list[Tensor]:
+# On CUDA, PyTorch's own decomposition of these two cells is a fused op.
+@_decomposes("lstm_cell")
+def _lstm_cell(x: Tensor, state: list[Tensor], *weights: Any) -> tuple[Tensor, Tensor]:
     h, c = state
-    if h.shape == c.shape:
-        return list(torch.lstm_cell(x, state, *weights))
-    # PyTorch's own cell refuses an h that has been projected.
-    gates = torch.add(*gate_halves(x, h, *weights))
-    admit, forget, candidate, emit = gates.chunk(4, -1)
+    admit, forget, candidate, emit = torch.add(*gate_halves(x, h, *weights)).chunk(4, -1)
     c = forget.sigmoid() * c + admit.sigmoid() * candidate.tanh()
-    return [emit.sigmoid() * c.tanh(), c]
+    return emit.sigmoid() * c.tanh(), c
+
+
+@_decomposes("gru_cell")
+def _gru_cell(x: Tensor, h: Tensor, *weights: Any) -> Tensor:
+    from_input, from_state = (half.chunk(3, -1) for half in gate_halves(x, h, *weights))
+    reset, keep = ((from_input[i] + from_state[i]).sigmoid() for i in (0, 1))
+    candidate = (from_input[2] + reset * from_state[2]).tanh()
+    return candidate + keep * (h - candidate)
 
 
 @_decomposes("embedding")
@@ -341,6 +405,7 @@ def _flat_index(
     flat: Any = None
     for axis in axes:
         index: Any = indices[axis]
+        index = index.to(x.device)  # PyTorch takes indices on the CPU for any device.
         if index.dtype in (torch.bool, torch.uint8):
             refuse("it picks elements by a mask, so a shape depends on data: use torch.where")
         if len(axes) > 1:
@@ -365,12 +430,13 @@ def _index_put(
     x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     *skipped, mask = indices
+    values = values.to(x.device)  # A number arrives as a tensor on the CPU.
     has_one_mask = (
         mask is not None and mask.dtype == torch.bool and all(each is None for each in skipped)
     )
     if has_one_mask and values.numel() == 1:
         mask = mask.reshape(*mask.shape, *[1] * (x.ndim - len(skipped) - mask.ndim))
-        return torch.where(mask, x + values if accumulate else values, x)
+        return torch.where(mask.to(x.device), x + values if accumulate else values, x)
     moved, flat, axes, place = _flat_index(x, indices)
     table = moved.flatten(0, len(axes) - 1)
     rest = table.shape[1:]

@@ -7,7 +7,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pys2s.graph.generic_ops import Formula
+from pys2s.tracing.refusals import refuse
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def number(value: float) -> Formula:
@@ -69,12 +74,12 @@ def _clamp(x: Formula, min: Formula | None = None, max: Formula | None = None) -
     return minimum(x, max) if max else x
 
 
-def _power(x: Formula, exponent: Formula) -> Formula:
+def power(x: Formula, exponent: Formula) -> Formula:
     value = exponent[1] if exponent[0] == "constant" else math.nan
     if value < 0:
-        return divide(ONE, _power(x, number(-value)))
+        return divide(ONE, power(x, number(-value)))
     if value in (1, 2, 3, 4):
-        return x if value == 1 else multiply(_power(x, number(value - 1)), x)
+        return x if value == 1 else multiply(power(x, number(value - 1)), x)
     if value == 0.5:
         return sqrt(x)
     # A negative base has only whole exponents, and an odd one keeps its sign.
@@ -90,6 +95,42 @@ def _gelu(x: Formula, approximate: str = "none") -> Formula:
     return multiply(x, sigmoid(multiply(x, cubic)))
 
 
+def _near_zero(x: Formula, second: float, third: float, elsewhere: Formula) -> Formula:
+    """Returns x + second * x² + third * x³ for a small x, which adding it to 1 would round away."""
+    series = multiply(x, add(ONE, multiply(x, add(number(second), multiply(x, number(third))))))
+    return where(less(multiply(x, x), number(1e-4)), series, elsewhere)
+
+
+def _log1p(x: Formula) -> Formula:
+    return _near_zero(x, -1 / 2, 1 / 3, log(add(ONE, x)))
+
+
+def _erf(x: Formula) -> Formula:
+    # gelu(y) is y * (1 + erf(y / √2)) / 2.
+    y = multiply(_clamp(x, number(-6), number(6)), number(math.sqrt(2)))
+    slope = number(2 / math.sqrt(math.pi))
+    from_gelu = subtract(divide(gelu(y), multiply(y, HALF)), ONE)
+    return where(less(multiply(x, x), number(1e-6)), multiply(x, slope), from_gelu)
+
+
+def _round(x: Formula, decimals: Formula = ZERO) -> Formula:
+    if decimals != ZERO:
+        refuse("it rounds to a number of decimals")
+    nearest_even = multiply(floor(add(multiply(x, HALF), HALF)), number(2))
+    return where(equal(subtract(x, floor(x)), HALF), nearest_even, floor(add(x, HALF)))
+
+
+def _nan_to_num(
+    x: Formula,
+    nan: Formula | None = None,
+    posinf: Formula | None = None,
+    neginf: Formula | None = None,
+) -> Formula:
+    finite = where(equal(x, number(math.inf)), posinf or number(_LARGEST), x)
+    finite = where(equal(x, number(-math.inf)), neginf or number(-_LARGEST), finite)
+    return where(equal(x, x), finite, nan or ZERO)
+
+
 def _log_add_exp(x: Formula, y: Formula) -> Formula:
     # Equal infinities have no difference to take.
     gap = where(equal(x, y), ZERO, absolute(subtract(x, y)))
@@ -98,7 +139,7 @@ def _log_add_exp(x: Formula, y: Formula) -> Formula:
 
 def _softplus(x: Formula, beta: Formula = ONE, threshold: Formula = _SOFTPLUS_LIMIT) -> Formula:
     scaled = _scaled(x, beta)
-    return where(less(threshold, scaled), x, divide(log(add(ONE, exp(scaled))), beta))
+    return where(less(threshold, scaled), x, divide(_log1p(exp(scaled)), beta))
 
 
 def _elu(
@@ -127,17 +168,21 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "floor": floor,
     "ceil": lambda x: negative(floor(negative(x))),
     "trunc": truncate,
-    "pow": _power,
+    "round": _round,
+    "nan_to_num": _nan_to_num,
+    "pow": power,
     "sqrt": sqrt,
     "rsqrt": lambda x: divide(ONE, sqrt(x)),
     "exp": exp,
-    "expm1": lambda x: subtract(exp(x), ONE),
+    "expm1": lambda x: _near_zero(x, 1 / 2, 1 / 6, subtract(exp(x), ONE)),
     "log": log,
-    "log1p": lambda x: log(add(ONE, x)),
+    "log1p": _log1p,
+    "erf": _erf,
     "logaddexp": _log_add_exp,
     "sin": sin,
     "cos": lambda x: sin(add(x, number(math.pi / 2))),
     "addcmul": lambda x, y, z, value=ONE: add(x, _scaled(multiply(y, z), value)),
+    "addcdiv": lambda x, y, z, value=ONE: add(x, _scaled(divide(y, z), value)),
     "lerp": lambda x, y, share: add(x, multiply(share, subtract(y, x))),
     "maximum": maximum,
     "minimum": minimum,

@@ -1,14 +1,16 @@
 """Says why a step cannot be compiled, and at which of its lines."""
 
+import contextlib
 import linecache
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple, NoReturn
 
 import torch
 
-from pys2s.errors import CompileError
+from pys2s.errors import CompileError, Pys2sError
 
 _LIBRARIES = tuple(
     f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1])
@@ -43,3 +45,14 @@ def refusal(cause: str, place: Place | None = None) -> CompileError:
 def refuse(cause: str) -> NoReturn:
     """Raises for the line of the step that is running."""
     raise refusal(cause, user_place())
+
+
+@contextlib.contextmanager
+def refusing_errors(cause: str, advice: str) -> Iterator[None]:
+    """Turns an error of the step's own code into a refusal."""
+    try:
+        yield
+    except Pys2sError:
+        raise
+    except Exception as error:
+        raise refusal(f"{cause}, with {type(error).__name__}: {error}. {advice}") from error

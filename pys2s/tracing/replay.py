@@ -60,7 +60,8 @@ class Recorder(TorchFunctionMode):
             if function in _LEAVE_PYTORCH and self._shadows.is_traced(args[0]):
                 refuse(f"it reads values that depend on its inputs, with {function.__name__}")
             frozen = self._frozen(args, function), self._frozen(kwargs, function)
-        result = function(*args, **kwargs)
+        # On CUDA, `flatten_parameters` moves the weights, which would look like a change to them.
+        result = None if function is torch._cudnn_rnn_flatten_weight else function(*args, **kwargs)
         tensors = list(tensors_in([result]))
         self._seen.update(map(storage_of, tensors))
         sizes = [x.numel() if self._shadows.is_traced(x) else None for x in tensors]

@@ -1,5 +1,6 @@
 """Traces a search's step functions on one hypothesis, and makes their graph."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pys2s.errors import InputError, Pys2sError
+from pys2s.errors import InputError
 from pys2s.graph import ops
 from pys2s.graph.generic_ops import Scores
 from pys2s.graph.graph import Graph
@@ -19,9 +20,10 @@ from pys2s.step_functions.state import map_tensors
 from pys2s.tracing import formulas
 from pys2s.tracing.builder import References, weight_of
 from pys2s.tracing.inputs import Leaf, Path, leaves, role_of
-from pys2s.tracing.refusals import Place, refusal
+from pys2s.tracing.refusals import Place, refusal, refusing_errors
 from pys2s.tracing.replay import Call, Recorder, first_difference, parts_of
-from pys2s.tracing.tracer import OutputLayer, Tracer
+from pys2s.tracing.tracer import OutputLayer, Tracer, tensors_in
+from pys2s.tracing.warm_up import WarmUp
 from pys2s.tracing.weights import StepWeights
 
 # A state with a few long rows, as for the layers of an RNN, becomes a state for each row.
@@ -49,27 +51,41 @@ class Probe(NamedTuple):
     constants: Any
 
     @classmethod
-    def of(cls, model: CallerModel, token: int, device: torch.device, rows: int = 1) -> "Probe":
-        """Returns the probe for the first sentence. A None that becomes a tensor is zeros."""
+    def first(cls, model: CallerModel, token: int, device: torch.device, rows: int = 1) -> "Probe":
+        """Returns the probe for the first sentence's first step, on copies of its tensors."""
         first = torch.zeros(rows, dtype=torch.long, device=device)
 
         def first_sentence(tree: Any, dims: Any) -> Any:
             return map_tensors(lambda x, dim: x.index_select(dim, first.to(x.device)), tree, dims)
 
         constants = first_sentence(model.constants, model.constants_dim)
-        probe = cls(model, first + token, first_sentence(model.state, model.dims), constants)
-        given = dict(leaves(probe.state, model.dims))
-        if not any(leaf.value is None for leaf in given.values()):
-            return probe
-        _, following, _ = probe.run()
-        given = dict(leaves(first_sentence(model.state, model.dims), model.dims))
-        paths = (path for path, leaf in leaves(following, model.dims) if leaf.axis is not None)
+        return cls(model, first + token, first_sentence(model.state, model.dims), constants)
+
+    @property
+    def has_none(self) -> bool:
+        return any(leaf.value is None for _, leaf in leaves(self.state, self.model.dims))
+
+    def with_zeros(self, following: Any) -> "Probe":
+        """Returns the probe with zeros for each None that is a tensor in the following state."""
+        dims = self.model.dims
+        given = dict(leaves(self.state, dims))
+        paths = (path for path, leaf in leaves(following, dims) if leaf.axis is not None)
 
         def start_of(tensor: Tensor, dim: int) -> Tensor:
             start = given.get(next(paths), Leaf(None, None)).value
             return torch.zeros_like(tensor) if start is None else start
 
-        return probe._replace(state=map_tensors(start_of, following, model.dims))
+        return (
+            self._replace(state=map_tensors(start_of, following, dims)) if self.has_none else self
+        )
+
+    def repeated(self, rows: int) -> "Probe":
+        """Returns a probe with so many copies of this one's row."""
+        model = self.model
+        own = CallerModel(
+            model.step, self.state, model.dims, None, self.constants, model.constants_dim
+        )
+        return Probe.first(own, int(self.tokens[0]), self.tokens.device, rows)
 
     def run(self) -> tuple[Any, Any, Any]:
         """Runs the step. It gets containers of its own, since it may change them."""
@@ -109,7 +125,7 @@ class Trace:
         weights: StepWeights,
         fixed: set[str],
     ) -> None:
-        self._purpose, self._fixed = purpose, fixed
+        self._purpose, self._fixed, self._weights = purpose, fixed, weights
         self._tracer = tracer = Tracer(weights)
         self._builder, self._shadows = tracer.builder, tracer.shadows
         self._is_first_step = self._first_step_flag() if purpose.skips_first_step else None
@@ -133,17 +149,12 @@ class Trace:
 
     def _trace(self, number: int, model: CallerModel, device: torch.device) -> tuple[Any, Any]:
         """Traces one model's step, and returns its logits and its attention."""
-        try:
-            # A model may set something up in its first call.
-            Probe.of(model, self._purpose.first_token, device).run()
-            probe = Probe.of(model, self._purpose.first_token, device)
-        except Pys2sError:
-            raise
-        except Exception as error:
-            raise refusal(
-                f"it fails on a single hypothesis, with {type(error).__name__}: {error}. "
-                "Pass what it needs of each sentence as constants, and squeeze only named axes"
-            ) from error
+        warm_up = WarmUp()
+        with refusing_errors(
+            "it fails on a single hypothesis",
+            "Pass what it needs of each sentence as constants, and squeeze only named axes",
+        ):
+            probe = self._warm_up(warm_up, model, device)
         self._shadows.write(probe.tokens, self._builder.token)
         before = dict(leaves(probe.state, model.dims, ("state",)))
         constants = dict(leaves(probe.constants, model.constants_dim, ("constants",)))
@@ -167,8 +178,19 @@ class Trace:
                 starts[path] = self._shadows.of(leaf.value).copy()
         inputs = [probe.tokens, *((before | constants)[path].value for path in starts)]
         recorder = Recorder(self._tracer, inputs)
-        with torch.inference_mode(), self._tracer, recorder:
+        with (
+            refusing_errors("it fails while it is traced", "TorchScript is one cause of that"),
+            torch.inference_mode(),
+            self._tracer,
+            recorder,
+        ):
             result = probe.run()
+        for place in filter(None, map(warm_up.origin, self._weights.tensors)):
+            raise refusal(
+                "it keeps a tensor from its first call, such as in an attribute, and would give "
+                "it to every sentence: compute it at every step, and pys2s does that only once",
+                place,
+            )
         self.recordings.append(Recording(probe, recorder.calls, parts_of(result)))
         for path, leaf in constants.items():
             if path in starts and (self._shadows.of(leaf.value) != starts[path]).any():
@@ -184,6 +206,24 @@ class Trace:
             self._close(states[path], starts[path], following)
         self.unchanged -= self._fixed
         return result[0], result[2]
+
+    def _warm_up(self, warm_up: WarmUp, model: CallerModel, device: torch.device) -> Probe:
+        """Runs a first step in PyTorch, and returns the probe to trace."""
+        first = functools.partial(Probe.first, model, self._purpose.first_token, device)
+        given = first()
+        inputs = parts_of((given.tokens, given.state, given.constants)).values()
+        warm_up.note_inputs(list(tensors_in(inputs)))
+        with warm_up:
+            result = given.run()
+        if given.has_none:
+            from_zeros = parts_of(first().with_zeros(result[1]).run())
+            for path, x in parts_of(result).items():
+                if isinstance(x, Tensor) and not _is_close(x, from_zeros.get(path)):
+                    raise refusal("its state has a None that does not mean zeros: pass that tensor")
+            # The trace does not read those that only the branch for a None reads.
+            for tensor in warm_up.weights:
+                self._weights.watch(tensor)
+        return first().with_zeros(result[1])
 
     def _give(self, tensor: Tensor, start: Value | None, is_fixed: bool) -> list[ops.State]:
         """Gives a tensor its `start`, or zeros, in the graph. Returns the states that hold it."""
@@ -268,6 +308,14 @@ class Trace:
         return values
 
 
+def _is_close(x: Tensor, y: Any) -> bool:
+    return (
+        isinstance(y, Tensor)
+        and x.shape == y.shape
+        and torch.allclose(x.float(), y.float(), 1e-4, 1e-5, equal_nan=True)
+    )
+
+
 def _check_same_form(number: int, before: dict[Path, Leaf], after: dict[Path, Leaf]) -> None:
     """Raises unless a step returns a state like the one that it was given."""
     for path in before.keys() | after.keys():
@@ -281,3 +329,5 @@ def _check_same_form(number: int, before: dict[Path, Leaf], after: dict[Path, Le
             raise refusal(f"it changes {role}, which is not a tensor with a row for each sentence")
         if old.axis is not None and (new.axis is None or old.value.shape != new.value.shape):
             raise refusal(f"it changes the shape of {role}, as a growing cache does")
+        if old.axis is not None and old.value.dtype != new.value.dtype:
+            raise refusal(f"it changes {role} from {old.value.dtype} to {new.value.dtype}")

@@ -21,7 +21,7 @@ from pys2s.tracing.shadows import Shadows
 from pys2s.tracing.weights import StepWeights, to_numpy
 
 # These read only the shape of their tensors.
-_SHAPE_ONLY = {
+SHAPE_ONLY = {
     *("empty_like", "zeros_like", "ones_like", "full_like", "zero", "is_same_size"),
     *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"),
 }
@@ -31,6 +31,7 @@ _MOVING = {
     *("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d"),
 }
 _FIRST, _SECOND = ("operand", 0), ("operand", 1)
+_CUDNN_TRAIN = 12  # the place of `train` among the arguments of `_cudnn_rnn`
 
 
 class OutputLayer(NamedTuple):
@@ -91,19 +92,33 @@ class Tracer(TorchDispatchMode):
             written = kwargs.get("out", args[0] if args else None)
             if not all(map(self.shadows.was_made, tensors_in([written]))):
                 refuse("it writes to a tensor that outlives it: keep that tensor in the state")
-        if name in _SHAPE_ONLY or not any(map(self.shadows.is_traced, tensors)):
+        if name == "dropout" and not args[2]:
+            result = args[0]  # as PyTorch does, so that a parameter stays one
+        elif name in SHAPE_ONLY or not any(map(self.shadows.is_traced, tensors)):
             result = self._constant(op, args, kwargs)
+        elif not all(x.numel() for x in tensors) and _gives_nothing(op, args, kwargs):
+            result = op(*args, **kwargs)
         else:
+            self._check_operands(name, tensors)
             self.op_names.append(name)
             result = self._trace(op, name, args, kwargs)
         for tensor in tensors_in([result]):
             self.shadows.note_made(tensor)
         return result
 
+    def _check_operands(self, name: str, tensors: list[Tensor]) -> None:
+        for x in filter(self.shadows.is_traced, tensors):
+            if x.is_complex():
+                refuse("it computes with complex numbers")
+            is_condition = not x.ndim and int(self.shadows.of(x)) in self._quantified
+            if is_condition and name not in ("is_nonzero", "item", "_local_scalar_dense"):
+                refuse("it computes with an any() or an all() of rows, which are other hypotheses")
+
     def _constant(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if torch.Tag.nondeterministic_seeded not in op.tags:
+        # A seeded op may not be random with these arguments. cuDNN's is only while training.
+        is_plain_rnn = op.overloadpacket.__name__ == "_cudnn_rnn" and not args[_CUDNN_TRAIN]
+        if torch.Tag.nondeterministic_seeded not in op.tags or is_plain_rnn:
             return op(*args, **kwargs)
-        # Such an op, as dropout, may not be random with these arguments.
         with self:
             result = op.decompose(*args, **kwargs)
         return self._refuse_op(op) if result is NotImplemented else result
@@ -218,6 +233,8 @@ class Tracer(TorchDispatchMode):
         )
         if result.dtype == torch.bool and formula[0] in ("add", "subtract"):
             formula = formulas.is_true(formula)
+        if make is formulas.power and not result.is_floating_point():
+            formula = formulas.floor(formulas.add(formula, formulas.HALF))
         if formula[0] == "operand":
             self.shadows.write(result, operands[formula[1]])
         else:
@@ -341,6 +358,12 @@ class Tracer(TorchDispatchMode):
             kind,
             *(self.builder.matrix(self.shadows.references(each)) for each in (*gates, previous)),
         )
+
+
+def _gives_nothing(op: Any, args: Any, kwargs: Any) -> bool:
+    """Returns whether an op's results have no elements, as with an empty source."""
+    results = [args[0]] if op._schema.is_mutable else [op(*args, **kwargs)]
+    return not any(x.numel() for x in tensors_in(results))
 
 
 def _is_alias(op: Any, name: str) -> bool:

@@ -22,9 +22,7 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
 class _Watched(NamedTuple):
     number: int
     tensor: Tensor
-    contents: Tensor | np.ndarray  # all of its storage, as bytes
     address: int
-    checksum: int
 
 
 class StepWeights:
@@ -36,29 +34,44 @@ class StepWeights:
 
     def __init__(self) -> None:
         self._watched: dict[int, _Watched] = {}
+        self._parameters: dict[int, tuple[Tensor, Tensor]] = {}  # each, and the data that it had
+        # Each tensor's whole storage, as bytes. A GPU's share one checksum, since each is a wait.
+        self._on_host: list[tuple[np.ndarray, int]] = []
+        self._on_device: list[Tensor] = []
+        self._device_checksum = 0
 
     @property
     def parameters(self) -> int:
         return sum(each.tensor.numel() for each in self._watched.values())
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [each.tensor for each in self._watched.values()]
+
     def __contains__(self, tensor: Tensor) -> bool:
         return storage_of(tensor) in self._watched
 
     def watch(self, tensor: Tensor) -> None:
-        if tensor not in self and tensor.numel():
-            raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(
-                tensor.untyped_storage()
-            )
-            contents = raw.numpy() if raw.is_cpu else raw
-            watched = _Watched(
-                len(self._watched) + 1, tensor, contents, tensor.data_ptr(), _checksum(contents)
-            )
-            self._watched[storage_of(tensor)] = watched
+        # Parameters may share a storage, and each may be given other data.
+        if isinstance(tensor, torch.nn.Parameter):
+            self._parameters.setdefault(id(tensor), (tensor, tensor.detach()))
+        if tensor in self or not tensor.numel():
+            return
+        watched = _Watched(len(self._watched) + 1, tensor, tensor.data_ptr())
+        self._watched[storage_of(tensor)] = watched
+        raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+        if raw.is_cpu:
+            self._on_host.append((raw.numpy(), checksum(raw.numpy())))
+        else:
+            self._on_device.append(raw)
+            self._device_checksum = device_checksum(self._on_device)
 
     def have_changed(self) -> bool:
-        return any(
-            each.tensor.data_ptr() != each.address or _checksum(each.contents) != each.checksum
-            for each in self._watched.values()
+        return (
+            any(each.tensor.data_ptr() != each.address for each in self._watched.values())
+            or not all(each.is_set_to(data) for each, data in self._parameters.values())
+            or any(checksum(contents) != old for contents, old in self._on_host)
+            or (bool(self._on_device) and device_checksum(self._on_device) != self._device_checksum)
         )
 
     def weight(self, view: Tensor) -> Weight:
@@ -68,7 +81,3 @@ class StepWeights:
         if view.storage_offset() or not view.is_contiguous():
             name += f"@{view.storage_offset()}+{list(view.stride())}"
         return Weight(name, to_numpy(view))
-
-
-def _checksum(contents: Tensor | np.ndarray) -> int:
-    return checksum(contents) if isinstance(contents, np.ndarray) else device_checksum([contents])

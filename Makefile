@@ -61,7 +61,7 @@ test-toolkits: build build/toolkits/ready
 	PYS2S_TOOLKIT_MODELS=build/toolkit-models $(BIN)/pytest -k tiny tests/test_convert.py
 
 bench-peers: build build/toolkits/ready
-	$(BIN)/python -m benchmarks.peers $(SHARED) docs/speed.png
+	$(BIN)/python -m benchmarks.peers $(SHARED) docs/recurrent-speed.png
 
 test-install: .venv/ready
 	bash tests/install.sh $(BIN)/python
@@ -79,7 +79,7 @@ bench: build .venv/peers
 	$(BIN)/python -m benchmarks.survey $(SHARED)
 
 bench-pretrained: build .venv/peers
-	$(BIN)/python -m benchmarks.pretrained $(SHARED)
+	$(BIN)/python -m benchmarks.pretrained $(SHARED) --chart docs/speed.png
 
 # Uses the Python on PATH, whose torch has CUDA, and installs nothing.
 gpu-check:

@@ -1,4 +1,4 @@
-"""The README's chart."""
+"""The charts of the README and the manual."""
 
 from pathlib import Path
 
@@ -14,9 +14,8 @@ def draw(path: Path, title: str, panels: dict[str, dict[str, float]]) -> None:
     grid = figure.subplots(len(panels), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     for axes, (model, rates) in zip(grid, panels.items(), strict=True):
         colours = [_OURS if name.startswith("pys2s") else _THEIRS for name in rates]
-        axes.bar_label(
-            axes.barh(list(rates), list(rates.values()), color=colours), fmt="{:,.0f}", padding=3
-        )
+        bars = axes.barh(list(rates), list(rates.values()), color=colours)
+        axes.bar_label(bars, fmt="{:,.0f}" if min(rates.values()) > 20 else "{:.1f}", padding=3)
         axes.set_title(model, loc="left", fontsize="medium", fontweight="bold")
         axes.invert_yaxis()
         axes.margins(x=0.08)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks import chart
 from benchmarks.common import markdown
 from pys2s import DecodingOptions, Translator
 from pys2s.devices.hardware import instruction_set
@@ -29,6 +30,7 @@ OUR_TYPES = ("float32", "default", "int8")
 OPUS_VOCABULARY = 59_514
 # Each of our compute types, and the type of CTranslate2 that it is compared with.
 _PAIRS = (("float32", "float32"), ("default", "float32"), ("default", "int8"), ("int8", "int8"))
+_CHART_TITLES = {"t5-beam-4": "t5-small", "opus-shape": "OPUS-MT's shape, with seeded weights"}
 
 
 class Case(NamedTuple):
@@ -186,10 +188,12 @@ def main() -> None:
     parser.add_argument("--article-words", type=int, default=300)
     parser.add_argument("--article-rounds", type=int, default=1)
     parser.add_argument("--summary-length", type=int, help="most tokens; by default, the model's")
+    parser.add_argument("--chart", type=Path, help="where to draw the rates at beam 4")
     arguments = parser.parse_args()
     pin(1)
     print(f"One thread of {cpu_name()}\n")
     summary = [["model", "ours", "theirs", "batched", "one at a time"]]
+    panels = {}
     for name in arguments.only:
         case = CASES[name](arguments)
         results = measure(case)
@@ -197,7 +201,14 @@ def main() -> None:
             f"### {name}, {len(case.lines)} inputs\n\n{markdown(timing.table(results))}", flush=True
         )
         summary += [[name, *row] for row in ratios(results)]
+        if name in _CHART_TITLES:
+            panels[_CHART_TITLES[name]] = {
+                contender: each.sentences_per_second for contender, each in results.items()
+            }
     print(markdown(summary))
+    if arguments.chart:
+        title = f"Sentences a second at beam 4, on one core ({instruction_set().upper()})"
+        chart.draw(arguments.chart, title, panels)
 
 
 if __name__ == "__main__":

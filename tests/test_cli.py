@@ -2,14 +2,18 @@
 
 import gzip
 import re
+import shlex
 import signal
 import subprocess
 import sys
 import time
 
 import pytest
+import typer
 
 from pys2s import Translator
+from pys2s.cli.help import EXAMPLES
+from pys2s.cli.main import build_app
 
 COMMAND = [sys.executable, "-m", "pys2s"]
 LINES = ["Il fait froid.", "", "Où est la gare ?"]
@@ -108,6 +112,7 @@ def test_info_and_bench():
     assert b"score: additive" in pys2s("info").stdout
     table = pys2s("bench", "--sentences", 8, "--threads", 1).stdout.decode().splitlines()
     assert "PyTorch float32" in table[2] and "pys2s default" in table[3] and "100.00%" in table[3]
+    assert max(map(len, table)) <= 80
 
 
 @pytest.mark.parametrize(
@@ -170,3 +175,15 @@ def test_the_graph_and_its_profile_have_the_same_names():
         assert re.search(rf"{name} +\d+\.\d +\d+\.\d%", profile)
     assert sum(map(float, re.findall(r" (\d+\.\d)%", profile))) == pytest.approx(100, abs=1)
     assert re.search(r"screening: (0 of [\d,]+ rows fell back|not used)", profile)
+
+
+def test_help_groups_every_flag_and_its_examples_parse():
+    text = pys2s("translate", "--help").stdout.decode()
+    assert "Other options" not in text
+    places = [text.index(part) for part in ("Common options:", "--input", "Sampling:", "Examples:")]
+    assert places == sorted(places)
+    commands = typer.main.get_command(build_app()).commands
+    for name, examples in EXAMPLES.items():
+        for example in examples:
+            arguments = shlex.split(example.partition(f"pys2s {name}")[2])
+            assert commands[name].make_context(name, arguments).params

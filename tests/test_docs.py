@@ -50,7 +50,7 @@ def write_files(page):
         shutil.copytree(BUNDLED_MODEL, name)
     if page.stem == "hugging-face":
         save_tiny_t5("google-t5/t5-small")
-    if "pys2s translate google-t5" in page.read_text(encoding="utf-8"):
+    if re.search(r'(translate |Translator\(")google-t5', page.read_text(encoding="utf-8")):
         Path("news.en").write_text("The house is wonderful.\n")
         Path("google-t5").mkdir()
         Path("google-t5/t5-small").symlink_to(real_folder("google-t5/t5-small"))

@@ -12,8 +12,9 @@ from typer.testing import CliRunner
 
 from pys2s import InputError, Tokenizer, Translator
 from pys2s.cli.main import build_app
+from pys2s.evaluation import sections
 from pys2s.evaluation.alignments import align_pairs
-from pys2s.evaluation.analysis import Analysis
+from pys2s.evaluation.analysis import Analysis, Finding, Trial
 from pys2s.evaluation.quality import bleu_by_length, measure_systems
 from tests import models
 
@@ -184,3 +185,13 @@ def test_scripts_without_spaces_get_a_tokenizer_that_suits_them(
     output = run("evaluate --hypotheses near --reference right")
     assert measured(output)[0] == pytest.approx(expected, abs=0.01) and expected > 80
     assert f"tok:{tokenizer}" in output
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"),
+    [("match", "harder test set"), ("search", "wider --beam-size"), ("model", "better model")],
+)
+def test_advice_follows_the_errors_and_picks_the_smallest_good_beam(verdict, expected):
+    trials = [Trial(1, 1, 29, 0, 9), Trial(2, 0, 29.9, 0, 5), Trial(5, 1, 30, 0, 2)]
+    notes = " ".join(sections.advice([Finding(verdict, "", 0, "", 0)], trials).notes)
+    assert expected in notes and "--beam-size 2 --length-penalty 0." in notes

@@ -7,6 +7,8 @@ from unittest import mock
 
 import pytest
 import transformers
+import uvicorn
+from fastapi.testclient import TestClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -68,3 +70,17 @@ def save_tiny_t5(folder):
 def test_hugging_face(run, tmp_path):
     save_tiny_t5(tmp_path)
     assert run("hugging_face", tmp_path).count("\n") >= 2
+
+
+def test_http_server(monkeypatch):
+    served = {}
+    monkeypatch.setattr(uvicorn, "run", lambda app, **address: served.update(address, app=app))
+    monkeypatch.setattr(sys, "argv", ["http_server"])
+    runpy.run_path(str(EXAMPLES / "http_server.py"), run_name="__main__")
+    assert served["host"] == "127.0.0.1"
+
+    with TestClient(served["app"]) as client:
+        answer = client.post("/translate", json={"lines": ["Il fait froid.", ""]})
+        assert answer.json() == {"translations": ["It's cold.", ""]}
+        for bad in ({"lines": ["a"] * 257}, {"lines": ["a"], "target_language": "de"}, {}):
+            assert client.post("/translate", json=bad).status_code == 422

@@ -17,6 +17,9 @@ from pys2s.options import DecodingOptions
 from pys2s.text.lines import iterate_lines
 from pys2s.translator import Translator
 
+# With these, the table fits in 80 columns.
+_SHORT_HEADER = ["decoder", "lines/s", "gain", "ms alone", "gain", "same"]
+
 
 def bench(
     model: ModelName = None,
@@ -86,8 +89,10 @@ def bench(
     else:
         from pys2s.evaluation import comparison  # It imports torch.
 
-        times = comparison.compare(translator, lines, options, runtime.device, runtime.compute_type)
-    _print_table(timing.table(times))
+        times = comparison.compare(
+            translator, lines, options, runtime.device, runtime.compute_type, say
+        )
+    _print_table([_SHORT_HEADER, *timing.table(times)[1:]])
 
 
 def _first_sentences(source: Path, encoding: str, count: int) -> list[str]:
@@ -111,7 +116,13 @@ def _print_table(rows: list[list[str]]) -> None:
     from rich.table import Column, Table
 
     header, *body = rows
-    table = Table(header[0], *(Column(name, justify="right") for name in header[1:]), box=None)
+    table = Table(
+        header[0],
+        *(Column(name, justify="right") for name in header[1:]),
+        box=None,
+        padding=(0, 0, 0, 2),
+        pad_edge=False,
+    )
     for row in body:
         table.add_row(*row)
-    Console(width=100, markup=False).print(table)
+    Console(width=80, markup=False).print(table)

@@ -165,6 +165,7 @@ def analyze(
         page.show(sections.verdicts(findings))
         if trials := list(analysis.sweep(swept_beams, swept_penalties, tokenize)):
             page.show(sections.sweep(trials, page.plots))
+        page.show(sections.advice(findings, trials))
         if not report:
             return
         outputs = [finding.output for finding in findings]

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 import typer
-from typer.core import TyperCommand
+
+from pys2s.cli.help import CommandWithHelp
 
 Command = Callable[..., None]
 
 
-class SingleValueCommand(TyperCommand):
+class SingleValueCommand(CommandWithHelp):
     """Refuses a file, model or field that is named twice, where the parser would drop the first."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -1,5 +1,7 @@
 """One translator against eager PyTorch, on the same weights, device and threads."""
 
+from collections.abc import Callable
+
 import torch
 
 from pys2s import _native
@@ -21,6 +23,7 @@ def compare(
     options: DecodingOptions,
     device: str,
     compute_type: str,
+    say: Callable[[str], None] = lambda message: None,
 ) -> dict[str, timing.Measurement]:
     """Times eager PyTorch and the translator on the lines. Returns a measurement of each."""
     assert isinstance(translator.model, Model)
@@ -40,4 +43,4 @@ def compare(
         f"pys2s {compute_type}": ours,
     }
     with real_float32():
-        return timing.measure(contenders, lines, _SINGLES)
+        return timing.measure(contenders, lines, _SINGLES, say=say)

@@ -99,7 +99,7 @@ def compare(
             except ModelError as error:
                 say(str(error))
         contenders[f"pys2s {compute_type}"] = ours
-        return timing.measure(contenders, lines, _SINGLES, rounds=1)
+        return timing.measure(contenders, lines, _SINGLES, rounds=1, say=say)
 
 
 def is_installed(*modules: str) -> bool:

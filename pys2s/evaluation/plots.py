@@ -47,9 +47,10 @@ def heat_map(
 ) -> bytes:
     """Draws `attention`, which is [targets, sources], in the image format `kind`."""
     width, height = (1.8 + 0.24 * min(len(side), _MOST_LABELS) for side in (sources, targets))
-    figure = Figure((width, height), layout="constrained")
+    figure = Figure((width + 0.9, height), layout="constrained")
     axes = figure.subplots()
-    axes.imshow(attention, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    image = axes.imshow(attention, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    figure.colorbar(image, label="share of attention")
     axes.xaxis.tick_top()
     for axis, labels, angle in ((axes.xaxis, sources, 90), (axes.yaxis, targets, 0)):
         places = range(0, len(labels), -(-len(labels) // _MOST_LABELS))

@@ -14,6 +14,8 @@ from pys2s.evaluation.analysis import Finding, Trial
 from pys2s.evaluation.report import Section
 
 WORST = 20
+_MANY_SEARCH_ERRORS = 0.05  # as a share of the lines
+_SMALL_BLEU_GAP = 0.2
 _VERDICTS = {
     "match": "the output is a reference",
     "search": "search error: the model prefers a reference, but the search missed it",
@@ -99,6 +101,30 @@ def sweep(trials: list[Trial], plots: Any) -> Section:
         charts.append(("beam size", name, series))
     figures = [plots.line_charts(*charts, log_x=True)] if plots else []
     return Section("Beam size and length penalty", rows, (), figures)
+
+
+def advice(findings: list[Finding], trials: list[Trial]) -> Section:
+    """Returns what to do next, in plain words."""
+    counts = collections.Counter(finding.verdict for finding in findings)
+    if counts["match"] == len(findings):
+        notes = ["Every output is a reference. Try a harder test set."]
+    elif counts["search"] > _MANY_SEARCH_ERRORS * len(findings):
+        notes = ["The search often misses what the model prefers. Try a wider --beam-size."]
+    else:
+        notes = [
+            "The search seldom misses what the model prefers, so a wider beam will help little.",
+            "For better output, use a better model, or train this one on text like yours.",
+        ]
+    if trials:
+        best = max(trial.bleu for trial in trials)
+        good = [trial for trial in trials if trial.bleu >= best - _SMALL_BLEU_GAP]
+        choice = min(good, key=lambda trial: (trial.beam_size, -trial.bleu))
+        notes += [
+            f"Translate with --beam-size {choice.beam_size} "
+            f"--length-penalty {choice.length_penalty:g}.",
+            f"That is the smallest beam tried whose BLEU is within {_SMALL_BLEU_GAP} of the best.",
+        ]
+    return Section("What to do next", (), notes)
 
 
 def worst_lines(test: TestSet, outputs: list[str]) -> list[tuple[float, int]]:

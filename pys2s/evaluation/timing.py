@@ -44,22 +44,29 @@ def native(translator: Translator, **options: Unpack[DecodingKeywords]) -> Conte
 
 
 def measure(
-    contenders: dict[str, Contender], lines: Sequence[str], singles: int, rounds: int = 2
+    contenders: dict[str, Contender],
+    lines: Sequence[str],
+    singles: int,
+    rounds: int = 2,
+    say: Callable[[str], None] = lambda message: None,
 ) -> dict[str, Measurement]:
     """Times each contender on all the lines, and on `singles` of them one at a time.
 
     The best round counts. They take turns, so that a slow spell of the machine hits them all.
+    `say` is told what is being timed.
     """
     sizes: dict[str, int | None] = {}
     batched: dict[str, list[float]] = {}
     for name, contender in contenders.items():
+        say(f"warming up {name}")
         sizes[name], seconds = _best_batch_size(contender, lines)
         batched[name] = [seconds]
     alone = [[line] for line in lines[:: max(1, len(lines) // singles)][:singles]]
     single: dict[str, list[float]] = {name: [] for name in contenders}
     outputs = {}
-    for _ in range(rounds):
+    for number in range(rounds):
         for name, (translate, _) in contenders.items():
+            say(f"timing {name}, round {number + 1} of {rounds}")
             seconds, outputs[name] = _time(translate, [lines], sizes[name])
             batched[name].append(seconds)
             single[name].append(_time(translate, alone, 1)[0])

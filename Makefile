@@ -14,13 +14,20 @@ ARM_PYTHON = env PYTHONPATH=build/arm/site qemu-aarch64 -L /usr/aarch64-linux-gn
 
 DEMO = printf '%s\n' "Où est la gare ?" "Camille a acheté 27 livres hier." "Je ne parle pas très bien anglais."
 
-demo: build
+# It needs neither torch, the CUDA kernels nor the development tools.
+demo: .venv/runtime
+	@PYS2S_CUDA=0 $(BIN)/python setup.py --quiet build_ext --inplace > /dev/null
 	@$(DEMO)
 	@$(DEMO) | $(BIN)/pys2s translate
 
-.venv/ready: pyproject.toml
+.venv/runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 setuptools wheel pybind11 ninja
+	$(BIN)/pip install --quiet setuptools wheel pybind11 ninja
+	PYS2S_CUDA=0 $(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+.venv/ready: .venv/runtime
+	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps g2p-en==2.1.0 e2k==0.8.1
 	touch $@

@@ -50,10 +50,12 @@ def cxx_unit(source: Path, *flags: str, name: str = "") -> Unit:
     return Unit(name or f"{source.parent.name}_{source.stem}", source, command)
 
 
-def binding_unit(name: str) -> Unit:
-    """Returns the unit for a file in csrc/bindings, which needs Python's headers."""
+def binding_unit(name: str, *included: Path) -> Unit:
+    """Returns the unit for a module in csrc/bindings, with other files compiled as part of it."""
     headers = [pybind11.get_include(), sysconfig.get_path("include")]
-    return cxx_unit(SOURCES / "bindings" / f"{name}.cpp", *(f"-isystem{path}" for path in headers))
+    flags = [f"-isystem{path}" for path in headers]
+    flags += [word for path in included for word in ("-include", str(path))]
+    return cxx_unit(SOURCES / "bindings" / f"{name}.cpp", *flags)
 
 
 def isa_unit(source: Path, isa: str, machine: str) -> Unit:
@@ -73,8 +75,9 @@ def isa_unit(source: Path, isa: str, machine: str) -> Unit:
 
 def native_units(machine: str = platform.machine()) -> list[Unit]:
     """Returns the units of the CPU extension, `_native`."""
-    names = sorted(path.stem for path in SOURCES.glob("bindings/*.cpp"))
-    units = [binding_unit(name) for name in names if name != "cuda_module"]
+    # pybind11 takes longer to compile than most of these files do, so they share one unit.
+    parts = [path for path in SOURCES.glob("bindings/*.cpp") if not path.stem.endswith("_module")]
+    units = [binding_unit("native_module", *sorted(parts))]
     for folder in ("cpu", "ngrams", "ctc", "phrases"):
         units += [cxx_unit(source, "-O3") for source in sorted(SOURCES.glob(f"{folder}/*.cpp"))]
     sets = [*INSTRUCTION_SETS.get(machine, {}), "baseline"]

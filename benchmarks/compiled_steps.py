@@ -73,6 +73,7 @@ def row_of(name: str, device: str, seconds: float) -> list[str]:
     compiled = pys2s.compile(decoder, threads=1)
     first, _ = timed(compiled, single)
     new_length, _ = timed(compiled, other)
+    timed(compiled, batch)  # The first batch repeats the checks.
     cells = [name, "{} / {:,}".format(*SIZES[name])]
     for arguments in (single, batch):
         runs: Any = [functools.partial(timed, step, arguments) for step in (decoder, compiled)]

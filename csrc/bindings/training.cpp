@@ -16,8 +16,8 @@ float* optional_vector(py::handle array, const char* name, int size) {
   return array.is_none() ? nullptr : static_cast<float*>(on_host(array, name, 1, size).matrix.data);
 }
 
-void pack(cpu::TrainingMatmul& matmul, py::handle matrix, bool by_columns, py::handle bias,
-          cpu::ThreadPool* pool) {
+void pack_matrix(cpu::TrainingMatmul& matmul, py::handle matrix, bool by_columns, py::handle bias,
+                 cpu::ThreadPool* pool) {
   const View view = on_host(matrix, "matrix");
   const float* biases = optional_vector(bias, "bias", by_columns ? view.matrix.columns : view.rows);
   const py::gil_scoped_release release;
@@ -76,7 +76,7 @@ void register_training(py::module_& module) {
       .def(py::init([](const std::string& isa, bool int16) {
         return cpu::TrainingMatmul(kernels_named(isa), int16);
       }))
-      .def("pack", &pack)
+      .def("pack", &pack_matrix)
       .def("multiply", &multiply)
       .def("multiply_columns", &multiply_columns);
   module.def("has_fast_int16",

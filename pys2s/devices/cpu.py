@@ -130,8 +130,11 @@ class CpuBackend:
         if not screened:
             # A Transformer holds its embedding anyway, and with it the logits can be shortlisted.
             return pack_precise(), weight if of_transformer else None
+        # A Transformer's fallback reads the embedding as it is. Packing that again for a few rows
+        # would take as much memory as all its other weights.
+        fallback = None if of_transformer else pack_precise
         return _native.PackedWeights(
-            self.isa, weight, "int8", bias, pack_precise, of_transformer=of_transformer
+            self.isa, weight, "int8", bias, fallback, of_transformer=of_transformer
         ), weight
 
     def kernel(self, count: Count, op: _native.Op) -> Op:

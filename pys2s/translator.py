@@ -1,9 +1,8 @@
 """`Translator`: the Python interface for translating and scoring."""
 
-import functools
 import itertools
 import os
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Union, Unpack, overload
 
 from pys2s.arguments import Array
@@ -59,6 +58,7 @@ class Translator:
         backends = open_backends(str(device), compute_type, self.threads)
         self.engine = ModelEngine(self.models, backends)
         self._server = Server(self.engine.workers)
+        self._last_opened: tuple[DecodingOptions, TextCall] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Translator, (self.models.members, *self._arguments, self.models.lm)
@@ -82,13 +82,17 @@ class Translator:
         """Translates one line, or a list of them. Threads that each send one line share batches."""
         if not isinstance(text, str):
             return translate_all(self.open_text(parse_options(**options)), text)
-        return self._own_server().translate(text, *self._request(options)).checked(0)
+        return (
+            self._own_server()
+            .translate(text, parse_options(**options), self._open_single)
+            .checked(0)
+        )
 
     async def translate_async(self, text: str, **options: Unpack[DecodingKeywords]) -> Translation:
         """Translates one line without blocking the event loop. Tasks share batches."""
         import asyncio  # already loaded for such a caller, and slow to load for any other
 
-        answer = self._own_server().submit(text, *self._request(options))
+        answer = self._own_server().submit(text, parse_options(**options), self._open_single)
         return (await asyncio.wrap_future(answer)).checked(0)
 
     def translate_iterable(
@@ -201,7 +205,11 @@ class Translator:
 
     def open_text(self, options: DecodingOptions) -> TextCall:
         """Returns the object that translates windows of lines, for jobs on whole files."""
-        return TextCall(self._open(options))
+        # A caller that sends one line at a time repeats its options. Sampling needs a new seed.
+        last = self._last_opened
+        if not last or last[0] is not options or options.sampling:
+            last = self._last_opened = options, TextCall(self._open(options))
+        return last[1]
 
     def _without_padding(self, sources: list[Any]) -> list[Any]:
         # Only a tokenizer can promise that the padding's id is never a word, so without one a list
@@ -211,14 +219,6 @@ class Translator:
 
     def _open(self, options: DecodingOptions) -> Call:
         return Call(self.engine, options, self.threads)
-
-    def _request(self, options: DecodingKeywords) -> tuple[Hashable, Any]:
-        """Returns the key that lines in one batch share, and a function that opens such a batch."""
-        settings = parse_options(**options)
-        # These go by a line's number, which is 0 for every caller.
-        alone = settings.sampling or settings.target_prefix is not None or settings.required_phrases
-        key = object() if alone else repr(settings.changed())
-        return key, functools.partial(self._open_single, settings)
 
     def _open_single(self, options: DecodingOptions) -> TextCall:
         call = self.open_text(options)

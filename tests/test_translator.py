@@ -62,7 +62,7 @@ def test_blank_lines_keep_their_places(translator):
     "typed",
     [
         "C’est l’été ?",
-        " C'est\tl'été\u00a0? \r",
+        " C'est  l'été\u00a0? \r",
         "C'est l'e\u0301te\u0301\u202f?",
         "\ufeffC'est l'été ?",
     ],

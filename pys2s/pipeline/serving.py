@@ -7,11 +7,14 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from pys2s.engine.workers import start_daemon
+from pys2s.options import DecodingOptions
 from pys2s.pipeline.text import TextCall
 from pys2s.results import Translation
 
 # How long a worker waits for the callers that it has just answered to ask again.
 _LINGER_SECONDS = 0.002
+
+OpenCall = Callable[[DecodingOptions], TextCall]
 
 
 class _QueuedLine(NamedTuple):
@@ -42,29 +45,32 @@ class Server:
         self._waiting = 0  # lines in all the queues
         self._wanted_sizes: list[int] = []  # how many lines each lingering worker waits for
 
-    def translate(self, line: Any, key: Hashable, open_call: Callable[[], TextCall]) -> Translation:
+    def translate(self, line: Any, options: DecodingOptions, open_call: OpenCall) -> Translation:
         """Translates a line: on this thread if the server is idle, or else through a queue."""
         with self._changed:
             alone = not self._busy
             if alone:
                 self._busy += 1
         if not alone:
-            return self.submit(line, key, open_call).result()
+            return self.submit(line, options, open_call).result()
         try:
-            return open_call().submit([line], 0, wait=True)()[0]
+            return open_call(options).submit([line], 0, wait=True)()[0]
         finally:
             with self._changed:
                 self._busy -= 1
             self._add_worker()
 
     def submit(
-        self, line: Any, key: Hashable, open_call: Callable[[], TextCall]
+        self, line: Any, options: DecodingOptions, open_call: OpenCall
     ) -> "Future[Translation]":
-        """Queues a line with the others whose options have this `key`, and returns its future."""
+        """Queues a line with the others that have these options, and returns its future."""
+        # These go by a line's number, which is 0 for every caller.
+        alone = options.sampling or options.target_prefix is not None or options.required_phrases
+        key = object() if alone else repr(options.changed())
         answer: Future[Translation] = Future()
         with self._changed:
             if key not in self._queues:
-                self._queues[key] = _Queue(open_call(), [])
+                self._queues[key] = _Queue(open_call(options).for_busy_workers(), [])
             self._queues[key].requests.append(_QueuedLine(line, answer))
             self._waiting += 1
             if self._wanted_sizes and self._waiting >= min(self._wanted_sizes):
@@ -91,7 +97,6 @@ class Server:
                 for request in queue.requests
                 if request.answer.set_running_or_notify_cancel()
             ]
-            queue.call.call.shares_work = False
             _answer(queue.call, requests)
             answered = len(requests)
 

@@ -1,5 +1,6 @@
 """Translates lines of text: checks each, and cuts it into the sentences that the model reads."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -38,6 +39,12 @@ class TextCall:
         sentences = max(batch, engine.backend.window(batch) * len(engine.backends))
         # Each sample is decoded and held as a sentence of its own.
         return max(1, sentences // options.samples)
+
+    def for_busy_workers(self) -> "TextCall":
+        """Returns the same call, except that it leaves a small request in one batch."""
+        call = copy.copy(self.call)
+        call.shares_work = False
+        return TextCall(call)
 
     def check_count(self, lines: int) -> None:
         self.call.search_options.check_count(lines)

@@ -91,3 +91,5 @@ def shared():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    # Commands such as bench set this for the process, and two threads crawl on a busy machine.
+    torch.set_num_threads(1)

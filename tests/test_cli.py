@@ -35,12 +35,17 @@ def expected():
     [
         "\n".join(LINES),
         "\ufeff" + "\r\n".join(LINES) + "\r\n",
-        "Il\u2028fait\rfroid.\n\f\nOù\x85est la gare ?\n",
+        "Il fait\rfroid.\n\f\nOù\x85est la gare ?\n",
     ],
 )
 def test_line_n_translates_line_n(expected, text):
     result = pys2s("translate", "--quiet", given=text.encode())
     assert (result.stdout, result.stderr, result.returncode) == (expected, b"", 0)
+
+
+def test_a_line_separator_is_kept_and_ends_no_line():
+    result = pys2s("translate", given="Il fait froid.\u2028Il fait froid.\n".encode())
+    assert result.stdout.decode() == "It's cold.\u2028It's cold.\n"
 
 
 def test_files(tmp_path, expected):
@@ -66,7 +71,9 @@ def test_n_best_lists_and_truncation():
     rows = [line.split("\t") for line in result.stdout.decode().splitlines()]
     assert [row[0] for row in rows] == ["1", "1", "2", "2"]
     assert float(rows[0][1]) > float(rows[1][1])
-    assert re.fullmatch(rb"pys2s: 2 lines in \S+ s \(\S+ a second\), 2 truncated\n", result.stderr)
+    assert re.fullmatch(
+        rb"pys2s: 2 lines in \S+ s \(\S+ a second\), 2 truncated \(line 1, 2\)\n", result.stderr
+    )
 
 
 def test_a_waiting_pipe_gets_its_answer_and_a_closed_one_ends_quietly(expected):
@@ -123,10 +130,11 @@ def test_info_and_bench():
         ("translate --colour", b"", "No such option"),
         ("translate nowhere", b"", "nowhere is not a model folder"),
         ("translate -i nowhere -o two", b"", "nowhere: No such file"),
-        ("translate -i one --input two", b"", "--input is given 2 times"),
+        ("translate -i one --input two", b"", "need a folder for the output"),
+        ("bench -i one --input two", b"", "--input is given 2 times"),
         ("translate --glossary terms --glossary two", b"", "--glossary is given 2 times"),
         ("train --target one --target two -o model", b"", "--target is given 2 times"),
-        ("translate -i .", b"", "Is a directory"),
+        ("translate -i .", b"", "need a folder for the output"),
         ("translate -i two -o two", b"", "would overwrite the input"),
         ("translate -i one --glossary terms -o terms", b"", "would overwrite the input"),
         ("translate --output-format jsonl --output-field text", b"", "would replace the source"),

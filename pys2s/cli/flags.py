@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -21,10 +21,11 @@ class SingleValueCommand(CommandWithHelp):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         assert self.callback
-        types = get_type_hints(self.callback)
+        parameters = inspect.signature(self.callback).parameters
+        types = {name: get_args(each.annotation)[:1] for name, each in parameters.items()}
         for option, count in collections.Counter(given).items():
             name = option.name or ""
-            names_one = types.get(name) in (Path, Path | None) or name in (
+            names_one = types.get(name) in ((Path,), (Path | None,)) or name in (
                 "field",
                 "lm",
                 "against",

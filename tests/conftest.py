@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ ON_GPU = pytest.param(
     marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
 )
 
+# A very long one overflows a socket's timeout in transformers' own downloads.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 torch.set_num_threads(1)
 # The oracle must be exact on a GPU too.
 torch.backends.cudnn.allow_tf32 = False

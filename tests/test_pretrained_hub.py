@@ -366,3 +366,8 @@ def test_read_licence(tmp_path, card, licence):
     if card is not None:
         (tmp_path / "README.md").write_bytes(card.encode())
     assert read_licence(tmp_path) == licence
+
+
+def test_a_timeout_that_means_never(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    assert (find_folder("owner/model") / "config.json").is_file()

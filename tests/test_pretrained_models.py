@@ -17,6 +17,7 @@ from pys2s import Translator
 from pys2s.errors import InputError, ModelError, Pys2sError, SentenceError
 from pys2s.graph import positions
 from pys2s.model.pretrained import PretrainedModel
+from pys2s.options import AS_WRITTEN
 from tests.conftest import INSTRUCTION_SETS
 from tests.pretrained_models import (
     FAMILIES,
@@ -90,7 +91,7 @@ def test_greedy_and_beam_search(family, monkeypatch):
     greedy = model.generate(LINES, max_new_tokens=16)
     beams = model.generate(LINES, max_new_tokens=16, num_beams=4, num_return_sequences=4)
     assert len(set(map(len, greedy[0] + beams[0]))) > 1  # Some searches end before others.
-    options = {"max_decoding_length": 16, **model.languages}
+    options = {"max_decoding_length": 16, **AS_WRITTEN, **model.languages}
     for name in INSTRUCTION_SETS:
         monkeypatch.setenv("PYS2S_ISA", name)
         translator = exact(model.loaded)
@@ -153,7 +154,7 @@ def test_translations_follow_the_config_but_for_its_length_limit(family, tmp_pat
     translator = exact(model.copy_to(tmp_path, generation=settings | {"max_length": 4}))
     assert min(map(len, best_ids(translator.translate(LINES, **model.languages)))) > 4
     assert_searches_agree(
-        translator.translate(LINES, max_decoding_length=15, **model.languages),
+        translator.translate(LINES, max_decoding_length=15, protect=False, **model.languages),
         model.generate(LINES, max_new_tokens=15, **settings),
     )
 

@@ -12,6 +12,7 @@ import torch
 
 from pys2s import Translator
 from pys2s.errors import InputError, ModelError, SentenceError
+from pys2s.options import AS_WRITTEN
 from tests.pretrained_models import LINES, best_ids, seeded_model
 
 # Between them: no forced token, a forced BOS, a forced language, and a language as the start.
@@ -211,7 +212,7 @@ def test_a_source_prefix_is_read_as_if_it_began_the_line(family, prefix):
     for line, hypothesis in zip(LINES, scored, strict=True):
         log_probs, _ = model.forward(model.source_ids(prefix + line), [5, 6, 7])
         assert hypothesis.token_log_probs == pytest.approx(log_probs, abs=2e-5)
-    options = {"max_decoding_length": 6, "return_alignment": True}
+    options = {"max_decoding_length": 6, "return_alignment": True, **AS_WRITTEN}
     results = translator.translate([*LINES, " "], source_prefix=prefix, **options)
     whole = translator.translate([prefix + line for line in LINES], **options)
     assert [each.score for each in results] == [*(each.score for each in whole), 0]
@@ -267,7 +268,7 @@ def test_scoring_text_adds_eos(model, translator):
 
 def test_tokens_ids_and_padded_tensors(model, translator, options):
     tokenizer = translator.model.source_tokenizer
-    expected = translator.translate(LINES, **options)
+    expected = translator.translate(LINES, protect=False, **options)
     ids = tokenizer.encode(LINES)
     padded = torch.nn.utils.rnn.pad_sequence(
         list(map(torch.tensor, ids)), True, model.module.config.pad_token_id

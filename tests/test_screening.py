@@ -89,6 +89,11 @@ def test_rounding_errors_that_add_up_instead_of_cancelling(cpu):
     assert_keeps_float32s_answers(cpu, module, (5e-5, 5e-5))
 
 
+def for_a_blend(target, *tolerances):
+    """AVX2 rounds features to 7 bits, not 8, so each member's normaliser is twice as far off."""
+    return [each * (2 if target.name == "avx2" else 1) for each in tolerances]
+
+
 @pytest.mark.parametrize("options", [{}, {"repetition_penalty": 0.5}, {"target_prefix": [9, 8]}])
 @pytest.mark.parametrize(("members", "fused"), [(2, False), (1, True), (2, True)])
 def test_blended_models(native, members, fused, options):
@@ -97,12 +102,13 @@ def test_blended_models(native, members, fused, options):
         lm.decoder.output.weight.data.normal_(std=0.5)
         options = options | {"lm_weight": 0.7}
     ensemble = [peaked_model() for _ in range(members)]
-    assert_keeps_float32s_answers(native, ensemble, (1.5e-3, 4e-3), lm, ties=2, **options)
+    tolerances = for_a_blend(native, 1.5e-3, 4e-3)
+    assert_keeps_float32s_answers(native, ensemble, tolerances, lm, ties=2, **options)
 
 
 def test_an_ensemble_with_a_member_too_rough_to_screen(native):
     assert_keeps_float32s_answers(
-        native, [peaked_model(), model_with_an_outlying_feature()], (1e-3, 2e-3)
+        native, [peaked_model(), model_with_an_outlying_feature()], for_a_blend(native, 1e-3, 2e-3)
     )
 
 

@@ -55,6 +55,7 @@ _ID_PART = r"\w(?:[\w.-]{0,94}\w)?"
 _HUB_ID = re.compile(f"{_ID_PART}/{_ID_PART}", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
 _TIMEOUT_SECONDS = 20
+_LONGEST_TIMEOUT_SECONDS = 24 * 3600
 
 
 class _HubUnreachableError(ModelError):
@@ -267,8 +268,10 @@ def _absence_marker(snapshot: Path, name: str) -> Path:
 
 def _download(model_id: str, revision: str, check_config: ConfigCheck) -> Path:
     """Downloads the files that the cache lacks, all at one commit, and returns their folder."""
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, constants
 
+    # People set this very high to mean "never", which overflows a socket's timeout.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_SECONDS)
     api = HfApi(library_name="pys2s")
     with _plain_errors(model_id, revision):
         info = api.model_info(

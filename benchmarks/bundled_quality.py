@@ -110,6 +110,9 @@ def main() -> None:
     bare = [result.text for result in translator.translate(map(without_final_marks, sources))]
     bare_references = list(map(without_final_marks, references))
     print("both sides without final marks", metric.corpus_score(bare, [bare_references]))
+    # A final mark is an easy match, so taking it from the references lowers BLEU by itself.
+    stripped = [without_final_marks(result.text) for result in translator.translate(sources)]
+    print("only the outputs without them", metric.corpus_score(stripped, [bare_references]))
 
     french, english = (read_lines(arguments.corpus / f"train.{side}") for side in ("fr", "en"))
     trained_on = {without_final_marks(line).lower() for line in french}

@@ -4,11 +4,7 @@ import argparse
 import csv
 import json
 import lzma
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pyarrow
@@ -16,6 +12,7 @@ import pyarrow.parquet
 from compression import zstd
 
 from benchmarks.common import markdown
+from benchmarks.files import command
 from pys2s.text.lines import read_lines
 
 
@@ -46,15 +43,9 @@ def write_inputs(folder: Path, lines: list[str]) -> list[Path]:
     return [folder / f"in.{suffix}" for suffix in (*contents, "csv", "tsv", "parquet")]
 
 
-def run(source: Path) -> tuple[float, float]:
+def translate(source: Path) -> tuple[float, float]:
     """Returns the command's seconds, and its peak memory in MB."""
-    output = source.with_name(source.name.replace("in.", "out."))
-    command = [sys.executable, "-m", "pys2s", "translate", "-q", "--threads", "1"]
-    began = time.perf_counter()
-    with subprocess.Popen([*command, "-i", source, "-o", output]) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, source
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    return command(source, "--threads", 1)
 
 
 def main() -> None:
@@ -66,7 +57,7 @@ def main() -> None:
     lines = read_lines(arguments.french)[: arguments.lines]
     with tempfile.TemporaryDirectory() as folder:
         sources = write_inputs(Path(folder), lines)
-        rounds = [list(map(run, sources)) for _ in range(arguments.rounds)]
+        rounds = [list(map(translate, sources)) for _ in range(arguments.rounds)]
     best = list(map(min, zip(*rounds, strict=True)))
     rows = [["format", "lines/s", "of plain lines", "peak MB"]]
     for source, (seconds, megabytes) in zip(sources, best, strict=True):

@@ -14,7 +14,8 @@ from pys2s.text.lines import read_lines
 
 def command(source: Path, *flags: object) -> tuple[float, float]:
     """Runs `pys2s translate`, and returns the seconds until its exit and its peak memory in MB."""
-    arguments = ["translate", "-q", "-i", source, "-o", source.with_suffix(".out"), *flags]
+    output = source.with_name(f"translated-{source.name}")
+    arguments = ["translate", "-q", "-i", source, "-o", output, *flags]
     # Linux counts a parent's memory in its child's peak, so a small process starts the command.
     starter = (
         "import os, sys; pid = os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], "

@@ -60,6 +60,17 @@ def test_decoders_in_the_default_type_on_two_threads(name):
     assert_same(found, search(decoder, arguments, num_hypotheses=1), tolerance=0.01)
 
 
+def test_wide_rows_that_go_through_several_ops_at_a_time():
+    embedding = nn.Embedding(9000, 1)
+
+    # The first state is gathered by parent, and then written over in the same run of ops.
+    def step(tokens, state):
+        mixed = (state[0] * embedding(tokens) + state[1].flip(1)).sin()
+        return (mixed + state[0]).softmax(1).log(), (state[1] + mixed, state[0] - mixed)
+
+    assert_compiles(step, {"state": tuple(torch.randn(2, 3, 9000))})
+
+
 @pytest.fixture
 def decoder():
     return DECODERS["Bahdanau"](16, 20)

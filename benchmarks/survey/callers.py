@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import script
+from benchmarks.file_formats import translate, write_inputs
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, uncompared
 from benchmarks.survey.translator import batched, texts
@@ -49,6 +50,18 @@ def races(inputs: Inputs) -> Iterator[Race]:
         rivals["PyTorch in two processes"]()
         both = functools.partial(texts, Translator(module, threads=2), lines)
         yield Race("`translate`", rivals, {"512 lines on two cores": both}, cores=2)
+
+
+def format_races(inputs: Inputs) -> Iterator[Race]:
+    """Yields a race of the command on every file format. PyTorch reads plain lines."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain, *others = write_inputs(Path(folder), inputs.lines("everyday", 1000))
+        yield Race(
+            "`pys2s translate`",
+            {"a PyTorch script, on plain lines": uncompared(_output, "benchmarks.script", plain)},
+            {f"1,000 lines as {path.name[2:]}": uncompared(translate, path) for path in others},
+            rounds=1,
+        )
 
 
 def _commands(inputs: Inputs, folder: Path) -> Iterator[Race]:

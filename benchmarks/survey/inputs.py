@@ -22,6 +22,7 @@ class Inputs:
     """Loads texts and models from a folder that has `data` and `fixtures`."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.data, self._fixtures = folder / "data", folder / "fixtures"
 
     @functools.cached_property

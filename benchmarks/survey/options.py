@@ -1,6 +1,7 @@
 """Every decoding option, on the bundled model."""
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,6 +73,24 @@ def races(inputs: Inputs) -> Iterator[Race]:
         "`translate`",
         batched(rivals.Blending(module, lm, 0.1), lines),
         {"fusion with an LSTM": functools.partial(texts, Translator(threads=1, lm=lm), lines)},
+    )
+
+
+def protection_races(inputs: Inputs) -> Iterator[Race]:
+    """Yields a race on lines in which every one has markup. PyTorch reads them without it."""
+    module, lines = inputs.bundled, inputs.lines("everyday", 256)
+    ours = Translator(module, threads=1)
+    marked = {
+        "a placeholder": [f"{{name}}, {line[0].lower()}{line[1:]}" for line in lines],
+        "a word in tags": [re.sub(r"\w{4,}", r"<b>\g<0></b>", line, count=1) for line in lines],
+    }
+    yield Race(
+        "`translate`",
+        batched(rivals.decoder(module, DecodingOptions()), lines, "PyTorch without it"),
+        {
+            f"256 lines, each with {name}": uncompared(ours.translate, each)
+            for name, each in marked.items()
+        },
     )
 
 

@@ -30,6 +30,16 @@ void Runner::run(const std::vector<Op>& ops, ThreadPool* pool) {
   for (const Op& op : ops) run(op, pool);
 }
 
+void Runner::run_rows(const Op& op, int first, int last) {
+  if (const auto* add = std::get_if<Add>(&op)) {
+    context_.kernels.add(from_row(*add, first), last - first);
+  } else if (const auto* expression = std::get_if<Expression>(&op)) {
+    evaluate(*expression, first, last);
+  } else {
+    for (int row = first; row < last; ++row) index_row<SingleThread>(std::get<Indexing>(op), row);
+  }
+}
+
 void Runner::execute(const Start& op) {
   for (int s = 0; s < op.search.staged.header->sentences; ++s) start_sentence(op.search, s, 0, 1);
 }
@@ -85,10 +95,12 @@ void Runner::execute(const MultiHead& op) { attend(op, context_); }
 void Runner::execute(const Expression& op) {
   const int64_t points = int64_t{op.sizes[0]} * op.sizes[1] * op.sizes[2] * op.sizes[3];
   parallel_for(context_.pool, *op.count, points * (1 + op.instruction_count),
-               [&](int first, int last) {
-                 thread_local AlignedVector<float> scratch;
-                 context_.kernels.evaluate(op, first, last, grow_to(scratch, kExpressionScratch));
-               });
+               [&](int first, int last) { evaluate(op, first, last); });
+}
+
+void Runner::evaluate(const Expression& op, int first, int last) {
+  thread_local AlignedVector<float> scratch;
+  context_.kernels.evaluate(op, first, last, grow_to(scratch, kExpressionScratch));
 }
 
 void Runner::execute(const Indexing& op) {
@@ -124,6 +136,21 @@ Program::Program(const Kernels& kernels, const Search& search, std::vector<Op> o
   step_starts_[1] = ops_.size();
   ops_.insert(ops_.end(), odd.begin(), odd.end());
   step_starts_[2] = ops_.size();
+
+  std::vector<RowAccess> accesses;
+  for (const Op& op : ops_)
+    accesses.push_back(std::visit([](const auto& body) { return row_access(body); }, op));
+  groups_.resize(ops_.size());
+  for (size_t i = step_starts_[0]; i < ops_.size(); i = groups_[i].end)
+    groups_[i] = group_from(accesses, i, step_starts_[i < step_starts_[1] ? 1 : 2]);
+}
+
+template <class Work>
+void Program::run_timed(size_t index, const Work& work) {
+  if (seconds_.empty()) return work(ops_[index]);
+  const auto start = Clock::now();
+  work(ops_[index]);
+  seconds_[index] += std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 void Program::restart(bool timed) {
@@ -136,22 +163,33 @@ void Program::restart(bool timed) {
 bool Program::run(ThreadPool* pool, bool stepwise) {
   const auto deadline = Clock::now() + std::chrono::milliseconds(100);
   while (once_a_batch_done_ < step_starts_[0]) {
-    run_op(once_a_batch_done_++, pool);
+    run_timed(once_a_batch_done_++, [&](const Op& op) { runner_.run(op, pool); });
     if (!stepwise && Clock::now() > deadline) return false;
   }
   while (counts_[parity_]->sentences > 0) {
-    for (size_t i = step_starts_[parity_]; i < step_starts_[parity_ + 1]; ++i) run_op(i, pool);
+    run_step(pool);
     parity_ ^= 1;
     if (stepwise || Clock::now() > deadline) break;
   }
   return counts_[parity_]->sentences == 0;
 }
 
-void Program::run_op(size_t index, ThreadPool* pool) {
-  if (seconds_.empty()) return runner_.run(ops_[index], pool);
-  const auto start = Clock::now();
-  runner_.run(ops_[index], pool);
-  seconds_[index] += std::chrono::duration<double>(Clock::now() - start).count();
+void Program::run_step(ThreadPool* pool) {
+  for (size_t begin = step_starts_[parity_]; begin < step_starts_[parity_ + 1];) {
+    const RowGroup& group = groups_[begin];
+    // Several threads gain more by sharing each op's rows.
+    if (group.end == begin + 1 || (pool && pool->size() > 1)) {
+      for (size_t i = begin; i < group.end; ++i)
+        run_timed(i, [&](const Op& op) { runner_.run(op, pool); });
+    } else {
+      for (int first = 0; first < *group.count; first += group.rows) {
+        const int last = std::min(first + group.rows, *group.count);
+        for (size_t i = begin; i < group.end; ++i)
+          run_timed(i, [&](const Op& op) { runner_.run_rows(op, first, last); });
+      }
+    }
+    begin = group.end;
+  }
 }
 
 }  // namespace pys2s::cpu

@@ -6,6 +6,7 @@
 
 #include "cpu/encoder.h"
 #include "cpu/output.h"
+#include "cpu/row_groups.h"
 #include "cpu/transformer.h"
 
 namespace pys2s::cpu {
@@ -22,6 +23,8 @@ class Runner {
 
   void run(const Op& op, ThreadPool* pool);
   void run(const std::vector<Op>& ops, ThreadPool* pool);
+  // Runs an op of a RowGroup for the rows from `first` up to `last`.
+  void run_rows(const Op& op, int first, int last);
 
   RowCounts& row_counts() { return context_.counts; }
 
@@ -47,6 +50,7 @@ class Runner {
   void execute(const Select& op);
   void execute(const TopK& op);
   void execute(const Arrange& op);
+  void evaluate(const Expression& op, int first, int last);
 
   Context context_;
   OutputStage output_;
@@ -70,14 +74,18 @@ class Program {
   const RowCounts& row_counts() { return runner_.row_counts(); }
 
  private:
-  void run_op(size_t index, ThreadPool* pool);
+  void run_step(ThreadPool* pool);
+  // Does an op's work, and times it if that was asked for.
+  template <class Work>
+  void run_timed(size_t index, const Work& work);
 
   Runner runner_;
   const Counts* counts_[2];
   std::vector<Op> ops_;
   // The step of a parity has the ops from step_starts_[parity] up to step_starts_[parity + 1].
   size_t step_starts_[3];
-  std::vector<double> seconds_;  // empty unless timed
+  std::vector<RowGroup> groups_;  // the one that begins with each op of the steps
+  std::vector<double> seconds_;   // empty unless timed
   size_t once_a_batch_done_ = 0;
   int parity_ = 0;
 };

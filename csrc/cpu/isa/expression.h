@@ -170,11 +170,15 @@ class InnerLoops {
       if (kReduction != Expression::Reduction::none) clear_totals(tile.vectors);
       for (int row = 0; row < op_.sizes[2]; row += tile_rows_) {
         tile = tile_at(row, column);
-        evaluate(tile);
+        const bool is_one_run = kReduction == Expression::Reduction::none && tile.rows == 1 &&
+                                column_stride == 1 && tile.columns % kLanes == 0;
+        float* place = first + row * row_stride;
+        evaluate(tile, is_one_run ? place : nullptr);
         if (kReduction != Expression::Reduction::none) {
           Reduce::across_rows(result_, factor_, tile, totals_);
           continue;
         }
+        if (is_one_run && result_.data == place && result_.vector_stride) continue;
         for (int r = 0; r < tile.rows; ++r) write(result_, r, tile, first + (row + r) * row_stride);
       }
       if (kReduction != Expression::Reduction::none) write({totals_, 0, kLanes}, 0, tile, first);
@@ -208,8 +212,9 @@ class InnerLoops {
     }
   }
 
-  // Leaves the formula's value as result_ times factor_.
-  void evaluate(const Tile& tile) {
+  // Leaves the formula's value as result_ times factor_. The last instruction writes to
+  // `destination` if there is one, which saves a copy.
+  void evaluate(const Tile& tile, float* destination = nullptr) {
     Register registers[Expression::kMostOperands + Expression::kMostInstructions];
     int used = 0;
     for (; used < op_.operand_count; ++used)
@@ -217,7 +222,8 @@ class InnerLoops {
                                      room_ + used * kExpressionTile);
     for (int i = 0; i < op_.instruction_count - ends_in_product_; ++i, ++used) {
       const auto [function, inputs, constant] = op_.instructions[i];
-      float* room = room_ + used * kExpressionTile;
+      const bool is_last = i + 1 == op_.instruction_count;
+      float* room = is_last && destination ? destination : room_ + used * kExpressionTile;
       if (function == Function::constant) {
         store(room, splat(constant));
         registers[used] = {room, 0, 0};

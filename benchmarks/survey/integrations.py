@@ -21,6 +21,8 @@ NAME = "google-t5/t5-small"
 def hugging_face_races(inputs: Inputs) -> Iterator[Race]:
     tokenizer = AutoTokenizer.from_pretrained(NAME)
     model = AutoModelForSeq2SeqLM.from_pretrained(NAME)
+    # Ids would differ in every row if one near-tie changed the batch's padding.
+    texts = functools.partial(tokenizer.batch_decode, skip_special_tokens=True)
     for case, count in (("1 news line", 1), ("32 news lines", 32)):
         lines = [
             f"translate English to German: {each}" for each in inputs.lines("news", count, "en")
@@ -29,8 +31,8 @@ def hugging_face_races(inputs: Inputs) -> Iterator[Race]:
         given |= {"num_beams": 4, "max_new_tokens": 128}
         yield Race(
             "`generate`",
-            {"`model.generate`": lambda given=given: model.generate(**given).tolist()},
-            {f"t5-small, {case}, two cores": lambda given=given: generate(model, **given).tolist()},
+            {"`model.generate`": lambda given=given: texts(model.generate(**given))},
+            {f"t5-small, {case}, two cores": lambda given=given: texts(generate(model, **given))},
             rounds=1 if count == 1 else 0,
             cores=2,
         )

@@ -1,6 +1,7 @@
 """Registers the commands, and turns a user's mistake into one line."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -81,7 +82,10 @@ def main() -> None:
         hide_hub_progress()
     arguments = sys.argv[1:] or ["--help"]
     try:
-        status = build_app(arguments[0])(arguments, prog_name="pys2s", standalone_mode=False)
+        app = build_app(arguments[0])
+        # The modules live until the end, so the garbage collector need not go through them.
+        gc.freeze()
+        status = app(arguments, prog_name="pys2s", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
         _fail(f"{error.format_message()} (see --help)", 2)

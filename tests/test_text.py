@@ -134,12 +134,12 @@ def test_every_sample_has_every_sentence(translator):
 
 def test_a_prefix_goes_to_the_first_sentence_and_a_phrase_where_it_fits(translator):
     expected = [
-        translator.translate(FOUR[0], target_prefix="Today"),
+        translator.translate(FOUR[0], target_prefix="It"),
         translator.translate(FOUR[1]),
-        translator.translate(FOUR[2], required_phrases=["vehicle"]),
+        translator.translate(FOUR[2], required_phrases=["truck"]),
         translator.translate(FOUR[3], required_phrases=["reading"]),
     ]
-    options = {"target_prefix": "Today", "required_phrases": ["reading", "vehicle"]}
+    options = {"target_prefix": "It", "required_phrases": ["reading", "truck"]}
     text = translator.translate(" ".join(FOUR), **options).text
     assert text == " ".join(each.text for each in expected)
 

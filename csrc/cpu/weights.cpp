@@ -152,7 +152,9 @@ PackedWeights::Source PackedWeights::source_of(const float* row,
 Quantized PackedWeights::quantize_to_int8(const float* row, int output, int8_t* out) {
   const auto [values, size, extent] = source_of(row, weight_factors_);
   const int levels = byte_levels(kernels_.bytes, values, size, extent.peak);
-  sums_[output] = kernels_.round_to_bytes(values, size, levels / extent.peak, 0, out);
+  const int sum = kernels_.round_to_bytes(values, size, levels / extent.peak, 0, out);
+  // A NaN makes the sum any integer, which could overflow in the matmul.
+  sums_[output] = std::clamp(sum, -128 * size, 128 * size);
   return with_levels(extent, levels);
 }
 

@@ -15,9 +15,11 @@ check() {
     CXXFLAGS="$LDFLAGS -fno-sanitize-recover=all -O1 -g1" "$python" setup.py -q build_ext --inplace
     # Python is not built with the runtime, nor with libstdc++, whose exceptions the runtime wraps.
     # The thread sanitizer needs the usual address layout, and does not see that glibc frees a
-    # thread's local variables only after that thread has ended, nor how SentencePiece's threads wait
-    # for each other.
-    printf 'race:%s\n' _dl_deallocate_tls _sentencepiece > suppressions
+    # thread's local variables only after that thread has ended, nor how the tokenizer libraries'
+    # own threads wait for each other.
+    printf 'race:%s\n' _dl_deallocate_tls _sentencepiece tokenizers.abi3 > suppressions
+    # Python never joins a daemon thread, such as tqdm's.
+    echo thread:do_start_joinable_thread >> suppressions
     LD_PRELOAD="$(c++ -print-file-name="$runtime.so") $(c++ -print-file-name=libstdc++.so)" \
       ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1:suppressions=suppressions \
       setarch -R "$python" -m pytest --capture=sys "$@"

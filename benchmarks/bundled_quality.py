@@ -104,14 +104,15 @@ def main() -> None:
         read_lines(arguments.data / f"{arguments.split}.{side}.gz") for side in ("fr", "en")
     )
     metric = sacrebleu.BLEU()
+    outputs = {}
     for name, case in (("as written", str), ("lower case", str.lower), ("capitals", str.upper)):
-        texts = [result.text for result in translator.translate(list(map(case, sources)))]
-        print(name, metric.corpus_score(texts, [references]), metric.get_signature())
+        outputs[name] = [result.text for result in translator.translate(list(map(case, sources)))]
+        print(name, metric.corpus_score(outputs[name], [references]), metric.get_signature())
     bare = [result.text for result in translator.translate(map(without_final_marks, sources))]
     bare_references = list(map(without_final_marks, references))
     print("both sides without final marks", metric.corpus_score(bare, [bare_references]))
     # A final mark is an easy match, so taking it from the references lowers BLEU by itself.
-    stripped = [without_final_marks(result.text) for result in translator.translate(sources)]
+    stripped = list(map(without_final_marks, outputs["as written"]))
     print("only the outputs without them", metric.corpus_score(stripped, [bare_references]))
 
     french, english = (read_lines(arguments.corpus / f"train.{side}") for side in ("fr", "en"))

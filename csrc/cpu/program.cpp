@@ -19,6 +19,10 @@ int64_t attention_cost(const Attend& op) {
   return int64_t{8} * op.grid.queries * op.grid.time * (op.keys.columns + op.values.columns);
 }
 
+void index_rows(const Indexing& op, int first, int last) {
+  for (int row = first; row < last; ++row) index_row<SingleThread>(op, row);
+}
+
 }  // namespace
 
 void Runner::run(const Op& op, ThreadPool* pool) {
@@ -36,7 +40,7 @@ void Runner::run_rows(const Op& op, int first, int last) {
   } else if (const auto* expression = std::get_if<Expression>(&op)) {
     evaluate(*expression, first, last);
   } else {
-    for (int row = first; row < last; ++row) index_row<SingleThread>(std::get<Indexing>(op), row);
+    index_rows(std::get<Indexing>(op), first, last);
   }
 }
 
@@ -103,9 +107,7 @@ void Runner::evaluate(const Expression& op, int first, int last) {
   context_.kernels.evaluate(op, first, last, grow_to(scratch, kExpressionScratch));
 }
 
-void Runner::execute(const Indexing& op) {
-  for (int row = 0; row < *op.count; ++row) index_row<SingleThread>(op, row);
-}
+void Runner::execute(const Indexing& op) { index_rows(op, 0, *op.count); }
 
 void Runner::execute(const KeepAttention& op) {
   for (int row = 0; row < op.search.current.counts->rows; ++row)

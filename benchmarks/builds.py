@@ -1,7 +1,8 @@
-"""Times our side of the survey's rows on this checkout and on another, which take turns.
+"""Times this checkout and another, which take turns: on the survey's rows, or on one model.
 
-Each checkout runs its own survey, in a process of its own, so both must be built and have the same
-rows. This file is also that process's program, so it imports nothing of a checkout until then.
+Each checkout runs in a process of its own, so both must be built. Each runs its own survey, so both
+must have the same rows. This file is also that process's program, so it imports nothing of a
+checkout until then.
 """
 
 import argparse
@@ -12,20 +13,24 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 
-def serve(connection: Connection) -> None:
-    """Names each case in turn, and times it for as long as the parent asks."""
+type Case = tuple[str, Callable[[], object]]
+
+
+def survey_cases(shared: Path, groups: list[str] | None) -> Iterator[Case]:
+    """Yields our side of the survey's rows, each with its cores set."""
     import torch
 
     from benchmarks.survey.command import GROUPS
     from benchmarks.survey.inputs import Inputs
     from pys2s import _native
 
-    shared, groups = connection.recv()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     _native.keep_freed_memory()
@@ -34,12 +39,42 @@ def serve(connection: Connection) -> None:
         os.sched_setaffinity(0, cpus[-race.cores :])
         torch.set_num_threads(race.cores)
         for case, run in race.ours.items():
-            connection.send(f"{race.interface}, {case}")
-            while connection.recv():
-                began = time.perf_counter()
-                run()
-                connection.send(time.perf_counter() - began)
+            yield f"{race.interface}, {case}", run
         os.sched_setaffinity(0, cpus)
+
+
+def model_cases(model: Path, lines: list[str]) -> Iterator[Case]:
+    """Yields one model's searches in each compute type, on one core."""
+    from pys2s import Translator
+
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    singles = [[line] for line in lines[::4]]
+    for kind in ("float32", "default", "int8"):
+        translate = Translator(model, "cpu", kind, threads=1).translate
+        yield f"{kind}, batched", partial(translate, lines)
+        yield f"{kind}, one at a time", partial(_each, translate, singles)
+        yield f"{kind}, greedy, batched", partial(translate, lines, beam_size=1)
+
+
+def _each(translate: Callable[[list[str]], object], batches: list[list[str]]) -> None:
+    for batch in batches:
+        translate(batch)
+
+
+def serve(connection: Connection) -> None:
+    """Names each case in turn, and times it for as long as the parent asks."""
+    arguments = connection.recv()
+    if arguments.model:
+        lines = arguments.data.read_text(encoding="utf-8").splitlines()
+        cases = model_cases(arguments.model, lines)
+    else:
+        cases = survey_cases(arguments.data, arguments.groups)
+    for case, run in cases:
+        connection.send(case)
+        while connection.recv():
+            began = time.perf_counter()
+            run()
+            connection.send(time.perf_counter() - began)
     connection.send(None)
 
 
@@ -64,18 +99,25 @@ def times_in_turn(workers: list[Connection], seconds: float) -> tuple[list[float
     return times
 
 
+def _absolute(path: str) -> Path:
+    return Path(path).resolve()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="another checkout, with its extensions built")
-    parser.add_argument("shared", type=Path, help="the folder with data/ and fixtures/")
+    parser.add_argument(
+        "data", type=_absolute, help="the folder with data/ and fixtures/; with --model, a text"
+    )
+    parser.add_argument("--model", type=_absolute, help="a model folder, in place of the survey")
     parser.add_argument("--groups", nargs="+", help="of the survey; by default, all")
     parser.add_argument("--only", default="", help="a regular expression for the cases")
     parser.add_argument("--seconds", type=float, default=2, help="the least time for a case")
     arguments = parser.parse_args()
     workers = [start(arguments.other.resolve()), start(Path(__file__).resolve().parents[1])]
     for worker in workers:
-        worker.send((arguments.shared.resolve(), arguments.groups))
-    print("| case | other's best, ms | this one's, ms | median change in time |")
+        worker.send(arguments)
+    print("| case | other's best, ms | this one's, ms | median speed-up |")
     print("| --- | --- | --- | --- |")
     while True:
         other_case, case = (worker.recv() for worker in workers)
@@ -86,12 +128,12 @@ def main() -> None:
         if re.search(arguments.only, case):
             other, this = times_in_turn(workers, arguments.seconds)
             # A machine's speed drifts, so only neighbouring runs are compared.
-            ratio = statistics.median(map(operator.truediv, this, other))
+            ratio = statistics.median(map(operator.truediv, other, this))
             cells = [
                 case,
                 f"{min(other) * 1000:.1f}",
                 f"{min(this) * 1000:.1f}",
-                f"{ratio - 1:+.1%}",
+                f"{ratio:.3f}×",
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
         for worker in workers:

@@ -93,7 +93,9 @@ bool Ranking::normalise(Row& row, float* group_totals) {
   for (int g = 0; g < groups_; ++g) {
     group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
   }
-  return std::isfinite(row.sum) && row.error <= kLargestScreeningError;
+  // The largest logit alone adds about 1, unless it is too large for the rough sum.
+  return std::isfinite(row.sum) && row.error <= kLargestScreeningError &&
+         (row.error == 0 || row.sum > 0.5f);
 }
 
 // Sets the row's shift and sum, and writes the best allowed logit of each group.
@@ -125,10 +127,14 @@ void Ranking::scan_logits(Row& row, float* leaders) {
     row.logits[entry->first] = entry->second;
     row.shift = std::max(row.shift, entry->second);
   }
-  // A blend is not normalised, and its members have been checked for NaN.
-  row.sum = source.scorer ? 1
-                          : source.kernels->sum_exp(row.logits, source.width, row.shift,
-                                                    row.ahead ? row.ahead : row.logits);
+  if (source.scorer) {
+    row.sum = 1;  // A blend is not normalised, and its members have been checked for NaN.
+  } else if (row.error > 0) {
+    row.sum = source.kernels->rough_sum_exp(row.logits, source.width, row.shift);
+  } else {
+    row.sum = source.kernels->sum_exp(row.logits, source.width, row.shift,
+                                      row.ahead ? row.ahead : row.logits);
+  }
 }
 
 // The same for a row with a shortlist.
@@ -167,8 +173,7 @@ float Ranking::floor_of(int first_beam, int beams, int wanted) {
   if (beams * groups_ < wanted) return -INFINITY;
   const auto first = group_totals_.begin() + first_beam * groups_;
   leaders_.assign(first, first + beams * groups_);
-  std::nth_element(leaders_.begin(), leaders_.begin() + wanted - 1, leaders_.end(),
-                   std::greater<>());
+  std::partial_sort(leaders_.begin(), leaders_.begin() + wanted, leaders_.end(), std::greater<>());
   float error = 0;
   for (int beam = 0; beam < beams; ++beam) error = std::max(error, rows[first_beam + beam].error);
   return leaders_[wanted - 1] - kMargin * error;
@@ -179,8 +184,10 @@ float Ranking::floor_of(int first_beam, int beams, int wanted) {
 bool Ranking::collect(int beam, float lowest_total, bool refine) {
   Row& row = rows[beam];
   const float* leaders = &group_totals_[beam * groups_];
+  // Edits, forced tokens and ensembles read single scores, which need the exact normaliser.
+  const bool needs_normaliser = row.error > 0 && (row.excluded || lowest_total == INFINITY);
   const bool too_low =
-      row.error == 0 && *std::max_element(leaders, leaders + groups_) < lowest_total;
+      !needs_normaliser && *std::max_element(leaders, leaders + groups_) < lowest_total;
   if (row.total == -INFINITY || too_low) return true;
   const float normaliser = row.shift + row.log_sum;
   const float rounding =
@@ -199,29 +206,48 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
     return row.shortlist ? row.shortlist->tokens[found_[i]] : found_[i];
   };
 
-  const size_t first = candidates_.size();
+  // This has a loop of its own so that the weights of several tokens load at once.
+  const int room = padded(count, source.kernels->panel);
+  float *exact = grow_to(exact_, room), *estimates = grow_to(estimates_, room);
   for (int i = 0; i < count; ++i) {
-    const int token = token_at(i);
+    estimates[i] = exact[i] = logits[found_[i]];
+    if (row.error == 0) continue;
     // The exact weights of a vocabulary that needs shortlists are not in cache.
-    if (row.shortlist && row.error > 0 && i + 1 < count)
-      prefetch_row(source.exact, token_at(i + 1));
-    const float estimate = logits[found_[i]];
-    const float logit = row.error > 0 ? exact_logit(beam, token) : estimate;
+    if (row.shortlist && i + 1 < count) prefetch_row(source.exact, token_at(i + 1));
+    exact[i] = exact_logit(beam, token_at(i));
+  }
+
+  const size_t first = candidates_.size();
+  int refined = 0;
+  for (int i = 0; i < count; ++i) {
+    const float logit = exact[i], estimate = estimates[i];
     if (refine && std::abs(logit - estimate) > kSurprise * row.error + 1e-6f * std::abs(logit))
       return false;
     logits[found_[i]] = logit;
-    if (estimate >= refine_threshold)
-      row.sum += std::exp(logit - row.shift) - std::exp(estimate - row.shift);
-    if (estimate >= candidate_threshold && is_allowed(row, token))
-      candidates_.push_back({0, {token, beam, logit, 0}});
+    if (estimate >= candidate_threshold && is_allowed(row, token_at(i)))
+      candidates_.push_back({0, {token_at(i), beam, logit, 0}});
+    exact[refined] = logit;
+    estimates[refined] = estimate;
+    refined += estimate >= refine_threshold;
   }
-  if (refine_threshold < INFINITY) row.log_sum = std::log(row.sum);
+  if (refined) replace_terms(row, refined);
   for (size_t i = first; i < candidates_.size(); ++i) {
     auto& [key, extension] = candidates_[i];
     extension = make_extension(beam, extension.token, extension.log_prob);
     key = rank_key(extension);
   }
   return true;
+}
+
+// In the row's normaliser, puts the first `count` of exact_ in place of their estimates_.
+void Ranking::replace_terms(Row& row, int count) {
+  const Kernels& kernels = *source.kernels;
+  const int size = padded(count, kernels.panel);
+  std::fill(exact_.begin() + count, exact_.begin() + size, -INFINITY);
+  std::fill(estimates_.begin() + count, estimates_.begin() + size, -INFINITY);
+  row.sum -= kernels.rough_sum_exp(estimates_.data(), size, row.shift);
+  row.sum += kernels.sum_exp(exact_.data(), size, row.shift, exact_.data());
+  row.log_sum = std::log(row.sum);
 }
 
 Extension Ranking::make_extension(int beam, int token, float logit) const {

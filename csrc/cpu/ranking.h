@@ -75,6 +75,7 @@ class Ranking : public SingleThread {
   bool is_allowed(const Row& row, int token) const;
   float floor_of(int first_beam, int beams, int wanted);
   bool collect(int beam, float lowest_total, bool refine);
+  void replace_terms(Row& row, int count);
   Extension make_extension(int beam, int token, float logit) const;
   float exact_logit(int beam, int token) const;
 
@@ -83,7 +84,7 @@ class Ranking : public SingleThread {
   std::vector<int> found_;
   std::vector<std::pair<int, float>> set_aside_;
   std::vector<Candidate> candidates_;
-  AlignedVector<float> weights_;
+  AlignedVector<float> weights_, exact_, estimates_;
   float group_masses_[kSampleGroups];
 };
 

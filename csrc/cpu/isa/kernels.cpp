@@ -51,6 +51,7 @@ constexpr Kernels kernels{PYS2S_NAME(PYS2S_ISA),
                           cross_entropy,
                           group_maxima,
                           sum_exp,
+                          rough_sum_exp,
                           find_at_least,
                           sampling_weights,
                           tally};

@@ -39,16 +39,58 @@ static float sum_exp(const float* logits, int size, float shift, const float* ah
   return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-// Writes the indices of the logits that reach the threshold, in order, and returns their number.
-static int find_at_least(const float* logits, int size, float threshold, int* found) {
-  int count = 0;
+// The same sum for estimated logits, at less than half the cost. Each term is within 1%, and its
+// error depends on its logit alone, so a term can be taken out of the sum again.
+//
+// Written into a float's bits, x gives 2^x at whole numbers and a straight line between them
+// (Schraudolph, 1999). Two such lines, half a period apart, cancel most of each other's error.
+static float rough_sum_exp(const float* logits, int size, float shift) {
+  constexpr float kOne = 1 << 23;  // in the exponent's bits
+  constexpr float kLineWeight = 0.480453f, kHalfPeriod = 0.70710678f;  // ln(2)^2, and 2^-0.5
+  const float whole_shift = __builtin_floorf(shift * kLog2e);
+  const Vec start = splat((127 - whole_shift) * kOne);
+  Vec sums[2][2] = {}, not_numbers{};
   for (int offset = 0; offset < size; offset += kPanel) {
-    uint64_t hits = 0;
+    Vec bits[kPanelVectors];
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      hits |= uint64_t{at_least(load(logits + offset + v * kLanes), splat(threshold))}
-              << v * kLanes;
+      bits[v] = max(splat(27 * kOne),
+                    fma(load(logits + offset + v * kLanes), splat(kLog2e * kOne), start));
+      const Ints line = __builtin_convertvector(bits[v], Ints);
+      sums[0][v % 2] += (Vec)line;
+      sums[1][v % 2] += (Vec)((Bits)line + (1 << 22));
     }
-    for (; hits; hits &= hits - 1) found[count++] = offset + __builtin_ctzll(hits);
+    // The conversion loses NaN. This sum keeps it, and then is multiplied by zero.
+    not_numbers += fma(bits[0], bits[1], bits[2] * bits[3]);
+  }
+  const Vec total = (sums[0][0] + sums[0][1]) + kHalfPeriod * (sums[1][0] + sums[1][1]);
+  const Vec rest_of_shift = exp2(fma(splat(shift), splat(-kLog2e), splat(whole_shift)));
+  return kLineWeight * rest_of_shift[0] * lane_sum(total + 0.f * not_numbers);
+}
+
+// Writes the indices of the logits that reach the threshold, in order, and returns their number.
+// `found` has room for `size`.
+static int find_at_least(const float* logits, int size, float threshold, int* found) {
+  // A few panels at a time are sifted without a branch, since few have a hit and none is foreseen.
+  constexpr int kMostPanels = 128;
+  int count = 0;
+  for (int offset = 0; offset < size;) {
+    int panels[kMostPanels], panel_count = 0;
+    for (const int end = smaller(size, offset + kMostPanels * kPanel); offset < end;
+         offset += kPanel) {
+      const float* at = logits + offset;
+      const Vec peak = max(max(load(at), load(at + kLanes)),
+                           max(load(at + 2 * kLanes), load(at + 3 * kLanes)));
+      panels[panel_count] = offset;
+      panel_count += at_least(peak, splat(threshold)) != 0;
+    }
+    for (int i = 0; i < panel_count; ++i) {
+      uint64_t hits = 0;
+      PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        hits |= uint64_t{at_least(load(logits + panels[i] + v * kLanes), splat(threshold))}
+                << v * kLanes;
+      }
+      for (; hits; hits &= hits - 1) found[count++] = panels[i] + __builtin_ctzll(hits);
+    }
   }
   return count;
 }

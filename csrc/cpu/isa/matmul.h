@@ -20,7 +20,6 @@ constexpr int kPrefetchDistance = 4096;
 //   initial      the totals' starting value
 //   add          one step, for two vectors of outputs
 //   accumulate   moves a run's sums into the totals, which may be wider
-//   finish       dequantizes the totals
 struct Float32 {
   using Lane = float;
   using Vector = Vec;
@@ -32,7 +31,6 @@ struct Float32 {
     sums[1] = fma(x, w[1], sums[1]);
   }
   PYS2S_INLINE Vec accumulate(Vec, Vec sums) { return sums; }
-  PYS2S_INLINE Vec finish(Vec totals, float, const Panels&, int) { return totals; }
 };
 
 struct Int16 {
@@ -45,9 +43,6 @@ struct Int16 {
   PYS2S_INLINE Vec accumulate(Vec totals, Ints sums) {
     return totals + __builtin_convertvector(sums, Vec);
   }
-  PYS2S_INLINE Vec finish(Vec totals, float scale, const Panels& weights, int column) {
-    return totals * (load(weights.scales + column) * scale);
-  }
 };
 
 struct Int8 {
@@ -58,15 +53,58 @@ struct Int8 {
   PYS2S_INLINE Ints initial(const Panels& weights, int column) {
     return load<Ints>(weights.sums + column) * -kBytes.offset;
   }
-  PYS2S_INLINE void add(Ints* sums, Ints x, const Ints* w) {
-    sums[0] = add_dots(sums[0], x, w[0]);
-    sums[1] = add_dots(sums[1], x, w[1]);
-  }
+  PYS2S_INLINE void add(Ints* sums, Ints x, const Ints* w) { add_byte_dots(sums, x, w); }
   PYS2S_INLINE Ints accumulate(Ints totals, Ints sums) { return totals + widen(sums); }
-  PYS2S_INLINE Vec finish(Ints totals, float scale, const Panels& weights, int column) {
-    return Int16::finish(__builtin_convertvector(totals, Vec), scale, weights, column);
-  }
 };
+
+// Dequantizes a tile's totals, adds the bias and stores them.
+template <class Format, class Total, int kRows, int kVectors>
+PYS2S_INLINE void store_tile(const Total (&totals)[kRows][kVectors], const RowBlock& block,
+                             int first_row, const Panels& weights, int column) {
+  constexpr bool kQuantized = Format::kDepthPerStep > 1;
+  Vec scales[kVectors] = {}, biases[kVectors] = {};
+  PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
+    if (kQuantized) scales[v] = load(weights.scales + column + v * kLanes);
+    if (weights.bias) biases[v] = load(weights.bias + column + v * kLanes);
+  }
+  const auto value = [&](int r, int v, float row_scale) __attribute__((always_inline)) {
+    const Vec total = __builtin_convertvector(totals[r][v], Vec);
+    return kQuantized ? fma(total, scales[v] * row_scale, biases[v]) : total + biases[v];
+  };
+  const auto for_each_value = [&](auto write) __attribute__((always_inline)) {
+    PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
+      float* out = block.outputs[first_row + r] + column;
+      const float row_scale = block.scales[first_row + r];
+      PYS2S_UNROLL for (int v = 0; v < kVectors; ++v)
+          write(out + v * kLanes, value(r, v, row_scale), r, v);
+    }
+  };
+  const int columns = weights.outputs - column;
+  if (columns >= kVectors * kLanes) {
+    if (!block.adds) return for_each_value([](float* out, Vec x, int, int) { store(out, x); });
+    return for_each_value([](float* out, Vec x, int, int) { store(out, x + load(out)); });
+  }
+  // The tile overhangs the outputs.
+  Vec edge[kRows][kVectors];
+  for_each_value([&](float*, Vec x, int r, int v) { edge[r][v] = x; });
+  for (int r = 0; r < kRows; ++r) {
+    float* out = block.outputs[first_row + r] + column;
+    for (int c = 0; c < columns; ++c)
+      out[c] = edge[r][c / kLanes][c % kLanes] + (block.adds ? out[c] : 0);
+  }
+}
+
+// Prefetches for kSteps steps, and advances `ahead` by `step` bytes for each.
+template <int kSteps>
+PYS2S_INLINE void prefetch(const char*& ahead, int step) {
+  __builtin_prefetch(ahead, 0, 2);
+  if (kSteps * step > kCacheLine) {
+    PYS2S_UNROLL for (int line = kCacheLine; line < kSteps * kStepBytes; line += kCacheLine) {
+      if (kSteps == 1 || line < kSteps * step) __builtin_prefetch(ahead + line, 0, 2);
+    }
+  }
+  ahead += kSteps * step;
+}
 
 // The matmul's micro-kernel: computes kRows rows by kVectors vectors of outputs, over the whole
 // depth. It prefetches from `ahead`, advancing `prefetch_step` bytes at each step.
@@ -78,11 +116,11 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
   using Vector = typename Format::Vector;
   const char* inputs[kRows];
   decltype(Format::initial(weights, 0)) totals[kRows][kVectors];
-  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-    inputs[r] = static_cast<const char*>(block.inputs[first_row + r]);
-    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-      totals[r][v] = Format::initial(weights, column + v * kLanes);
-    }
+  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] =
+      static_cast<const char*>(block.inputs[first_row + r]);
+  PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const auto initial = Format::initial(weights, column + v * kLanes);
+    PYS2S_UNROLL for (int r = 0; r < kRows; ++r) totals[r][v] = initial;
   }
   const char* const end = panel + int64_t{weights.depth} / Format::kDepthPerStep * kStepBytes;
   const int64_t run_bytes = int64_t{Format::run(weights)} * kStepBytes;
@@ -91,12 +129,6 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
   do {
     Vector sums[kRows][kVectors] = {};
     const auto step = [&](auto add) __attribute__((always_inline)) {
-      __builtin_prefetch(ahead, 0, 2);
-      if (prefetch_step > kCacheLine) {
-        PYS2S_UNROLL for (int line = kCacheLine; line < kStepBytes; line += kCacheLine)
-            __builtin_prefetch(ahead + line, 0, 2);
-      }
-      ahead += prefetch_step;
       Vector w[kVectors];
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) w[v] =
           load<Vector>(panel + v * sizeof(Vector));
@@ -112,6 +144,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     };
     const auto add = [](Vector* pair, Vector x, const Vector* w) { Format::add(pair, x, w); };
     if constexpr (Format::kFixedRun > 0) {
+      prefetch<Format::kFixedRun>(ahead, prefetch_step);
       step([](Ints* pair, Ints x, const Ints* w) {
         pair[0] = dots(x, w[0]);
         pair[1] = dots(x, w[1]);
@@ -119,8 +152,10 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
       PYS2S_UNROLL for (int i = 1; i < Format::kFixedRun; ++i) step(add);
     } else {
       const char* const stop = end - panel < run_bytes ? end : panel + run_bytes;
-      do step(add);
-      while (panel < stop);
+      do {
+        prefetch<1>(ahead, prefetch_step);
+        step(add);
+      } while (panel < stop);
     }
     PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
       PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -130,26 +165,7 @@ __attribute__((noinline)) static void multiply_tile(const RowBlock& block, int f
     // The barrier keeps the totals out of registers. Without it GCC spills sums inside the loop.
     asm("" : "+m"(totals));
   } while (panel < end);
-
-  // Dequantizes, adds the bias and stores. A tile that overhangs the outputs goes through `edge`.
-  constexpr int kWidth = kVectors * kLanes;
-  const Panels local = weights;
-  const int columns = smaller(kWidth, local.outputs - column);
-  const bool whole = columns == kWidth, adds = block.adds;
-  float edge[kRows][kWidth];
-  PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-    float* out = whole ? block.outputs[first_row + r] + column : edge[r];
-    const float scale = block.scales[first_row + r];
-    PYS2S_UNROLL for (int v = 0; v < kVectors; ++v) {
-      Vec value = Format::finish(totals[r][v], scale, local, column + v * kLanes);
-      if (local.bias) value += load(local.bias + column + v * kLanes);
-      store(out + v * kLanes, adds && whole ? value + load(out + v * kLanes) : value);
-    }
-  }
-  for (int r = 0; r < kRows && !whole; ++r) {
-    float* out = block.outputs[first_row + r] + column;
-    for (int c = 0; c < columns; ++c) out[c] = adds ? edge[r][c] + out[c] : edge[r][c];
-  }
+  store_tile<Format>(totals, block, first_row, weights, column);
 }
 
 // Multiplies the block's rows by the panels from `first` up to `last`, tile by tile.

@@ -113,10 +113,11 @@ PYS2S_INLINE void add_pair_dots(Ints* sums, Ints x, const Ints* w) {
 PYS2S_INLINE Ints dots(Ints x, Ints w) {
   return (Ints)_mm256_maddubs_epi16((__m256i)x, (__m256i)w);
 }
-PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
+PYS2S_INLINE void add_byte_dots(Ints* sums, Ints x, const Ints* w) {
   Ints pairs;
-  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sums), "=&x"(pairs) : "x"(x), "xm"(w));
-  return sums;
+  asm("vpmaddubsw %4, %3, %2\n\tvpmaddubsw %5, %3, %3\n\tvpaddw %2, %0, %0\n\tvpaddw %3, %1, %1"
+      : "+x"(sums[0]), "+x"(sums[1]), "=&x"(pairs), "+&x"(x)
+      : "xm"(w[0]), "xm"(w[1]));
 }
 PYS2S_INLINE Ints widen(Ints sums) {
   static constexpr Ints kOnes = 0x10001 - Ints{};
@@ -172,9 +173,13 @@ PYS2S_INLINE Ints add_dots(Ints sums, Ints x, Ints w) {
 
 #endif
 
-// `dots` starts a run of add_dots, and `widen` turns the run's sums into 32-bit ones. Only AVX2
-// sums in 16 bits, and has its own above.
+// add_byte_dots is add_dots over two vectors of sums and w. `dots` starts a run of it, and `widen`
+// turns the run's sums into 32-bit ones. Only AVX2 sums in 16 bits, and has its own three above.
 #ifndef PYS2S_AVX2
+PYS2S_INLINE void add_byte_dots(Ints* sums, Ints x, const Ints* w) {
+  sums[0] = add_dots(sums[0], x, w[0]);
+  sums[1] = add_dots(sums[1], x, w[1]);
+}
 PYS2S_INLINE Ints dots(Ints x, Ints w) { return add_dots(Ints{}, x, w); }
 PYS2S_INLINE Ints widen(Ints sums) { return sums; }
 #endif

@@ -42,7 +42,7 @@ double spin(long rounds) {
 
 // A lane has one float32 product, two of int16 or four of int8.
 extern "C" __attribute__((visibility("default"))) double spin(long rounds, int products) {
-  return (products == 4 ? spin<Int8> : products == 2 ? spin<Int16> : spin<Float32>)(rounds);
+  return (products == 4 ? spin<Int8<>> : products == 2 ? spin<Int16> : spin<Float32>)(rounds);
 }
 
 #ifdef PYS2S_AVX512

@@ -20,9 +20,9 @@ struct Panels {
   const float* bias;    // may be null
   const float* scales;  // null for float32
   const int* sums;      // each output's sum of weights; null unless they are int8
-  int depth;            // padded to a multiple of four bytes; for int8, of kPadding
+  int depth;            // padded to a multiple of four bytes; for int8, of kPadding and the slice
   int outputs;
-  int slice;      // of the depth, whose int16 products are summed in 32 bits
+  int slice;      // of the depth, whose products are summed before they are widened
   bool streamed;  // whether they come from memory every time, and not from a cache
 };
 
@@ -35,7 +35,8 @@ constexpr int kRotation = 64;
 struct Int8Format {
   int levels;  // an input's largest magnitude
   int offset;  // added to inputs, where they must be unsigned
-  // Unless zero, each half of a lane sums its two products in 16 bits, for this many steps.
+  // Unless zero, each half of a lane sums its two products in 16 bits, for this many steps or
+  // for twice as many.
   int short_steps;
 };
 

@@ -17,10 +17,9 @@ constexpr int kLargestBytePair = 127 * 256 + 127;
 constexpr float kLowByteVariance = 256.f * 256 / 12;
 
 // Returns the int8 value that a row's largest weight becomes, chosen such that no input can
-// overflow a 16-bit sum.
-int byte_levels(const Int8Format& format, const float* row, int size, float peak) {
-  if (!format.short_steps) return 127;
-  const int run = 4 * format.short_steps;
+// overflow a 16-bit sum over a run of the depth.
+int byte_levels(const Int8Format& format, int run, const float* row, int size, float peak) {
+  if (!run) return 127;
   float heaviest = peak;
   for (int start = 0; start < size; start += run) {
     float sums[2][2] = {};  // by half of the lane, and by sign
@@ -31,7 +30,7 @@ int byte_levels(const Int8Format& format, const float* row, int size, float peak
     heaviest = std::max({heaviest, sums[0][0], sums[0][1], sums[1][0], sums[1][1]});
   }
   // Each of a sum's weights may be rounded up by a half.
-  const int room = INT16_MAX / (format.offset + format.levels) - format.short_steps;
+  const int room = INT16_MAX / (format.offset + format.levels) - run / 4;
   return std::min(127.f, room * (peak / heaviest));
 }
 
@@ -62,10 +61,17 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
   const int width = padded(outputs, kernels.panel);
   // A step is four bytes, which hold 1, 2 or 4 values in the order of the formats.
   const int per_step = 1 << static_cast<int>(format);
-  panels_.depth = padded(inputs_, format == Format::int8 ? kPadding : per_step);
+  panels_.slice = kInt16Slice;
+  panels_.depth = padded(inputs_, per_step);
+  if (format == Format::int8) {
+    // Longer runs are faster but leave the weights fewer levels. Screening makes up for that,
+    // unless its errors are as large as a Transformer's.
+    const bool long_runs = bias && !traits.of_transformer;
+    panels_.slice = (long_runs ? 8 : 4) * kernels.bytes.short_steps;
+    panels_.depth = padded(inputs_, std::max(kPadding, panels_.slice));
+  }
   if (rotated_) panels_.depth = padded(inputs_, kRotation);
   panels_.outputs = bias ? width : outputs;
-  panels_.slice = kInt16Slice;
   panels_.streamed = traits.of_transformer;
   if (rotated_) balance_columns(weights, outputs, bias && format == Format::int8);
   if (bias) {
@@ -151,7 +157,7 @@ PackedWeights::Source PackedWeights::source_of(const float* row,
 
 Quantized PackedWeights::quantize_to_int8(const float* row, int output, int8_t* out) {
   const auto [values, size, extent] = source_of(row, weight_factors_);
-  const int levels = byte_levels(kernels_.bytes, values, size, extent.peak);
+  const int levels = byte_levels(kernels_.bytes, panels_.slice, values, size, extent.peak);
   const int sum = kernels_.round_to_bytes(values, size, levels / extent.peak, 0, out);
   // A NaN makes the sum any integer, which could overflow in the matmul.
   sums_[output] = std::clamp(sum, -128 * size, 128 * size);

@@ -45,10 +45,11 @@ struct Int16 {
   }
 };
 
+template <int kShortSteps = kBytes.short_steps>
 struct Int8 {
   using Lane = int32_t;
   using Vector = Ints;
-  static constexpr int kDepthPerStep = 4, kFixedRun = kBytes.short_steps;
+  static constexpr int kDepthPerStep = 4, kFixedRun = kShortSteps;
   PYS2S_INLINE int run(const Panels& weights) { return weights.depth / kDepthPerStep; }
   PYS2S_INLINE Ints initial(const Panels& weights, int column) {
     return load<Ints>(weights.sums + column) * -kBytes.offset;
@@ -209,8 +210,9 @@ static void multiply_as(const RowBlock& block, const Panels& weights, int first,
 // Multiplies the block's rows by a range of panels, in the weights' own format.
 static void multiply(const RowBlock& block, const Panels& weights, int first, int last) {
   if (!weights.scales) return multiply_as<Float32>(block, weights, first, last);
-  if (weights.sums) return multiply_as<Int8>(block, weights, first, last);
-  multiply_as<Int16>(block, weights, first, last);
+  if (!weights.sums) return multiply_as<Int16>(block, weights, first, last);
+  if (weights.slice == 4 * kBytes.short_steps) return multiply_as<Int8<>>(block, weights, first, last);
+  multiply_as<Int8<2 * kBytes.short_steps>>(block, weights, first, last);
 }
 
 static float dot(const float* left, const float* right, int size) {

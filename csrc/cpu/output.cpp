@@ -26,7 +26,10 @@ int choose(Ranking& ranking, const Search& search, const SentenceStep& state, co
   const int drawn = !search.edits.sampling || !estimated
                         ? 0
                         : std::min(top_k ? top_k : INT_MAX, search.vocabulary);
-  if (!ranking.prepare(forced < 0 ? std::max(search.candidates, drawn) : 0)) return kNotANumber;
+  // A plain search takes nothing below the last extension that lives on.
+  const bool is_plain = !search.edits.excluded && search.eos[1] < 0;
+  const int wanted = is_plain ? search.beam_size : std::max(search.candidates, drawn);
+  if (!ranking.prepare(forced < 0 ? wanted : 0, is_plain ? search.eos[0] : -1)) return kNotANumber;
   int count = ranking.take_best(search.candidates, extensions);
   if (forced >= 0) {
     extensions[0] = ranking.extend(0, forced);

@@ -19,7 +19,8 @@ void prefetch_row(const Matrix& matrix, int row) {
 
 }  // namespace
 
-bool Ranking::prepare(int wanted) {
+bool Ranking::prepare(int wanted, int uncounted) {
+  uncounted_ = uncounted;
   grow_to(found_, source.width + 1);
   if (find_candidates(wanted)) return true;
   if (!source.exact.data && !source.scorer) return false;
@@ -89,6 +90,7 @@ bool Ranking::normalise(Row& row, float* group_totals) {
     scan_logits(row, group_totals);
   }
   row.log_sum = std::log(row.sum);
+  row.best_total = row.total + (source.normalise ? -row.log_sum : row.shift);
   if (!source.normalise) row.shift = row.log_sum = 0;
   for (int g = 0; g < groups_; ++g) {
     group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
@@ -111,6 +113,7 @@ void Ranking::scan_logits(Row& row, float* leaders) {
   for (const int token : source.mask.tokens) {
     if (token >= 0) set_aside(token);
   }
+  if (uncounted_ >= 0) set_aside(uncounted_);
   for (int first = 0; row.excluded && first < source.vocabulary; first += 32) {
     for (uint32_t bits = row.excluded[first / 32]; bits; bits &= bits - 1)
       set_aside(first + __builtin_ctz(bits));
@@ -144,7 +147,7 @@ void Ranking::scan_shortlist(Row& row, float* leaders) {
   row.sum = list.sum;
   std::fill_n(leaders, groups_, -INFINITY);
   for (size_t i = 0, group = 0; i < list.tokens.size(); ++i) {
-    if (is_allowed(row, list.tokens[i])) leaders[group] = std::max(leaders[group], list.logits[i]);
+    if (is_allowed(row, list.tokens[i]) && list.tokens[i] != uncounted_) leaders[group] = std::max(leaders[group], list.logits[i]);
     if (++group == static_cast<size_t>(groups_)) group = 0;
   }
 }
@@ -183,11 +186,9 @@ float Ranking::floor_of(int first_beam, int beams, int wanted) {
 // exact logits into the normaliser.
 bool Ranking::collect(int beam, float lowest_total, bool refine) {
   Row& row = rows[beam];
-  const float* leaders = &group_totals_[beam * groups_];
   // Edits, forced tokens and ensembles read single scores, which need the exact normaliser.
   const bool needs_normaliser = row.error > 0 && (row.excluded || lowest_total == INFINITY);
-  const bool too_low =
-      !needs_normaliser && *std::max_element(leaders, leaders + groups_) < lowest_total;
+  const bool too_low = !needs_normaliser && row.best_total < lowest_total;
   if (row.total == -INFINITY || too_low) return true;
   const float normaliser = row.shift + row.log_sum;
   const float rounding =
@@ -212,8 +213,7 @@ bool Ranking::collect(int beam, float lowest_total, bool refine) {
   for (int i = 0; i < count; ++i) {
     estimates[i] = exact[i] = logits[found_[i]];
     if (row.error == 0) continue;
-    // The exact weights of a vocabulary that needs shortlists are not in cache.
-    if (row.shortlist && i + 1 < count) prefetch_row(source.exact, token_at(i + 1));
+    if (source.exact.data && i + 2 < count) prefetch_row(source.exact, token_at(i + 2));
     exact[i] = exact_logit(beam, token_at(i));
   }
 

@@ -42,14 +42,15 @@ class Ranking : public SingleThread {
     Shortlist* shortlist;
     float offset;               // by which the estimates lie below the true logits
     float shift, sum, log_sum;  // the largest logit, and the sum of exp(logit - shift)
+    float best_total;           // what the largest logit would get
   };
 
   Source source{};
   std::vector<Row> rows;
 
-  // Finds each row's normaliser, and makes the scores of the `wanted` best extensions exact.
-  // False if the logits are NaN.
-  bool prepare(int wanted);
+  // Finds each row's normaliser, and makes the scores of the `wanted` best extensions exact. Those
+  // by the token `uncounted` come in addition. False if the logits are NaN.
+  bool prepare(int wanted, int uncounted = -1);
 
   // After `prepare`: writes the best extensions, and returns their number.
   int take_best(int wanted, Extension* out);
@@ -79,6 +80,7 @@ class Ranking : public SingleThread {
   Extension make_extension(int beam, int token, float logit) const;
   float exact_logit(int beam, int token) const;
 
+  int uncounted_ = -1;
   int groups_ = kGroups;  // in each row
   std::vector<float> group_totals_, leaders_;
   std::vector<int> found_;

@@ -17,17 +17,24 @@ struct AttentionTile {
 };
 
 // The dot-product score. Like the two below, it has `prepare`, which transforms a query or a key,
-// and `add`, which accumulates one term in each lane.
+// and `add`, which accumulates a span's terms in each lane.
 struct DotScore {
-  PYS2S_INLINE Vec prepare(Vec x) { return x; }
-  PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec) { return fma(query, key, sum); }
+  template <int n>
+  PYS2S_INLINE Vectors<n> prepare(Vectors<n> x) {
+    return x;
+  }
+  template <int n>
+  PYS2S_INLINE Vec add(Vec sum, Vectors<n> query, Vectors<n> key, Vectors<n>) {
+    PYS2S_UNROLL for (int i = 0; i < n; ++i) sum = fma(query.at[i], key.at[i], sum);
+    return sum;
+  }
 };
 
 // The additive score, energy * tanh(query + key).
-struct AdditiveScore {
-  PYS2S_INLINE Vec prepare(Vec x) { return x; }
-  PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec energy) {
-    return fma(energy, Math::tanh(query + key), sum);
+struct AdditiveScore : DotScore {
+  template <int n>
+  PYS2S_INLINE Vec add(Vec sum, Vectors<n> query, Vectors<n> key, Vectors<n> energy) {
+    return DotScore::add(sum, energy, Math::tanh(query + key), {});
   }
 };
 
@@ -37,11 +44,34 @@ struct AdditiveScore {
 struct FactoredScore {
   // Beyond this, exp2 clamps. A product that overflows or underflows still gives the right limit.
   static constexpr float kLargestInput = 34;
-  PYS2S_INLINE Vec prepare(Vec x) { return exp2(x * (2 * kLog2e)); }
-  PYS2S_INLINE Vec add(Vec sum, Vec query, Vec key, Vec energy) {
-    return sum + (energy * -2.f) / fma(query, key, splat(1));
+  // Here tanh is 1 in float32, and the product of a span's denominators is still finite.
+  static constexpr float kLargestDenominator = 1 << 26;
+
+  template <int n>
+  PYS2S_INLINE Vectors<n> prepare(Vectors<n> x) {
+    return exp2(x, 2 * kLog2e);
+  }
+  // Division is slow, so the span's fractions are first put over one denominator.
+  template <int n>
+  PYS2S_INLINE Vec add(Vec sum, Vectors<n> query, Vectors<n> key, Vectors<n> energy) {
+    Vec* above = energy.at;
+    auto below =
+        PYS2S_EACH(n, min(splat(kLargestDenominator), fma(query.at[i], key.at[i], splat(1))));
+    PYS2S_UNROLL for (int half = n / 2; half > 0; half /= 2) {
+      PYS2S_UNROLL for (int i = 0; i < half; ++i) {
+        above[i] = fma(above[i], below.at[i + half], above[i + half] * below.at[i]);
+        below.at[i] *= below.at[i + half];
+      }
+    }
+    return fma(above[0] / below.at[0], splat(-2), sum);
   }
 };
+
+template <int n>
+PYS2S_INLINE Vec largest_magnitudes(Vec peak, Vectors<n> x) {
+  PYS2S_UNROLL for (int i = 0; i < n; ++i) peak = max(peak, magnitude(x.at[i]));
+  return peak;
+}
 
 // Scores every key against the tile's queries. Returns the largest magnitude among the queries and
 // keys.
@@ -51,24 +81,24 @@ static float score_keys(const Attend& op, const AttentionTile& tile) {
   Vec peak{};
   for (int r = 0; r < kRows; ++r) {
     const RowSum sum(op.query, tile.first_row + r);
-    for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec query = sum.at(offset, lanes);
-          peak = max(peak, magnitude(query));
-          store(tile.queries + r * tile.query_stride + offset, Scoring::prepare(query));
+    for_each_span(
+        size, PYS2S_SPAN_BODY(span) {
+          const auto query = sum.at(span);
+          peak = largest_magnitudes(peak, query);
+          span.whole().store(tile.queries + r * tile.query_stride, Scoring::prepare(query));
         });
   }
   for (int t = 0; t < tile.length; ++t) {
     const float* keys = row_of<float>(op.keys, tile.first_position + t);
     Vec sums[kRows] = {};
-    for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec raw = load(keys + offset, lanes), key = Scoring::prepare(raw);
-          const Vec energy = op.energy ? load(op.energy + offset, lanes) : Vec{};
-          peak = max(peak, magnitude(raw));
+    for_each_span(
+        size, PYS2S_SPAN_BODY(span) {
+          const auto raw = span.load(keys), key = Scoring::prepare(raw);
+          const auto energy = op.energy ? span.load(op.energy) : decltype(raw){};
+          peak = largest_magnitudes(peak, raw);
           PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
-            sums[r] = Scoring::add(sums[r], load(tile.queries + r * tile.query_stride + offset),
-                                   key, energy);
+            const auto query = span.whole().load(tile.queries + r * tile.query_stride);
+            sums[r] = Scoring::add(sums[r], query, key, energy);
           }
         });
     PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -105,23 +135,23 @@ static void weighted_sum(const Attend& op, const AttentionTile& tile) {
   const float* values = row_of<float>(op.values, tile.first_position);
   float* outs[kRows];
   for (int r = 0; r < kRows; ++r) outs[r] = row_of<float>(op.out, tile.first_row + r);
-  for_each_vector(
-      op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-        Vec sums[kRows] = {};
+  // Two vectors for each row fill the registers.
+  for_each_span<2>(
+      op.out.columns, PYS2S_SPAN_BODY(span) {
+        typename decltype(span)::Values sums[kRows] = {};
         for (int t = 0; t < tile.length; ++t) {
-          const Vec value = load(values + t * op.values.stride + offset, lanes);
+          const auto value = span.load(values + t * op.values.stride);
           PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
             sums[r] = fma(splat(tile.scores[r * tile.score_stride + t]), value, sums[r]);
           }
         }
-        PYS2S_UNROLL for (int r = 0; r < kRows; ++r) store(outs[r] + offset, sums[r], lanes);
+        PYS2S_UNROLL for (int r = 0; r < kRows; ++r) span.store(outs[r], sums[r]);
       });
   for (int r = 0; r < kRows; ++r) {
     const RowSum addends(op.addends, tile.first_row + r);
-    for_each_vector(
-        op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-          const Vec value = load(outs[r] + offset, lanes) + addends.at(offset, lanes);
-          store(outs[r] + offset, activate(op.activation, value), lanes);
+    for_each_span(
+        op.out.columns, PYS2S_SPAN_BODY(span) {
+          span.store(outs[r], activate(op.activation, span.load(outs[r]) + addends.at(span)));
         });
   }
 }

@@ -16,18 +16,17 @@ static void cell_backward_rows(const CellBackward& op, int first, int last) {
     const float* d_c = op.d_c.data ? row_of<float>(op.d_c, row) : nullptr;
     float *d_input = row_of<float>(op.d_input, row), *d_hidden = row_of<float>(op.d_hidden, row);
     float* d_old = row_of<float>(op.d_previous, row);
-    for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) {
-          Vec input[kGates], hidden[kGates];
-          input_sum.gates(input, size, offset, lanes);
-          hidden_sum.gates(hidden, size, offset, lanes);
-          Vec d_previous = d_c ? load(d_c + offset, lanes) : Vec{};
-          cell_gradients<Math, kind>(input, hidden, load(old + offset, lanes),
-                                     d_h.at(offset, lanes), d_previous);
-          store(d_old + offset, d_previous, lanes);
+    for_each_span(
+        size, PYS2S_SPAN_BODY(span) {
+          using Values = typename decltype(span)::Values;
+          Values input[kGates], hidden[kGates], d_previous = d_c ? span.load(d_c) : Values{};
+          input_sum.gates(input, size, span);
+          hidden_sum.gates(hidden, size, span);
+          cell_gradients<Math, kind>(input, hidden, span.load(old), d_h.at(span), d_previous);
+          span.store(d_old, d_previous);
           PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) {
-            store(d_input + gate * size + offset, input[gate], lanes);
-            store(d_hidden + gate * size + offset, hidden[gate], lanes);
+            span.store(d_input + gate * size, input[gate]);
+            span.store(d_hidden + gate * size, hidden[gate]);
           }
         });
   }

@@ -13,16 +13,19 @@ static void cell_rows(const Cell& op, int first, int last) {
   for (int row = first; row < last; ++row) {
     const RowSum input_sum(op.input, row), hidden_sum(op.hidden, row);
     const float* old = row_of<float>(op.previous, row);
+    // The first term is often a token's row of a table, which is too large for the cache.
+    const float* ahead = row_of<float>(op.input.terms[0], smaller(row + 1, last - 1));
     float* h = row_of<float>(op.h, row);
     float* c = kind == CellKind::lstm ? row_of<float>(op.c, row) : nullptr;
-    for_each_vector(
-        size, PYS2S_VECTOR_BODY(offset, lanes) {
-          Vec input[kGates], hidden[kGates];
-          input_sum.gates(input, size, offset, lanes);
-          hidden_sum.gates(hidden, size, offset, lanes);
-          Vec previous = load(old + offset, lanes);
-          store(h + offset, cell_forward<Math, kind>(input, hidden, previous), lanes);
-          if constexpr (kind == CellKind::lstm) store(c + offset, previous, lanes);
+    for_each_span(
+        size, PYS2S_SPAN_BODY(span) {
+          PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) span.prefetch(ahead + gate * size);
+          auto previous = span.load(old);
+          decltype(previous) input[kGates], hidden[kGates];
+          input_sum.gates(input, size, span);
+          hidden_sum.gates(hidden, size, span);
+          span.store(h, cell_forward<Math, kind>(input, hidden, previous));
+          if constexpr (kind == CellKind::lstm) span.store(c, previous);
         });
   }
 }
@@ -53,10 +56,10 @@ static void add_row(const Add& op, int row) {
   float* out = row_of<float>(op.out, row);
   if (kActivation == Activation::maxout) return maxout_row(sum, out, op.out.columns);
   const float* gate = op.gate.data ? row_of<float>(op.gate, row) : nullptr;
-  for_each_vector(
-      op.out.columns, PYS2S_VECTOR_BODY(offset, lanes) {
-        const Vec value = activate(kActivation, sum.at(offset, lanes));
-        store(out + offset, gate ? value * load(gate + offset, lanes) : value, lanes);
+  for_each_span(
+      op.out.columns, PYS2S_SPAN_BODY(span) {
+        const auto value = activate(kActivation, sum.at(span));
+        span.store(out, gate ? value * span.load(gate) : value);
       });
 }
 

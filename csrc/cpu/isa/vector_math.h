@@ -88,20 +88,64 @@ PYS2S_INLINE V lane_sums(const V* vectors) {
 constexpr float kRounder = 0x1.8p23f;
 constexpr float kLog2e = 1.44269504f;
 
-// 2 to the power x, with a relative error of 2e-7. The clamp keeps products of results clear of
-// denormals; NaN stays NaN.
-PYS2S_INLINE Vec exp2(Vec x) {
-  x = min(splat(100), max(splat(-100), x));
-  const Vec rounded = x + kRounder;
-  const Vec fraction = x - (rounded - kRounder);
-  Vec result = splat(0.00132647271f);
-  result = fma(result, fraction, splat(0.00967151286f));
-  result = fma(result, fraction, splat(0.0555073375f));
-  result = fma(result, fraction, splat(0.240222421f));
-  result = fma(result, fraction, splat(0.693146978f));
-  result = fma(result, fraction, splat(1));
-  return result * (Vec)(((Bits)rounded + 127) << 23);
+// Vectors that go through a formula side by side. One vector's long chain of dependent instructions
+// would leave most of the core idle.
+template <int kCount>
+struct Vectors {
+  Vec at[kCount];
+};
+
+// Makes Vectors from a function of their index.
+template <int kCount, class Function>
+PYS2S_INLINE Vectors<kCount> each(Function function) {
+  Vectors<kCount> result;
+  PYS2S_UNROLL for (int i = 0; i < kCount; ++i) result.at[i] = function(i);
+  return result;
 }
+#define PYS2S_EACH(count, formula) \
+  each<count>([&](int i) __attribute__((always_inline)) { return formula; })
+
+template <int n>
+PYS2S_INLINE Vectors<n> operator+(Vectors<n> a, Vectors<n> b) {
+  return PYS2S_EACH(n, a.at[i] + b.at[i]);
+}
+template <int n>
+PYS2S_INLINE Vectors<n> operator-(Vectors<n> a, Vectors<n> b) {
+  return PYS2S_EACH(n, a.at[i] - b.at[i]);
+}
+template <int n>
+PYS2S_INLINE Vectors<n> operator*(Vectors<n> a, Vectors<n> b) {
+  return PYS2S_EACH(n, a.at[i] * b.at[i]);
+}
+template <int n>
+PYS2S_INLINE Vectors<n> operator-(float a, Vectors<n> b) {
+  return PYS2S_EACH(n, a - b.at[i]);
+}
+
+template <int n>
+PYS2S_INLINE Vectors<n> fma(Vec a, Vectors<n> b, Vectors<n> c) {
+  return PYS2S_EACH(n, fma(a, b.at[i], c.at[i]));
+}
+
+// 2 to the power x * factor, with a relative error of 2e-7. The clamp keeps products of results
+// clear of denormals; NaN stays NaN.
+template <int n>
+PYS2S_INLINE Vectors<n> exp2(Vectors<n> x, float factor) {
+  constexpr float kCoefficients[] = {0.00967151286f, 0.0555073375f, 0.240222421f, 0.693146978f, 1};
+  // With the exponent's bias in the rounder, a shift makes the power of two.
+  constexpr float kBiasedRounder = kRounder + 127;
+  x = PYS2S_EACH(n, min(splat(100), max(splat(-100), x.at[i] * factor)));
+  const auto rounded = PYS2S_EACH(n, x.at[i] + kBiasedRounder);
+  const auto fraction = PYS2S_EACH(n, x.at[i] - (rounded.at[i] - kBiasedRounder));
+  Vectors<n> series;
+  PYS2S_UNROLL for (Vec& first : series.at) first = splat(0.00132647271f);
+  PYS2S_UNROLL for (const float coefficient : kCoefficients) {
+    series = PYS2S_EACH(n, fma(series.at[i], fraction.at[i], splat(coefficient)));
+  }
+  return PYS2S_EACH(n, series.at[i] * (Vec)((Bits)rounded.at[i] << 23));
+}
+
+PYS2S_INLINE Vec exp2(Vec x) { return exp2(Vectors<1>{x}, 1).at[0]; }
 
 // log(1 + x) for x from 0 to 1, as the series of 2 atanh(x / (2 + x)). Error below 1e-7.
 PYS2S_INLINE Vec log1p(Vec x) {
@@ -115,8 +159,19 @@ PYS2S_INLINE Vec log1p(Vec x) {
 struct Math {
   PYS2S_INLINE Vec exp(Vec x) { return exp2(x * kLog2e); }
   PYS2S_INLINE Vec log1p(Vec x) { return PYS2S_ISA::log1p(x); }
-  PYS2S_INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + exp2(x * -kLog2e)); }
-  PYS2S_INLINE Vec tanh(Vec x) { return 1.f - 2.f / (1.f + exp2(x * (2 * kLog2e))); }
+  PYS2S_INLINE Vec sigmoid(Vec x) { return sigmoid(Vectors<1>{x}).at[0]; }
+  PYS2S_INLINE Vec tanh(Vec x) { return tanh(Vectors<1>{x}).at[0]; }
+
+  template <int n>
+  PYS2S_INLINE Vectors<n> sigmoid(Vectors<n> x) {
+    x = exp2(x, -kLog2e);
+    return PYS2S_EACH(n, 1.f / (1.f + x.at[i]));
+  }
+  template <int n>
+  PYS2S_INLINE Vectors<n> tanh(Vectors<n> x) {
+    x = exp2(x, 2 * kLog2e);
+    return PYS2S_EACH(n, 1.f - 2.f / (1.f + x.at[i]));
+  }
 };
 
 // x times the normal distribution's cumulative probability at x. The tail is formula 7.1.26 of
@@ -132,23 +187,59 @@ PYS2S_INLINE Vec gelu(Vec x) {
 }
 
 // Applies an activation. Maxout is not element-wise, and is left to the caller.
-PYS2S_INLINE Vec activate(Activation activation, Vec x) {
+template <int n>
+PYS2S_INLINE Vectors<n> activate(Activation activation, Vectors<n> x) {
   switch (activation) {
     case Activation::tanh:
       return Math::tanh(x);
     case Activation::relu:
-      return max(Vec{}, x);
+      return PYS2S_EACH(n, max(Vec{}, x.at[i]));
     case Activation::gelu:
-      return gelu(x);
-    case Activation::gelu_tanh:
+      return PYS2S_EACH(n, gelu(x.at[i]));
+    case Activation::gelu_tanh: {
       // (1 + tanh(z)) / 2 is sigmoid(2z).
-      return x * Math::sigmoid(x * fma(x * x, splat(0.0713548163f), splat(1.59576912f)));
+      const auto slope =
+          PYS2S_EACH(n, fma(x.at[i] * x.at[i], splat(0.0713548163f), splat(1.59576912f)));
+      return x * Math::sigmoid(x * slope);
+    }
     case Activation::silu:
       return x * Math::sigmoid(x);
     default:
       return x;
   }
 }
+
+// A run of a row's columns: kCount vectors, of which a lone one may be partial.
+template <int kCount>
+struct Span {
+  using Values = Vectors<kCount>;
+  int offset, lanes;
+
+  // The same with no partial vector, for a padded row.
+  __attribute__((always_inline)) Span whole() const { return {offset, kLanes}; }
+
+  __attribute__((always_inline)) void prefetch(const float* row) const {
+    PYS2S_UNROLL for (int i = 0; i < kCount * kLanes; i += 16) __builtin_prefetch(row + offset + i);
+  }
+  __attribute__((always_inline)) Values load(const float* row) const {
+    return PYS2S_EACH(kCount, PYS2S_ISA::load(row + offset + i * kLanes, lanes));
+  }
+  __attribute__((always_inline)) void store(float* row, const Values& values) const {
+    PYS2S_UNROLL for (int i = 0; i < kCount; ++i)
+        PYS2S_ISA::store(row + offset + i * kLanes, values.at[i], lanes);
+  }
+};
+
+// Calls body(span) for spans that cover `size` columns.
+template <int kCount = 4, class Body>
+PYS2S_INLINE void for_each_span(int size, Body body) {
+  int offset = 0;
+  for (; offset + kCount * kLanes <= size; offset += kCount * kLanes)
+    body(Span<kCount>{offset, kLanes});
+  for (; offset + kLanes <= size; offset += kLanes) body(Span<1>{offset, kLanes});
+  if (offset < size) body(Span<1>{offset, size - offset});
+}
+#define PYS2S_SPAN_BODY(span) [&](auto span) __attribute__((always_inline))
 
 // One row of a Sum.
 struct RowSum {
@@ -159,20 +250,25 @@ struct RowSum {
     for (int i = 0; i < size; ++i) terms[i] = row_of<float>(sum.terms[i], row);
   }
 
-  __attribute__((always_inline)) Vec at(int offset, int lanes) const {
-    Vec total{};
-    PYS2S_UNROLL for (int i = 0; i < kMaxTerms; ++i) {
-      if (i < size) total += load(terms[i] + offset, lanes);
+  // The span's columns, counted from column `first`.
+  template <int n>
+  __attribute__((always_inline)) Vectors<n> at(Span<n> span, int first = 0) const {
+    Vectors<n> total = size ? span.load(terms[0] + first) : Vectors<n>{};
+    PYS2S_UNROLL for (int i = 1; i < kMaxTerms; ++i) {
+      if (i < size) total = total + span.load(terms[i] + first);
     }
     return total;
   }
 
+  __attribute__((always_inline)) Vec at(int offset, int lanes) const {
+    return at(Span<1>{offset, lanes}).at[0];
+  }
+
   // Loads the same columns of each of a cell's gates, which are `width` apart.
-  template <int kGates>
-  __attribute__((always_inline)) void gates(Vec (&out)[kGates], int width, int offset,
-                                            int lanes) const {
-    PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) out[gate] =
-        at(gate * width + offset, lanes);
+  template <int n, int kGates>
+  __attribute__((always_inline)) void gates(Vectors<n> (&out)[kGates], int width,
+                                            Span<n> span) const {
+    PYS2S_UNROLL for (int gate = 0; gate < kGates; ++gate) out[gate] = at(span, gate * width);
   }
 };
 

@@ -103,6 +103,14 @@ struct HeadAttention {
   float* weights;  // [rows][length]; this head's share of the mean is added; may be null
 };
 
+// Room for what additive attention works out from a sentence's keys alone: a padded row for each,
+// and their largest magnitude. They are worked out if that is kUnknown.
+struct KeyFactors {
+  static constexpr float kUnknown = -1;
+  float* rows;
+  float* peak;
+};
+
 // Logits fall into this many groups, by token id modulo the same number.
 constexpr int kGroups = 16;
 
@@ -142,7 +150,7 @@ struct Kernels {
   void (*cell)(const Cell&, int first_row, int last_row);
   void (*cell_backward)(const CellBackward&, int first_row, int last_row);
   // `scratch` holds a padded query and padded scores for each of kAttentionRows.
-  void (*attend)(const Attend&, int slot, float* scratch);
+  void (*attend)(const Attend&, int slot, float* scratch, const KeyFactors&);
   void (*attend_backward)(const AttendBackward&, int slot);
   void (*store_heads)(const Sum&, int row, const HeadLayout&, char* out, int64_t stride);
   // `scratch` has room for kHeadScratchRows rows of the padded length.

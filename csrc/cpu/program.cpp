@@ -13,7 +13,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // What one unit of a cell and one sentence's attention cost, in a matmul's multiply-adds. These
-// decide whether threads share the work. A search's attention has no grid, so it is never shared.
+// decide whether threads share the work.
 constexpr int64_t kCellCost = 64;
 int64_t attention_cost(const Attend& op) {
   return int64_t{8} * op.grid.queries * op.grid.time * (op.keys.columns + op.values.columns);
@@ -45,6 +45,7 @@ void Runner::run_rows(const Op& op, int first, int last) {
 }
 
 void Runner::execute(const Start& op) {
+  for (auto& [keys, kept] : key_factors_) kept.peaks.clear();
   for (int s = 0; s < op.search.staged.header->sentences; ++s) start_sentence(op.search, s, 0, 1);
 }
 
@@ -73,15 +74,29 @@ void Runner::execute(const CellBackward& op) {
 void Runner::execute(const EncoderLayer& op) { encode(op, context_); }
 
 void Runner::execute(const Attend& op) {
-  const size_t per_row =
-      padded(op.keys.columns, kPadding) + padded(longest_attention(op), kPadding);
-  parallel_for(context_.pool, attending_sentences(op), attention_cost(op),
-               [&](int first, int last) {
-                 thread_local AlignedVector<float> scratch;
-                 grow_to(scratch, per_row * kAttentionRows);
-                 for (int slot = first; slot < last; ++slot)
-                   context_.kernels.attend(op, slot, scratch.data());
-               });
+  const size_t key_size = padded(op.keys.columns, kPadding);
+  const size_t tile_size = (key_size + padded(longest_attention(op), kPadding)) * kAttentionRows;
+  const size_t factor_size = op.score == Score::additive ? key_size : 0;
+  if (op.grid.sentences) {
+    return parallel_for(context_.pool, op.grid.sentences, attention_cost(op), [&](int first, int last) {
+      thread_local AlignedVector<float> scratch;
+      float* tile = grow_to(scratch, tile_size + op.grid.time * factor_size);
+      for (int slot = first; slot < last; ++slot) {
+        float peak = KeyFactors::kUnknown;
+        context_.kernels.attend(op, slot, tile, {tile + tile_size, &peak});
+      }
+    });
+  }
+  // A search's keys do not change, so their factors are kept until the next search starts.
+  const Search& search = op.search;
+  auto& [rows, peaks] = key_factors_[op.keys.data];
+  grow_to(rows, search.inputs.header->source_tokens * factor_size);
+  peaks.resize(search.inputs.header->sentences, KeyFactors::kUnknown);
+  for (int slot = 0; slot < attending_sentences(op); ++slot) {
+    const int s = search.current.live_sentences[slot];
+    const KeyFactors factors{rows.data() + search.inputs.sentences[s].source_offset * factor_size, &peaks[s]};
+    context_.kernels.attend(op, slot, grow_to(attention_tile_, tile_size), factors);
+  }
 }
 
 void Runner::execute(const AttendBackward& op) {

@@ -1,6 +1,7 @@
 // Runs ops on the CPU: single lists of them, and whole searches.
 #pragma once
 
+#include <map>
 #include <variant>
 #include <vector>
 
@@ -54,6 +55,13 @@ class Runner {
 
   Context context_;
   OutputStage output_;
+  AlignedVector<float> attention_tile_;
+  // The KeyFactors of a search's sentences, by the address of their keys.
+  struct KeptFactors {
+    AlignedVector<float> rows;
+    std::vector<float> peaks;
+  };
+  std::map<const void*, KeptFactors> key_factors_;
 };
 
 // A whole search: the ops that run once a batch, then the even and the odd step in turn.

@@ -16,8 +16,8 @@ struct AttentionTile {
   int query_stride, score_stride;
 };
 
-// The dot-product score. Like the two below, it has `prepare`, which transforms a query or a key,
-// and `add`, which accumulates a span's terms in each lane.
+// The dot-product score. Like the two below, it has `prepare`, which transforms a query, and `add`,
+// which accumulates a span's terms in each lane.
 struct DotScore {
   template <int n>
   PYS2S_INLINE Vectors<n> prepare(Vectors<n> x) {
@@ -40,7 +40,7 @@ struct AdditiveScore : DotScore {
 
 // The additive score with fewer exponentials. tanh(q + k) = 1 - 2 / (exp(2q) exp(2k) + 1), and
 // softmax ignores the constant. So each query and each key needs one exponential, where each pair
-// of them needed one.
+// of them needed one. The keys come as their exponentials.
 struct FactoredScore {
   // Beyond this, exp2 clamps. A product that overflows or underflows still gives the right limit.
   static constexpr float kLargestInput = 34;
@@ -67,35 +67,49 @@ struct FactoredScore {
   }
 };
 
-template <int n>
-PYS2S_INLINE Vec largest_magnitudes(Vec peak, Vectors<n> x) {
-  PYS2S_UNROLL for (int i = 0; i < n; ++i) peak = max(peak, magnitude(x.at[i]));
-  return peak;
+// Writes a query or a key as the score reads it, to a padded row. Returns its largest magnitude.
+template <class Scoring>
+static float prepare_row(const RowSum& row, int size, float* out) {
+  Vec peak{};
+  for_each_span(
+      size, PYS2S_SPAN_BODY(span) {
+        const auto values = row.at(span);
+        PYS2S_UNROLL for (const Vec value : values.at) peak = max(peak, magnitude(value));
+        span.whole().store(out, Scoring::prepare(values));
+      });
+  return lane_max(peak);
 }
 
-// Scores every key against the tile's queries. Returns the largest magnitude among the queries and
-// keys.
-template <class Scoring, int kRows>
-static float score_keys(const Attend& op, const AttentionTile& tile) {
+// Writes the exponentials of a sentence's keys, and their largest magnitude.
+static void factor_keys(const Attend& op, int first_position, int length, const KeyFactors& out) {
   const int size = op.keys.columns;
-  Vec peak{};
-  for (int r = 0; r < kRows; ++r) {
-    const RowSum sum(op.query, tile.first_row + r);
-    for_each_span(
-        size, PYS2S_SPAN_BODY(span) {
-          const auto query = sum.at(span);
-          peak = largest_magnitudes(peak, query);
-          span.whole().store(tile.queries + r * tile.query_stride, Scoring::prepare(query));
-        });
+  const Sum keys{{op.keys}, 1};
+  *out.peak = 0;
+  for (int t = 0; t < length; ++t) {
+    float* row = out.rows + int64_t{t} * round_up(size, kPadding);
+    const float peak = prepare_row<FactoredScore>({keys, first_position + t}, size, row);
+    if (peak > *out.peak) *out.peak = peak;
   }
-  for (int t = 0; t < tile.length; ++t) {
-    const float* keys = row_of<float>(op.keys, tile.first_position + t);
+}
+
+// Scores the tile's queries against the keys, which begin with the sentence's first. Returns the
+// largest magnitude among the queries.
+template <class Scoring, int kRows>
+static float score_keys(const Attend& op, const AttentionTile& tile, const float* keys,
+                        int64_t key_stride) {
+  const int size = op.keys.columns;
+  float largest = 0;
+  for (int r = 0; r < kRows; ++r) {
+    const float peak = prepare_row<Scoring>({op.query, tile.first_row + r}, size,
+                                            tile.queries + r * tile.query_stride);
+    if (peak > largest) largest = peak;
+  }
+  for (int t = 0; t < tile.length; ++t, keys += key_stride) {
     Vec sums[kRows] = {};
     for_each_span(
         size, PYS2S_SPAN_BODY(span) {
-          const auto raw = span.load(keys), key = Scoring::prepare(raw);
-          const auto energy = op.energy ? span.load(op.energy) : decltype(raw){};
-          peak = largest_magnitudes(peak, raw);
+          const auto key = span.load(keys);
+          const auto energy = op.energy ? span.load(op.energy) : decltype(key){};
           PYS2S_UNROLL for (int r = 0; r < kRows; ++r) {
             const auto query = span.whole().load(tile.queries + r * tile.query_stride);
             sums[r] = Scoring::add(sums[r], query, key, energy);
@@ -105,7 +119,7 @@ static float score_keys(const Attend& op, const AttentionTile& tile) {
       tile.scores[r * tile.score_stride + t] = lane_sum(sums[r]);
     }
   }
-  return lane_max(peak);
+  return largest;
 }
 
 // Replaces the scores by softmax(scores + bias). `scores` has room for whole vectors, and `bias`
@@ -157,20 +171,25 @@ static void weighted_sum(const Attend& op, const AttentionTile& tile) {
 }
 
 // Runs an Attend for one sentence. Trailing positions that the bias masks are skipped.
-static void attend(const Attend& op, int slot, float* scratch) {
+static void attend(const Attend& op, int slot, float* scratch, const KeyFactors& factors) {
   const AttentionRows at = attention_rows(op, slot);
   int length = at.length;
   while (at.bias && length > 1 && at.bias[length - 1] == -kInfinity) --length;
   const int query_stride = round_up(op.keys.columns, kPadding);
   const int score_stride = round_up(at.length, kPadding);
+  const float* keys = row_of<float>(op.keys, at.first_position);
+  if (op.score == Score::additive && *factors.peak == KeyFactors::kUnknown)
+    factor_keys(op, at.first_position, length, factors);
   for_each_row_tile<kAttentionRows>(at.rows, [&](int beam, auto rows) {
     float* scores = scratch + rows.value * query_stride;
     const AttentionTile tile{at.first_row + beam, at.first_position, length, scratch, scores,
                              query_stride,        score_stride};
-    if (op.score == Score::dot) score_keys<DotScore, rows.value>(op, tile);
-    if (op.score == Score::additive &&
-        score_keys<FactoredScore, rows.value>(op, tile) > FactoredScore::kLargestInput) {
-      score_keys<AdditiveScore, rows.value>(op, tile);
+    if (op.score == Score::dot) score_keys<DotScore, rows.value>(op, tile, keys, op.keys.stride);
+    if (op.score == Score::additive) {
+      constexpr float kLimit = FactoredScore::kLargestInput;
+      if (*factors.peak > kLimit ||
+          score_keys<FactoredScore, rows.value>(op, tile, factors.rows, query_stride) > kLimit)
+        score_keys<AdditiveScore, rows.value>(op, tile, keys, op.keys.stride);
     }
     for (int r = 0; r < rows.value; ++r, scores += score_stride) {
       if (op.score == Score::uniform) __builtin_memset(scores, 0, length * sizeof(float));

@@ -16,10 +16,9 @@ from pys2s.devices.hardware import instruction_set
 from pys2s.devices.profile import Profile
 
 _CACHE_LINE = 64
-_BATCH_ROWS = 160
-# With this many parameters, every step reads the weights from memory, so more rows must share that.
-_LARGE_MODEL = 50_000_000
-_LARGE_MODEL_BATCH_ROWS = 384
+# A batch's rows, for models below each number of parameters. A small batch keeps its values in
+# cache. But a large model reads its weights from memory at every step, and more rows must share that.
+_BATCH_ROWS = ((15_000_000, 95), (50_000_000, 160), (math.inf, 384))
 _LARGEST_POOL = 4
 # A table is built in slices, so that its embedding is never held twice.
 _TABLE_ROWS = 480
@@ -57,7 +56,7 @@ class CpuBackend:
         self._pools: dict[int, _native.ThreadPool] = {}
 
     def batch_size(self, vocabulary: int, parameters: int, beam_size: int) -> int:
-        rows = _BATCH_ROWS if parameters < _LARGE_MODEL else _LARGE_MODEL_BATCH_ROWS
+        rows = next(rows for limit, rows in _BATCH_ROWS if parameters < limit)
         return max(1, rows // beam_size)
 
     def window(self, batch_size: int) -> int:

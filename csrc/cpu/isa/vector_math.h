@@ -293,7 +293,9 @@ template <int kMost, class Body>
 PYS2S_INLINE void for_each_row_tile(int rows, Body body) {
   for (int first = 0, tiles = (rows + kMost - 1) / kMost; tiles > 0; --tiles) {
     const int left = rows - first;
-    const int height = left > (kMost - 1) * tiles ? kMost : (left + tiles - 1) / tiles;
+    // The condition spares most tiles a division.
+    int height = smaller(kMost, left);
+    if (tiles > 1 && left <= (kMost - 1) * tiles) height = (left + tiles - 1) / tiles;
     with_constant<kMost>(height, [&](auto constant) { body(first, constant); });
     first += height;
   }

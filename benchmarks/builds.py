@@ -19,7 +19,6 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-
 type Case = tuple[str, Callable[[], object]]
 
 

@@ -14,8 +14,8 @@ import torch
 
 import pys2s
 from benchmarks.common import markdown
-from pys2s.evaluation.samples import french_sentences
 from pys2s.nn import Seq2Seq
+from pys2s.speed.samples import french_sentences
 from tests.decoders import DECODERS
 
 # The width of each decoder's states, and its vocabulary. A pointer's is its source.

@@ -12,11 +12,10 @@ import torch
 from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
 from benchmarks.rivals import quantized
 from pys2s import DecodingOptions, Translator, _native
-from pys2s.evaluation import samples, timing
-from pys2s.evaluation.baseline import TorchDecoder
-from pys2s.evaluation.comparison import BATCH_SIZES
-from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import Seq2Seq
+from pys2s.speed import samples, timing
+from pys2s.speed.baseline import TorchDecoder
+from pys2s.speed.beside_pytorch import BATCH_SIZES
 from pys2s.text.lines import read_lines
 
 
@@ -47,7 +46,7 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     _native.keep_freed_memory()
 
-    module = Seq2Seq.load(BUNDLED_MODEL if arguments.model == "bundled" else arguments.model)
+    module = Seq2Seq.load(arguments.model)
     lines = read_lines(arguments.input) if arguments.input else samples.french_sentences(1000)
     decoders = pytorch_decoders(module, DecodingOptions())
     contenders = {

@@ -12,19 +12,21 @@ from benchmarks.common import markdown
 from pys2s.text.lines import read_lines
 
 
-def command(source: Path, *flags: object) -> tuple[float, float]:
+def command(source: Path, *flags: object, fails: bool = False) -> tuple[float, float]:
     """Runs `pys2s translate`, and returns the seconds until its exit and its peak memory in MB."""
     output = source.with_name(f"translated-{source.name}")
     arguments = ["translate", "-q", "-i", source, "-o", output, *flags]
     # Linux counts a parent's memory in its child's peak, so a small process starts the command.
     starter = (
         "import os, sys; pid = os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], "
-        "os.environ); print(os.wait4(pid, 0)[2].ru_maxrss)"
+        "os.environ); _, status, usage = os.wait4(pid, 0); print(status, usage.ru_maxrss)"
     )
     began = time.perf_counter()
-    peak = subprocess.check_output(
+    status, peak = subprocess.check_output(
         [sys.executable, "-c", starter, "-m", "pys2s", *map(str, arguments)]
-    )
+    ).split()
+    if bool(int(status)) != fails:
+        raise RuntimeError(f"pys2s translate on {source} ended with the status {int(status)}")
     return time.perf_counter() - began, int(peak) * 1024 / 1e6
 
 
@@ -46,7 +48,7 @@ def long_files(lines: list[str], folder: Path) -> None:
         seconds, peak = command(folder / "long", *flags)
         rows.append([f"{count:,}", f"{seconds:.0f} s", f"{peak:.0f}"])
     (folder / "long").write_text("mot " * 25_000_000)
-    seconds, peak = command(folder / "long")
+    seconds, peak = command(folder / "long", fails=True)
     print(markdown([*rows, ["one of 100 MB", f"refused in {seconds:.1f} s", f"{peak:.0f}"]]))
 
 

@@ -12,10 +12,10 @@ from benchmarks.graphed_baseline import GraphedDecoder
 from benchmarks.models import LARGE_STEPS, large_model
 from pys2s import DecodingOptions, Translator
 from pys2s.devices.hardware import available_cpus
-from pys2s.evaluation import samples, timing
-from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import Seq2Seq
+from pys2s.speed import samples, timing
+from pys2s.speed.baseline import TorchDecoder
 from pys2s.text.lines import read_lines
 
 BUNDLED_SENTENCES = 16_384

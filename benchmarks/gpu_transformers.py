@@ -15,9 +15,9 @@ from benchmarks.common import markdown, take_turns
 from benchmarks.graphed_transformer import GraphedTransformer
 from benchmarks.pretrained import OPUS_VOCABULARY, opus_config
 from pys2s import Translator
-from pys2s.evaluation import timing
 from pys2s.model.ensemble import open_model
 from pys2s.model.pretrained import PretrainedModel
+from pys2s.speed import timing
 
 BEAM, STEPS = 4, 28
 SHAPES = {

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental import _config as symbolic_shapes
 
-from pys2s.evaluation.baseline import Finished, TorchDecoder
 from pys2s.nn import Seq2Seq
 from pys2s.nn.layers import Memory
 from pys2s.options import DecodingOptions
+from pys2s.speed.baseline import Finished, TorchDecoder
 
 _STEPS_PER_POLL = 2
 _LENGTH_UNIT = 16

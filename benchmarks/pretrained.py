@@ -18,10 +18,10 @@ from benchmarks import chart
 from benchmarks.common import markdown
 from pys2s import DecodingOptions, Translator
 from pys2s.devices.hardware import instruction_set
-from pys2s.evaluation import peers, timing
 from pys2s.model.ensemble import open_model
 from pys2s.model.pretrained import PretrainedModel
 from pys2s.model.storage import new_folder
+from pys2s.speed import peers, timing
 from pys2s.text.lines import read_lines
 
 BUILD = Path("build/pretrained")

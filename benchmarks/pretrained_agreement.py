@@ -11,10 +11,10 @@ from pathlib import Path
 from benchmarks.common import markdown
 from benchmarks.pretrained import BUILD, OUR_TYPES, T5_SMALL, conversion_folder, load, news
 from pys2s import DecodingOptions, Translator
-from pys2s.evaluation import peers
 from pys2s.evaluation.quality import corpus_bleu
-from pys2s.evaluation.timing import identical_share
 from pys2s.options import AS_WRITTEN
+from pys2s.speed import peers
+from pys2s.speed.timing import identical_share
 
 _BATCH_SIZE = 16
 

@@ -11,7 +11,7 @@ import sacrebleu
 from benchmarks.common import markdown
 from benchmarks.pretrained import T5_SMALL
 from pys2s import Translator
-from pys2s.evaluation import timing
+from pys2s.speed import timing
 from pys2s.text.lines import read_aligned
 
 # These are simpler than the product's own rules on purpose, and share no code with them.

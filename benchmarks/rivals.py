@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from pys2s import DecodingOptions
-from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.nn import Seq2Seq
 from pys2s.nn.layers import Memory, State
 from pys2s.nn.seq2seq import pad
+from pys2s.speed.baseline import TorchDecoder
 from pys2s.training.batches import packing
 
 

@@ -8,9 +8,9 @@ import torch
 
 from benchmarks.rivals import score
 from pys2s import DecodingOptions, _native
-from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import Seq2Seq
+from pys2s.speed.baseline import TorchDecoder
 
 
 @functools.cache

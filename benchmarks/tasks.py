@@ -12,10 +12,10 @@ import torch
 
 import pys2s
 from benchmarks.common import best_seconds, markdown
-from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.evaluation.quality import corpus_bleu
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
+from pys2s.speed.baseline import TorchDecoder
 from pys2s.tasks.captions.captioner import LENGTH_LIMIT, OPTIONS
 from pys2s.tasks.file_lists import read_list, references_by_file
 from pys2s.tasks.speech.audio import read_clip

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pys2s import nn as nn
     from pys2s import ops as ops
     from pys2s.ctc.search import ctc_beam_search
-    from pys2s.evaluation.matching import compare
+    from pys2s.speed.comparison import compare
     from pys2s.step_functions.api import beam_search, sample
     from pys2s.tasks.captions.captioner import Captioner
     from pys2s.tasks.captions.training import train_captions
@@ -57,7 +57,7 @@ _LAZY = {
     "beam_search": "step_functions.api",
     "sample": "step_functions.api",
     "compile": "tracing.compiled",
-    "compare": "evaluation.matching",
+    "compare": "speed.comparison",
     "ctc_beam_search": "ctc.search",
     "NgramModel": "text.ngrams",
     "PhraseTranslator": "tasks.statistical.translator",

@@ -283,6 +283,13 @@ class DecodingOptions(Settings):
         }
         return cast(DecodingKeywords, changed)
 
+    def identity(self) -> dict[str, object]:
+        """Returns `changed()` as values whose `repr` is whole, which a long pattern's is not."""
+        values: dict[str, Any] = dict(self.changed())
+        if patterns := values.get("protect_patterns"):
+            values["protect_patterns"] = [(each.pattern, each.flags) for each in patterns]
+        return values
+
     def unusual(self) -> set[str]:
         """Returns the names of the options that matter to a model without its own defaults."""
         return {name for name, value in self.changed().items() if value != _USUAL.get(name)}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the last commit from a git URL, an sdist and a wheel, and translates outside the checkout.
-# None of that may install torch.
+# Installs the last commit from a git URL, an sdist and a wheel, and translates outside the checkout
+# with the bundled model and one from the Hub. None of that may install torch.
 set -euo pipefail
 python=$PWD/$1
 work=$(mktemp -d)
@@ -14,6 +14,9 @@ for package in dist/*.whl dist/*.tar.gz "git+file://$work/clone"; do
   answer=$(echo "Où est la gare ?" | env/bin/pys2s translate)
   echo "$package: $answer"
   [[ $answer == Where*station* ]]
+  answer=$(echo "The house is small." | env/bin/pys2s translate google-t5/t5-small --target-language de)
+  echo "$package, t5-small: $answer"
+  [[ $answer == *Haus* ]]
   refusal=$(env/bin/pys2s translate --device cuda 2>&1 < /dev/null || true)
   [[ $refusal == *'pys2s[torch]'* ]]
   env/bin/pip uninstall --quiet --yes pys2s

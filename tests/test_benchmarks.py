@@ -7,9 +7,9 @@ import pytest
 from benchmarks import rivals
 from benchmarks.survey.race import Race, run_race
 from pys2s import DecodingOptions, Translator
-from pys2s.evaluation.samples import french_sentences
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import Seq2Seq
+from pys2s.speed.samples import french_sentences
 
 LINES = french_sentences(12)
 

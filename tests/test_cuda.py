@@ -11,7 +11,7 @@ from pys2s import DeviceError, InputError, Translator
 from pys2s.devices import cuda_graphs, gpu
 from pys2s.devices.cuda import CudaBackend
 from pys2s.engine import engine
-from pys2s.evaluation.samples import french_sentences
+from pys2s.speed.samples import french_sentences
 from tests import models
 from tests.conftest import ON_GPU
 from tests.rig import Rig

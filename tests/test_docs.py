@@ -16,8 +16,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from pys2s.cli.main import build_app
-from pys2s.evaluation.samples import french_sentences
 from pys2s.model.folder import BUNDLED_MODEL
+from pys2s.speed.samples import french_sentences
 from pys2s.training import trainer
 from tests.conftest import SHARED
 from tests.pretrained_models import real_folder

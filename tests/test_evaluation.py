@@ -6,6 +6,7 @@ import random
 import re
 import unicodedata
 
+import pyarrow.parquet
 import pytest
 import sacrebleu
 from typer.testing import CliRunner
@@ -155,6 +156,40 @@ def test_one_file_of_json_lines_may_hold_every_side(run, tmp_path):
     )
     with pytest.raises(InputError, match="line 1 has no text.*--reference-field"):
         run(f"evaluate {files}")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "json", "parquet", "srt"])
+def test_tables_and_subtitles_are_measured_by_their_texts(run, tmp_path, suffix):
+    pairs = [(a, b) for a, b in zip(FILES["fr"], FILES["en"], strict=True) if a and a != HOSTILE]
+    for name, side in zip(("fr", "en"), zip(*pairs, strict=True), strict=True):
+        (tmp_path / name).write_text("\n".join(side))
+        cues = [f"{i}\n00:00:0{i},000 --> 00:00:0{i},900\n{x}\n" for i, x in enumerate(side, 1)]
+        (tmp_path / f"{name}.srt").write_text("\n".join(cues))
+    rows = [{"text": source, "ref": reference} for source, reference in pairs]
+    source, references = f"fr.{suffix}", f"out.{suffix} --reference-field ref"
+    if suffix == "srt":
+        references = "en.srt"
+    elif suffix == "json":
+        (tmp_path / source).write_text(json.dumps(rows, indent=1))
+    elif suffix == "parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), source)
+    else:
+        separator = "," if suffix == "csv" else "\t"
+        (tmp_path / source).write_text("\n".join(map(separator.join, [("text", "ref"), *pairs])))
+    run(f"translate -i {source} -o out.{suffix}")
+    found = run(f"evaluate --hypotheses out.{suffix} --reference {references}")
+    assert measured(found) == measured(run("evaluate --source fr --reference en"))
+    if suffix != "srt":
+        with pytest.raises(InputError, match="'absent'.* with --output-field"):
+            run(f"evaluate --hypotheses out.{suffix} --output-field absent --reference en")
+
+
+def test_a_field_may_be_a_path(run, tmp_path):
+    records = [json.dumps({"pair": {"en": line}}) for line in FILES["en"]]
+    (tmp_path / "all.jsonl").write_text("\n".join(records))
+    assert run("evaluate --source fr --reference all.jsonl --reference-field pair.en") == run(
+        "evaluate --source fr --reference en"
+    )
 
 
 def test_decomposed_accents_and_blank_lines_at_the_end_change_no_score(run, tmp_path):

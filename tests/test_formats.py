@@ -181,6 +181,9 @@ def test_only_the_inputs_name_chooses_a_format():
     assert (Path("out.tsv").read_text(), Path("out.txt").read_text()) == ("A\n", "A B\n")
     with pytest.raises(InputError, match="cannot become parquet"):
         run("in.csv", "out.parquet")
+    Path("in.jsonl").write_text('{"text": "a"}\n')
+    with pytest.raises(InputError, match="cannot become csv"):
+        run("in.jsonl", "out.csv")
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from pys2s import InputError, ModelError, Translator
 from pys2s.cli.main import build_app
-from pys2s.evaluation import peers
 from pys2s.evaluation.analysis import Analysis
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.pretrained.hub import find_cached_folder
+from pys2s.speed import peers
 from tests.pretrained_tokenizers import ENGLISH, FRENCH, embedding_sizes, save_tokenizer
 from tests.test_without_torch import command_without_torch
 

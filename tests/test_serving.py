@@ -59,9 +59,7 @@ def test_tasks_share_batches_but_not_their_mistakes(batches):
 
 
 @pytest.mark.parametrize("options", [{}, {"sampling_temperature": 1.5, "seed": 3}])
-@pytest.mark.parametrize(
-    "line", ["Łukasz a acheté 27 livres.", "Il pleut. Je dors.", "Je dors 😴", ""]
-)
+@pytest.mark.parametrize("line", ["Łukasz a acheté 27 livres.", "Il pleut. Je dors.", "Je dors 😴"])
 def test_streamed_tokens_add_up_to_the_translation(native, line, options):
     translator = native.translator(None)
     whole = translator.translate(line, beam_size=1, **options).hypotheses[0]
@@ -126,3 +124,27 @@ def test_a_request_that_fails_spoils_no_other(monkeypatch, failure):
             answers = [pool.submit(translator.translate, line) for line in LINES]
         assert isinstance(answers.pop(7).exception(), failure)
         assert [answer.result().text for answer in answers] == expected[:7] + expected[8:]
+
+
+@pytest.mark.parametrize("line", ["", " "])
+def test_the_stream_of_a_blank_line_has_a_last_token(line):
+    tokens = list(Translator().generate_tokens(line))
+    assert [(token.text, token.is_last) for token in tokens] == [("", True)]
+
+
+def test_callers_whose_long_patterns_differ_only_at_the_end_get_their_own():
+    translator = Translator()
+    start = "|".join(f"produit{i}" for i in range(40))
+
+    async def both():
+        calls = [
+            translator.translate_async("Le chat voit le chien.", protect_patterns=f"{start}|{word}")
+            for word in ("chat", "chien") * 8
+        ]
+        return [result.text for result in await asyncio.gather(*calls)]
+
+    texts = asyncio.run(both())
+    assert [("chat" in text, "chien" in text) for text in texts] == [
+        (True, False),
+        (False, True),
+    ] * 8

@@ -14,10 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pys2s import DecodingOptions, DeviceError, InputError, ModelError, Tokenizer, Translator
 from pys2s.devices.hardware import available_cpus
-from pys2s.evaluation.baseline import TorchDecoder
-from pys2s.evaluation.samples import french_sentences
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.nn import DecoderConfig, EncoderConfig, ModelConfig, Seq2Seq
+from pys2s.speed.baseline import TorchDecoder
+from pys2s.speed.samples import french_sentences
 from tests import models
 
 LINES = french_sentences(60)

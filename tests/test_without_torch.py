@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pys2s.evaluation.samples import french_sentences
+from pys2s.speed.samples import french_sentences
 
 REFUSAL = "this needs torch, which is missing: pip install 'pys2s[torch]'"
 _BLOCK = "import sys; sys.modules.update(torch=None, transformers=None)\n"

@@ -16,9 +16,9 @@ from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, uncompared
 from benchmarks.survey.translator import batched, texts
 from pys2s import DecodingOptions, Translator
-from pys2s.evaluation.baseline import TorchDecoder
-from pys2s.evaluation.timing import native
 from pys2s.options import AS_WRITTEN
+from pys2s.speed.baseline import TorchDecoder
+from pys2s.speed.timing import native
 
 CALLERS = 32
 

@@ -9,7 +9,7 @@ from benchmarks import pretrained
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, Run
 from pys2s import DecodingOptions, Translator
-from pys2s.evaluation import peers
+from pys2s.speed import peers
 
 _LINES, _SINGLES = 16, 2
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from pys2s.evaluation.timing import identical_share
+from pys2s.speed.timing import identical_share
 from pys2s.training.trainer import torch_threads
 
 # Returns a list of answers, or None where the two sides' answers cannot be compared.

@@ -14,9 +14,9 @@ import pys2s
 from benchmarks import rivals
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, uncompared
-from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.nn import Seq2Seq, preset_config
 from pys2s.nn.layers import Memory
+from pys2s.speed.baseline import TorchDecoder
 
 STEPS = 40
 # Sentences, beam, vocabulary and threads.

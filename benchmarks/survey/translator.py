@@ -12,14 +12,13 @@ from benchmarks.models import LARGE_STEPS, large_model, random_model, with_cells
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, Run, uncompared
 from pys2s import DecodingOptions, Tokenizer, Translator
-from pys2s.evaluation.baseline import TorchDecoder
-from pys2s.evaluation.samples import random_sentences
 from pys2s.model.presets import memory_config
 from pys2s.nn import Seq2Seq, preset_config
 from pys2s.options import AS_WRITTEN
+from pys2s.speed.baseline import TorchDecoder
+from pys2s.speed.samples import random_sentences
 from pys2s.training.vocabulary import SPECIAL_TOKENS
 
-# PyTorch reads each line as it stands, so we do too.
 _BATCH_ROWS = (40, 80, 160, 320, 640)
 
 

@@ -10,10 +10,10 @@ from pys2s.cli.progress import say
 from pys2s.cli.runtime import BeamSize, Encoding, LengthPenalty, ModelName, Runtime, TaskOptions
 from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import InputError
-from pys2s.evaluation import peers, profiling, samples, timing
 from pys2s.extras import require_torch
 from pys2s.model.pretrained import PretrainedModel
 from pys2s.options import DecodingOptions
+from pys2s.speed import peers, profiling, samples, timing
 from pys2s.text.lines import iterate_lines
 from pys2s.translator import Translator
 
@@ -74,7 +74,9 @@ def bench(
     else:
         # Of the recurrent models, only the bundled one is known to read everyday sentences.
         language = (conventions.language or "en") if is_pretrained else None
-        lines = _made_up_sentences(translator, language if model else "fr", count)
+        lines = _made_up_sentences(
+            translator, "fr" if model in (None, "bundled") else language, count
+        )
     typer.echo(
         f"{len(lines)} sentences, beam {conventions.options.beam_size}, "
         f"{translator.description}, threads: {translator.threads}"
@@ -87,9 +89,9 @@ def bench(
     if is_pretrained:
         times = peers.compare(translator, lines, options, runtime.compute_type, say)
     else:
-        from pys2s.evaluation import comparison  # It imports torch.
+        from pys2s.speed import beside_pytorch  # It imports torch.
 
-        times = comparison.compare(
+        times = beside_pytorch.compare(
             translator, lines, options, runtime.device, runtime.compute_type, say
         )
     _print_table([_SHORT_HEADER, *timing.table(times)[1:]])

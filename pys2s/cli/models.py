@@ -18,7 +18,7 @@ from pys2s.devices.selection import backend_type
 from pys2s.engine.plan import describe
 from pys2s.graph.passes import optimize
 from pys2s.graph.printing import Printer
-from pys2s.model.ensemble import AnyModel, Ensemble, open_model
+from pys2s.model.ensemble import AnyModel, Ensemble, count_parameters, open_model
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.model.pretrained import PretrainedModel
 from pys2s.model.storage import check_destination
@@ -55,15 +55,13 @@ def info(
     if graph:
         typer.echo(_graph_text(loaded, device))
         return
-    # Tied weights are one array under several names.
-    arrays = {id(array): array for array in loaded.weights.values()}
     facts: dict[str, object] = {
         "version": pys2s.__version__,
         "instruction set": f"{instruction_set()}, of {', '.join(_native.instruction_sets())}",
         "threads": available_cpus(),
         "CUDA kernels": "built" if importlib.util.find_spec("pys2s._cuda") else "not built",
         "model": model or BUNDLED_MODEL,
-        "parameters": f"{sum(array.size for array in arrays.values()):,}",
+        "parameters": f"{count_parameters(loaded):,}",
         "source tokenizer": loaded.source_tokenizer and loaded.source_tokenizer.kind,
         "target tokenizer": loaded.target_tokenizer and loaded.target_tokenizer.kind,
     }

@@ -159,7 +159,7 @@ def _new_graph(device: int) -> torch.cuda.CUDAGraph:
 
     Before torch 2.13, the first graph on a device creates two tensors for the random generator, and
     every later capture writes to them. Created in inference mode, they would make each capture
-    outside that mode fail.
+    outside that mode fail. `make gpu-check` runs on whichever torch a GPU's machine has.
     """
     graph = torch.cuda.CUDAGraph()
     if torch.__version__ < "2.13":

@@ -1,1 +1,1 @@
-"""Measures the quality of translations, and speed beside pure PyTorch."""
+"""Measures the quality of translations, and explains their errors."""

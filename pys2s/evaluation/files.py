@@ -1,47 +1,88 @@
 """Reads the files that are evaluated, which may be in any format that `translate` writes."""
 
+import functools
 import json
+import operator
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from pys2s.errors import InputError
-from pys2s.text.lines import read_aligned
+from pys2s.formats.choice import Format
+from pys2s.formats.json_records import find_path
+from pys2s.formats.records import Verbatim, source_of
+from pys2s.options import DecodingOptions
+from pys2s.text.compression import format_suffix
+from pys2s.text.lines import PAUSE, BadLine, aligned, read_lines
+from pys2s.text.reader import Reader
 
 # A row of `translate --scores`, of `--return-alignment`, or of both.
 _SCORED = re.compile(r"(?:-?\d+\.\d{6}|-inf)\t(?P<text>[^\t]*)(?:\t(?:\d+-\d+ ?)*)?")
 _ALIGNED = re.compile(r"(?P<text>[^\t]*)\t(?:\d+-\d+ ?)*")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TABLE_AND_SUBTITLE_SUFFIXES = (".csv", ".tsv", ".srt", ".vtt")
 
 
 def read_texts(files: Sequence[tuple[Path, str, str]], encoding: str = "utf-8") -> list[list[str]]:
     """Returns the texts of files that go together line for line, less blank lines at the end.
 
-    Each file comes with the field to read if it is JSON Lines, and with the flag that names it.
+    Each file comes with the field to read if it has fields, and with the flag that names it.
     """
-    columns = read_aligned([path for path, _, _ in files], encoding)
+    paths = [path for path, _, _ in files]
+    columns = aligned(paths, [_texts(*file, encoding) for file in files])
     while columns[0] and not any(lines[-1].strip() for lines in columns):
         for lines in columns:
             lines.pop()
-    return [_texts(lines, *file) for lines, file in zip(columns, files, strict=True)]
+    return columns
 
 
-def _texts(lines: list[str], path: Path, field: str, flag: str) -> list[str]:
-    """Returns the text in each line of JSON Lines, scored or aligned rows, or plain text."""
+def _texts(path: Path, field: str, flag: str, encoding: str) -> list[str]:
+    """Returns the text of each of a file's lines, rows, JSON values or cues."""
+    suffix = format_suffix(path)
+    if suffix == ".parquet":
+        return _record_texts(path, field, flag, encoding)
+    lines = read_lines(path, encoding)
     if (records := _records(lines)) is not None:
-        has_json_suffix = bool({".jsonl", ".ndjson", ".json"} & set(map(str.lower, path.suffixes)))
+        texts = ["" if record is None else _field_of(record, field) for record in records]
         # Under any other name, JSON without the field may be the very text that a model writes.
-        if has_json_suffix or any(record and field in record for record in records):
-            for number, record in enumerate(records, 1):
-                if record is not None and not isinstance(record.get(field), str):
-                    raise InputError(
-                        f"{path}, line {number} has no text in the field {field!r}: "
-                        f"name the field with {flag}"
-                    )
-            return ["" if record is None else str(record[field]) for record in records]
+        if suffix in _JSON_SUFFIXES or any(texts):
+            if None in texts:
+                raise InputError(
+                    f"{path}, line {texts.index(None) + 1} has no text in the field {field!r}: "
+                    f"name the field with {flag}"
+                )
+            return [text or "" for text in texts]
     for pattern in (_SCORED, _ALIGNED):
-        if all(rows := list(map(pattern.fullmatch, lines))):
-            return [row["text"] for row in rows if row]
+        rows = list(map(pattern.fullmatch, lines))
+        if all(row or not line.strip() for row, line in zip(rows, lines, strict=True)):
+            return [row["text"] if row else "" for row in rows]
+    if suffix in (*_TABLE_AND_SUBTITLE_SUFFIXES, ".json"):
+        return _record_texts(path, field, flag, encoding)
     return lines
+
+
+def _record_texts(path: Path, field: str, flag: str, encoding: str) -> list[str]:
+    """Returns the texts of a table, a JSON array or subtitles, as `translate` reads them."""
+    form = Format(field=field, output_format="text").for_files(path, None)
+    texts = []
+    try:
+        for record in form.records(Reader(path, encoding), DecodingOptions()):
+            if record is PAUSE or isinstance(record, Verbatim):
+                continue
+            if isinstance(text := source_of(record), BadLine):
+                raise InputError(f"{path}, line {record.line} {text.problem}")
+            texts.append(" ".join(text.splitlines()))
+    except InputError as error:
+        # The readers name the flags of `translate`.
+        message = re.sub(r"--field(, or pass --no-header.*?(?=\. ))?", flag, str(error))
+        raise InputError(message) from error
+    return texts
+
+
+def _field_of(record: dict[str, object], field: str) -> str | None:
+    """Returns the text at a field's path, or None if there is none."""
+    value = functools.reduce(operator.getitem, find_path(record, field), record)
+    return value if isinstance(value, str) else None
 
 
 def _records(lines: list[str]) -> list[dict[str, object] | None] | None:

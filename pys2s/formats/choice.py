@@ -87,9 +87,7 @@ class Format:
             output_format = "text"
         elif kind == "text":
             output_format = "jsonl"
-        elif wanted != kind and not (
-            kind in _JSON and (wanted in _JSON or wanted in ("csv", "tsv"))
-        ):
+        elif wanted != kind and not (kind in _JSON and wanted in _JSON):
             raise InputError(f"{kind} is written as {kind} or as text, and cannot become {wanted}")
         # The new field goes beside the source's, so both may be given as paths.
         output_field = self.output_field.removeprefix(field[: field.rfind(".") + 1])

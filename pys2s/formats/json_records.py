@@ -16,8 +16,7 @@ from pys2s.formats.records import (
     lines_and_pauses,
     listed,
 )
-from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import BadLine, undecodable
+from pys2s.text.lines import PAUSE, BadLine, undecodable
 from pys2s.text.reader import UNDECODED, Reader
 
 # Numbers are never used, and Python refuses to convert a very long one.

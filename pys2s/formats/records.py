@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import BadLine, line_blocks
+from pys2s.text.lines import PAUSE, BadLine, line_blocks
 from pys2s.text.reader import Reader
 
 # The most characters in a record that spans lines.

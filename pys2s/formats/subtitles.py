@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.formats.records import Record, Verbatim, lines_and_pauses, split_ending
-from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import BadLine
+from pys2s.text.lines import PAUSE, BadLine
 from pys2s.text.reader import Reader
 
 _TIMES = re.compile(r"\ufeff?\s*-?\d+:\d+[\d:,. ]*[-–—]+>\s*-?\d+:\d")

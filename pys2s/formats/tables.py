@@ -18,8 +18,7 @@ from pys2s.formats.records import (
     listed,
     split_ending,
 )
-from pys2s.pipeline.stream import PAUSE
-from pys2s.text.lines import MAX_LINE_LENGTH, BadLine, undecodable
+from pys2s.text.lines import MAX_LINE_LENGTH, PAUSE, BadLine, undecodable
 from pys2s.text.reader import UNDECODED, Reader
 
 SEPARATORS = {"csv": ",;\t|", "tsv": "\t"}

@@ -74,7 +74,7 @@ class Embedding(Value):
 
 
 class Input(Value):
-    """What the caller's own encoder gives: the `memory`, or the decoder's start `state`."""
+    """What the caller gives: its encoder's `memory`, a start `state`, or a traced step's input."""
 
     def __init__(self, role: str, width: int, rows: Rows) -> None:
         super().__init__([], width, rows)

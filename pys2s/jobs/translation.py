@@ -19,7 +19,7 @@ from pys2s.jobs.journal import Journal, Summary, digest_values
 from pys2s.jobs.output import is_stream, open_output, side_file
 from pys2s.jobs.windows import Window, Windows
 from pys2s.options import DecodingOptions
-from pys2s.pipeline.stream import PAUSE
+from pys2s.text.lines import PAUSE
 from pys2s.text.reader import Reader
 
 # An unfinished job that took longer than this is not thrown away unasked.
@@ -98,7 +98,7 @@ def translate_file(
 def settings_digests(worker: Worker, options: DecodingOptions, form: Format) -> dict[str, str]:
     """Returns a short hash of each setting that a job's output depends on."""
     overruled = {"compute_type": worker.compute_type, "max_batch_size": None}
-    return digest_values(vars(form) | options.changed() | overruled)
+    return digest_values(vars(form) | options.identity() | overruled)
 
 
 class _Job:

@@ -8,7 +8,8 @@ from pys2s.formats.choice import Format
 from pys2s.formats.records import source_of
 from pys2s.formats.rendering import render
 from pys2s.options import DecodingOptions
-from pys2s.pipeline.stream import PAUSE, LineTranslator, translate_windows
+from pys2s.pipeline.stream import LineTranslator, translate_windows
+from pys2s.text.lines import PAUSE
 
 
 class Window(NamedTuple):

@@ -57,8 +57,8 @@ class Ensemble:
 
     @cached_property
     def parameters(self) -> int:
-        """The first model's number of parameters, with tied tables counted once."""
-        return sum({id(array): array.size for array in self.first.weights.values()}.values())
+        """The first model's number of parameters."""
+        return count_parameters(self.first)
 
     def digest(self) -> str:
         """Returns a hash of the models' configs, weights and tokenizers."""
@@ -120,3 +120,8 @@ def _target_side(model: AnyModel) -> Any:
     tokens = model.target_tokenizer.tokens if model.target_tokenizer else None
     start = model.config.bos_id if isinstance(model, Model) else model.generation.start_id
     return model.config.decoder.vocab_size, start, model.eos_id, tokens
+
+
+def count_parameters(model: AnyModel) -> int:
+    """Returns a model's number of parameters. Tied tables are one array, and count once."""
+    return sum({id(array): array.size for array in model.weights.values()}.values())

@@ -66,7 +66,7 @@ class Server:
         """Queues a line with the others that have these options, and returns its future."""
         # These go by a line's number, which is 0 for every caller.
         alone = options.sampling or options.target_prefix is not None or options.required_phrases
-        key = object() if alone else repr(options.changed())
+        key = object() if alone else repr(options.identity())
         answer: Future[Translation] = Future()
         with self._changed:
             if key not in self._queues:

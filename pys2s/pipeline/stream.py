@@ -8,9 +8,7 @@ from typing import Any, Protocol
 from pys2s.pipeline.call import Pending
 from pys2s.pipeline.inputs import iterate
 from pys2s.results import Translation, checked
-
-# Marks where reading more lines would block. All lines before it are then translated at once.
-PAUSE: Any = object()
+from pys2s.text.lines import PAUSE
 
 _WINDOW_CHARACTERS = 1 << 21
 

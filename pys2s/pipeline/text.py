@@ -103,8 +103,11 @@ class TextCall:
         sources, problems = self._sentences.encode([sentence], {})
         if problems:
             raise SentenceError(0, problems[0])
+        if not sources.ids[0]:
+            yield self.call.model.eos_id, 0.0, "", True
+            return
         ids = []
-        for id, log_prob, ends in self.call.generate(sources) if sources.ids[0] else ():
+        for id, log_prob, ends in self.call.generate(sources):
             ids.append(id)
             text = tokenizer.decode([ids])[0]
             # A character that is spelled in bytes waits for the last of them.

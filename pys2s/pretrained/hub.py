@@ -16,6 +16,7 @@ from typing import Any
 
 from pys2s.errors import ModelError
 from pys2s.files import atomic_write
+from pys2s.pretrained.tokenizer_files import SETTINGS_FILES, VOCABULARY_FILES
 
 ConfigCheck = Callable[[dict[str, Any]], None]
 
@@ -27,21 +28,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 # What is downloaded beside config.json and the weights, if the repository has it.
-_SMALL_FILES = (
-    "generation_config.json",
-    "README.md",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "target_vocab.json",
-    "merges.txt",
-    "source.spm",
-    "target.spm",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-)
+_SMALL_FILES = ("generation_config.json", "README.md", *VOCABULARY_FILES, *SETTINGS_FILES)
 # Each of these sets of files makes a tokenizer.
 _TOKENIZERS = (
     {"tokenizer.json"},

@@ -3,13 +3,16 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.text.marks import TOO_MANY_MARKS, has_too_many_marks
 from pys2s.text.reader import UNDECODED, Reader, name_of
 
 MAX_LINE_LENGTH = 1 << 20
+
+# Marks where reading more lines would block. All lines before it are then translated at once.
+PAUSE: Any = object()
 
 
 class BadLine(NamedTuple):
@@ -87,11 +90,15 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
 
 
 def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
-    """Reads files that go together line for line, and raises if their lengths differ.
+    """Reads files that go together line for line, and raises if their lengths differ."""
+    return aligned(paths, [read_lines(path, encoding) for path in paths])
+
+
+def aligned(paths: Sequence[Path], texts: list[list[str]]) -> list[list[str]]:
+    """Returns the files' texts, and raises if their lengths differ.
 
     Blank lines at the end of a file do not count where they make it longer than the others.
     """
-    texts = [read_lines(path, encoding) for path in paths]
     shortest = min(map(len, texts))
     for lines in texts:
         if not any(map(str.strip, lines[shortest:])):

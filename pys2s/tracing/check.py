@@ -26,7 +26,7 @@ FLOAT32_TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 1e-2
 NativeSearch = Callable[[SearchArguments, list[CallerModel]], list[list[Hypothesis]]]
 
 
-def check_has_no_memory(trace: Trace, steps: int) -> None:
+def check_is_stateless(trace: Trace, steps: int) -> None:
     """Raises unless each step makes the same calls every time, for as long as a search may last."""
     for recording in trace.recordings:
         for _ in range(min(steps, _MOST_REPLAYS)):
@@ -84,16 +84,16 @@ def largest_error(
                 return_attention=purpose.attention,
                 **options,
             ),
-            [_STEPS] * count,
-            [prompt] * count if prompt else None,
-            None,
-            None if prompt else purpose.first_token,
-            (),
-            None,
-            None,
-            "usual",
-            True,
-            purpose.normalize,
+            limits=[_STEPS] * count,
+            prompts=[prompt] * count if prompt else None,
+            sources=None,
+            bos=None if prompt else purpose.first_token,
+            eos=(),
+            pad=None,
+            unk=None,
+            stopping="usual",
+            drop_finished=True,
+            normalize=purpose.normalize,
         )
 
     # A step may forbid a random token, so one sentence has none.

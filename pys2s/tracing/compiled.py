@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from pys2s.devices.hardware import thread_count
-from pys2s.devices.selection import open_backend
+from pys2s.devices.selection import COMPUTE_TYPES, open_backend
 from pys2s.engine.engine import Engine
 from pys2s.engine.plan import ModelFacts, Plan
 from pys2s.engine.request import Mode, Request
@@ -25,7 +25,7 @@ from pys2s.tracing.refusals import refusal
 from pys2s.tracing.trace import Purpose, Trace
 from pys2s.tracing.weights import StepWeights
 
-_COMPUTE_TYPES = ("default", "float32", "int8")
+_COMPUTE_TYPES = COMPUTE_TYPES["cpu"]
 # A graph is kept for each shape of the tensors, and a workspace for each while memory allows.
 _MOST_GRAPHS = 256
 _SPARE_BYTES = 128 << 20
@@ -157,7 +157,7 @@ class CompiledStep(SearchingStep):
         trace = Trace(models, purpose, cache.device, cache.weights, set())
         if trace.unchanged:
             trace = Trace(models, purpose, cache.device, cache.weights, trace.unchanged)
-        check.check_has_no_memory(trace, 1)
+        check.check_is_stateless(trace, 1)
         form = hash((trace.op_names, purpose))
         facts = ModelFacts(cache.weights.parameters, trace.members)
         plan = Plan(facts, trace.graph, cache.engine.backend, cache.magnifications.get(form))
@@ -177,7 +177,7 @@ class CompiledStep(SearchingStep):
         steps = old.steps
         if coverage.steps > steps:
             steps = max(coverage.steps, 2 * steps)  # so that growing limits seldom repeat this
-            check.check_has_no_memory(program.trace, steps)
+            check.check_is_stateless(program.trace, steps)
         if not old.steps or coverage.long_axes - old.long_axes:
             with real_float32():
                 check.check_rows_are_apart(program.trace)

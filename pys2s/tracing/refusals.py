@@ -22,7 +22,6 @@ class Place(NamedTuple):
 
     file: str
     line: int
-    function: str
 
     def __str__(self) -> str:
         source = linecache.getline(self.file, self.line).strip()
@@ -34,7 +33,7 @@ def user_place() -> Place:
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
-    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return Place(frame.f_code.co_filename, frame.f_lineno)
 
 
 def refusal(cause: str, place: Place | None = None) -> CompileError:

@@ -1,1 +1,1 @@
-"""Trains a model from text files."""
+"""What every task trains with: the fused layers, the optimiser, the loop and checkpoints."""

@@ -4,7 +4,7 @@ import random
 import re
 from collections import Counter
 
-Pair = tuple[str, str]
+_Texts = tuple[str, str]  # a source and its target
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _ACCENTED = "àáâäãåąçćčđèéêëęğıíîïłñńóôöøőřšşśßùúûüýÿžœæ"
@@ -20,7 +20,7 @@ def _is_name(word: str, counts: Counter[str]) -> bool:
 class CopyAugmenter:
     """Replaces names and numbers that are on both sides of a pair, with probability `rate`."""
 
-    def __init__(self, pairs: list[Pair], tokens: list[str], rate: float) -> None:
+    def __init__(self, pairs: list[_Texts], tokens: list[str], rate: float) -> None:
         self._rate = rate
         counts = Counter(word for pair in pairs for side in pair for word in _WORD.findall(side))
         self._words = sorted({word.lower() for word in counts if word.isalpha() and len(word) > 2})
@@ -29,7 +29,7 @@ class CopyAugmenter:
             t[1:] for t in tokens if t[:1] == "▁" and t[1:].isalpha() and t[1].isupper()
         ] or ["A"]
         self._endings = [token for token in tokens if token.isalpha() and token.islower()] or ["a"]
-        self._pairs: list[tuple[Pair, list[str]]] = []
+        self._pairs: list[tuple[_Texts, list[str]]] = []
         for source, target in pairs:
             on_both_sides = set(_WORD.findall(source)) & set(_WORD.findall(target))
             shared = sorted(
@@ -38,12 +38,12 @@ class CopyAugmenter:
             repeats = _NUMBER_REPEATS if rate and any(map(str.isdigit, shared)) else 1
             self._pairs += [((source, target), shared)] * repeats
 
-    def epoch(self, rng: random.Random) -> list[Pair]:
+    def epoch(self, rng: random.Random) -> list[_Texts]:
         """Returns one epoch's pairs, with new random replacements."""
         self._rng = rng
         return [self._swap(pair, shared) if shared else pair for pair, shared in self._pairs]
 
-    def _swap(self, pair: Pair, shared: list[str]) -> Pair:
+    def _swap(self, pair: _Texts, shared: list[str]) -> _Texts:
         new = {
             word: self._random_number(word) if word.isdigit() else self._random_name()
             for word in shared

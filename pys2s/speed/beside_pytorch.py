@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 
 from pys2s import _native
-from pys2s.evaluation import timing
-from pys2s.evaluation.baseline import TorchDecoder
 from pys2s.model.folder import Model
 from pys2s.nn import Seq2Seq
 from pys2s.options import DecodingOptions
 from pys2s.precision import real_float32
+from pys2s.speed import timing
+from pys2s.speed.baseline import TorchDecoder
 from pys2s.translator import Translator
 
 BATCH_SIZES = {"cpu": (16, 32, 64, 128), "cuda": (256, 1024, 4096)}

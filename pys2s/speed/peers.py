@@ -10,11 +10,11 @@ from typing import Any
 
 from pys2s.decoding.conventions import conventions_of
 from pys2s.errors import ModelError
-from pys2s.evaluation import timing
 from pys2s.model.config import length_limit
 from pys2s.model.pretrained import PretrainedModel
 from pys2s.model.storage import new_folder
 from pys2s.options import DecodingOptions
+from pys2s.speed import timing
 from pys2s.translator import Translator
 
 # Takes sources as the encoder reads them, and a batch size. Returns each one's best output ids.

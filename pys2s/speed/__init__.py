@@ -1,0 +1,1 @@
+"""Times a model beside PyTorch and other engines, for `pys2s bench` and `pys2s.compare`."""

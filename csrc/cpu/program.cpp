@@ -78,14 +78,15 @@ void Runner::execute(const Attend& op) {
   const size_t tile_size = (key_size + padded(longest_attention(op), kPadding)) * kAttentionRows;
   const size_t factor_size = op.score == Score::additive ? key_size : 0;
   if (op.grid.sentences) {
-    return parallel_for(context_.pool, op.grid.sentences, attention_cost(op), [&](int first, int last) {
-      thread_local AlignedVector<float> scratch;
-      float* tile = grow_to(scratch, tile_size + op.grid.time * factor_size);
-      for (int slot = first; slot < last; ++slot) {
-        float peak = KeyFactors::kUnknown;
-        context_.kernels.attend(op, slot, tile, {tile + tile_size, &peak});
-      }
-    });
+    return parallel_for(context_.pool, op.grid.sentences, attention_cost(op),
+                        [&](int first, int last) {
+                          thread_local AlignedVector<float> scratch;
+                          float* tile = grow_to(scratch, tile_size + op.grid.time * factor_size);
+                          for (int slot = first; slot < last; ++slot) {
+                            float peak = KeyFactors::kUnknown;
+                            context_.kernels.attend(op, slot, tile, {tile + tile_size, &peak});
+                          }
+                        });
   }
   // A search's keys do not change, so their factors are kept until the next search starts.
   const Search& search = op.search;
@@ -94,7 +95,8 @@ void Runner::execute(const Attend& op) {
   peaks.resize(search.inputs.header->sentences, KeyFactors::kUnknown);
   for (int slot = 0; slot < attending_sentences(op); ++slot) {
     const int s = search.current.live_sentences[slot];
-    const KeyFactors factors{rows.data() + search.inputs.sentences[s].source_offset * factor_size, &peaks[s]};
+    const KeyFactors factors{rows.data() + search.inputs.sentences[s].source_offset * factor_size,
+                             &peaks[s]};
     context_.kernels.attend(op, slot, grow_to(attention_tile_, tile_size), factors);
   }
 }

@@ -147,7 +147,8 @@ void Ranking::scan_shortlist(Row& row, float* leaders) {
   row.sum = list.sum;
   std::fill_n(leaders, groups_, -INFINITY);
   for (size_t i = 0, group = 0; i < list.tokens.size(); ++i) {
-    if (is_allowed(row, list.tokens[i]) && list.tokens[i] != uncounted_) leaders[group] = std::max(leaders[group], list.logits[i]);
+    if (is_allowed(row, list.tokens[i]) && list.tokens[i] != uncounted_)
+      leaders[group] = std::max(leaders[group], list.logits[i]);
     if (++group == static_cast<size_t>(groups_)) group = 0;
   }
 }

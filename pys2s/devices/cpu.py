@@ -17,7 +17,7 @@ from pys2s.devices.profile import Profile
 
 _CACHE_LINE = 64
 # A batch's rows, for models below each number of parameters. A small batch keeps its values in
-# cache. But a large model reads its weights from memory at every step, and more rows must share that.
+# cache. But a large model reads its weights from memory at every step, which more rows must share.
 _BATCH_ROWS = ((15_000_000, 95), (50_000_000, 160), (math.inf, 384))
 _LARGEST_POOL = 4
 # A table is built in slices, so that its embedding is never held twice.

@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pys2s.errors import InputError
 from pys2s.formats.choice import Format
@@ -79,7 +80,7 @@ def _record_texts(path: Path, field: str, flag: str, encoding: str) -> list[str]
     return texts
 
 
-def _field_of(record: dict[str, object], field: str) -> str | None:
+def _field_of(record: Any, field: str) -> str | None:
     """Returns the text at a field's path, or None if there is none."""
     value = functools.reduce(operator.getitem, find_path(record, field), record)
     return value if isinstance(value, str) else None

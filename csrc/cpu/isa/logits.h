@@ -45,7 +45,7 @@ static float sum_exp(const float* logits, int size, float shift, const float* ah
 // Written into a float's bits, x gives 2^x at whole numbers and a straight line between them
 // (Schraudolph, 1999). Two such lines, half a period apart, cancel most of each other's error.
 static float rough_sum_exp(const float* logits, int size, float shift) {
-  constexpr float kOne = 1 << 23;  // in the exponent's bits
+  constexpr float kOne = 1 << 23;                                      // in the exponent's bits
   constexpr float kLineWeight = 0.480453f, kHalfPeriod = 0.70710678f;  // ln(2)^2, and 2^-0.5
   const float whole_shift = __builtin_floorf(shift * kLog2e);
   const Vec start = splat((127 - whole_shift) * kOne);
@@ -78,8 +78,8 @@ static int find_at_least(const float* logits, int size, float threshold, int* fo
     for (const int end = smaller(size, offset + kMostPanels * kPanel); offset < end;
          offset += kPanel) {
       const float* at = logits + offset;
-      const Vec peak = max(max(load(at), load(at + kLanes)),
-                           max(load(at + 2 * kLanes), load(at + 3 * kLanes)));
+      const Vec peak =
+          max(max(load(at), load(at + kLanes)), max(load(at + 2 * kLanes), load(at + 3 * kLanes)));
       panels[panel_count] = offset;
       panel_count += at_least(peak, splat(threshold)) != 0;
     }

@@ -211,7 +211,8 @@ static void multiply_as(const RowBlock& block, const Panels& weights, int first,
 static void multiply(const RowBlock& block, const Panels& weights, int first, int last) {
   if (!weights.scales) return multiply_as<Float32>(block, weights, first, last);
   if (!weights.sums) return multiply_as<Int16>(block, weights, first, last);
-  if (weights.slice == 4 * kBytes.short_steps) return multiply_as<Int8<>>(block, weights, first, last);
+  if (weights.slice == 4 * kBytes.short_steps)
+    return multiply_as<Int8<>>(block, weights, first, last);
   multiply_as<Int8<2 * kBytes.short_steps>>(block, weights, first, last);
 }
 

@@ -24,16 +24,29 @@ PYS2S_INLINE Vec square_root(Vec x) {
   return x;
 }
 
+// These two handle the partial vector at the end of a row. Inlined, they would make the kernels
+// slow to compile.
+__attribute__((noinline)) static Vec load_partial(const void* from, int lanes) {
+  Vec value{};
+  __builtin_memcpy(&value, from, lanes * 4);
+  return value;
+}
+__attribute__((noinline)) static void store_partial(float* to, Vec value, int lanes) {
+  __builtin_memcpy(to, &value, lanes * 4);
+}
+
 // Loads `lanes` values from any address. The other lanes are zero.
 template <class V = Vec>
 PYS2S_INLINE V load(const void* from, int lanes = kLanes) {
-  V value{};
-  __builtin_memcpy(&value, from, lanes * 4);
+  if (lanes != kLanes) return (V)load_partial(from, lanes);
+  V value;
+  __builtin_memcpy(&value, from, sizeof value);
   return value;
 }
 
 PYS2S_INLINE void store(float* to, Vec value, int lanes = kLanes) {
-  __builtin_memcpy(to, &value, lanes * 4);
+  if (lanes != kLanes) return store_partial(to, value, lanes);
+  __builtin_memcpy(to, &value, sizeof value);
 }
 
 // `value` in the first `lanes` lanes, and `filler` in the rest.
@@ -236,8 +249,7 @@ PYS2S_INLINE void for_each_span(int size, Body body) {
   int offset = 0;
   for (; offset + kCount * kLanes <= size; offset += kCount * kLanes)
     body(Span<kCount>{offset, kLanes});
-  for (; offset + kLanes <= size; offset += kLanes) body(Span<1>{offset, kLanes});
-  if (offset < size) body(Span<1>{offset, size - offset});
+  for (; offset < size; offset += kLanes) body(Span<1>{offset, smaller(kLanes, size - offset)});
 }
 #define PYS2S_SPAN_BODY(span) [&](auto span) __attribute__((always_inline))
 

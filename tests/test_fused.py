@@ -1,6 +1,7 @@
 """Training's products, layers and loss against plain PyTorch."""
 
 import copy
+import math
 import random
 
 import pytest
@@ -104,13 +105,31 @@ def test_dropout_keeps_its_share_and_the_mean():
 
 
 @pytest.mark.parametrize("shape", [(40, 12), (12, 40)])
-def test_a_matrix_moves_as_under_torchs_muon(shape):
-    ours = torch.nn.Linear(*shape)
+@pytest.mark.parametrize("smallest", [0.5, 0.012])
+def test_muon_moves_a_matrix_along_its_orthogonalised_gradient(shape, smallest):
+    layer = torch.nn.Linear(*shape)
+    optimizer = Optimizer(layer, CpuArithmetic(True, 1), 0.1)
+    left, _, right = torch.linalg.svd(torch.randn_like(layer.weight), full_matrices=False)
+    layer.weight.grad.copy_(left * torch.logspace(0, math.log10(smallest), 12) @ right)
+    decayed = layer.weight.detach() * (1 - 0.5 * 0.1)
+    optimizer.step(0.5)
+    update = (decayed - layer.weight.detach()) / (0.5 * 0.2 * 40**0.5)
+    values = (left.T @ update @ right.T).diagonal()
+    assert values.min() > 0.6 and values.max() < 1.4
+    torch.testing.assert_close(update, left * values @ right, atol=5e-3, rtol=0)
+
+
+def test_muon_has_the_momentum_and_decay_of_torchs():
+    ours = torch.nn.Linear(12, 40)
     theirs, optimizer = copy.deepcopy(ours), Optimizer(ours, CpuArithmetic(True, 1), 0.1)
-    muon = torch.optim.Muon([theirs.weight], 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
+    # With these coefficients torch only normalises the update, so ours is made to do the same.
+    muon = torch.optim.Muon(
+        [theirs.weight], 0.1, 0.1, ns_coefficients=(1, 0, 0), adjust_lr_fn="match_rms_adamw"
+    )
+    optimizer._orthogonalize = lambda matrix: matrix / matrix.norm()
     for _ in range(3):
         theirs.weight.grad = torch.randn_like(theirs.weight)
         ours.weight.grad.copy_(theirs.weight.grad)
         muon.step()
         optimizer.step(0.1)
-    torch.testing.assert_close(ours.weight, theirs.weight, atol=5e-3, rtol=0)
+    torch.testing.assert_close(ours.weight, theirs.weight, atol=5e-4, rtol=0)

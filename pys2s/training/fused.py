@@ -111,7 +111,7 @@ class FusedLayers(Layers):
     def _uses_of(self, weight: Tensor, bias: Tensor | None) -> tuple[steps.WeightUses, Tensor]:
         """Returns the weight's `WeightUses` and `DeferredGradient` token, made once a batch."""
         if weight not in self._uses:
-            uses = steps.WeightUses(self.matmul(weight, bias))
+            uses = steps.WeightUses(self.matmul(weight, bias), self.arithmetic.gradient_rows)
             self._uses[weight] = uses, steps.DeferredGradient.apply(uses.finish, weight, bias)
         return self._uses[weight]
 

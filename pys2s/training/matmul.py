@@ -1,5 +1,6 @@
 """The matmuls and cross entropy of training: native code on the CPU, and torch on CUDA."""
 
+import math
 from typing import Any
 
 import torch
@@ -40,8 +41,9 @@ class TorchArithmetic:
     """Matmuls and cross entropy on CUDA, with bfloat16 matmuls if `mixed` and supported."""
 
     pool: Any = None
-    # A GPU waits for launches, so the loss takes many rows at a time.
+    # A GPU waits for launches, so the loss takes many rows at a time, and a weight's gradient all.
     loss_elements = 1 << 26
+    gradient_rows = math.inf
 
     def __init__(self, mixed: bool) -> None:
         mixed = mixed and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -64,6 +66,8 @@ class CpuArithmetic:
     """Matmuls and cross entropy on the CPU, with int16 matmuls if `mixed` and they are fast."""
 
     loss_elements = 1 << 20
+    # These rows are still in cache, and are seldom from more than one step, so need no joining.
+    gradient_rows = 128
 
     def __init__(self, mixed: bool, threads: int) -> None:
         self._isa = instruction_set()

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from pys2s.training.matmul import Arithmetic
 
-# Each step of this polynomial moves a matrix's singular values towards 1.
-_QUINTIC = (3.4445, -4.775, 2.0315)
-_NEWTON_SCHULZ_STEPS = 5
+# The coefficients of x, x^3 and x^5. In turn, these polynomials take every singular value from
+# 0.007 to 1 into the range from 0.6 to 1.4. Each is the closest to 1 over what the one before
+# leaves, so three can take the place of Muon's usual five.
+_QUINTICS = ((8.1369, -23.4038, 16.972), (3.7683, -2.7615, 0.5243), (2.9243, -2.15, 0.4576))
 _MOMENTUM = 0.95
 # The root mean square of AdamW's usual update, so that one learning rate serves both.
 _UPDATE_SIZE = 0.2
@@ -66,15 +67,22 @@ class Optimizer:
         """
         matmul, pool = self._matmul, self._pool
         wide = matrix.size(1) > matrix.size(0)
-        x = (matrix.T.contiguous() if wide else matrix) / (matrix.norm() + 1e-12)
+        x = matrix.T.contiguous() if wide else matrix
+        x = x / (x.norm() + 1e-12)
         spare = torch.empty_like(x)
         gram, polynomial = x.new_empty(2, x.size(1), x.size(1))
-        linear, cubic, quintic = _QUINTIC
-        for _ in range(_NEWTON_SCHULZ_STEPS):
+        for step, (linear, cubic, quintic) in enumerate(_QUINTICS):
             matmul.pack(x, True, None, pool)
             matmul.multiply_columns(gram, x, None, False, pool)
             matmul.pack(gram, True, None, pool)
             matmul.multiply(polynomial, gram, False, pool)
+            if step == 0:
+                # The square of the Gram matrix bounds the largest singular value far more closely
+                # than x's norm did, so x is scaled up to that bound.
+                scale = (polynomial.norm() + 1e-12) ** -0.25
+                gram.mul_(scale**2)
+                polynomial.mul_(scale**4)
+                x.mul_(scale)
             polynomial.mul_(quintic).add_(gram, alpha=cubic).diagonal().add_(linear)
             matmul.pack(polynomial, True, None, pool)
             matmul.multiply(spare, x, False, pool)

@@ -48,22 +48,38 @@ class DeferredGradient(Function):
 
 
 class WeightUses:
-    """Collects a weight's inputs and output gradients, to get its gradient in one matmul."""
+    """Collects a weight's inputs and output gradients, to get its gradient in few matmuls.
 
-    def __init__(self, matmul: WeightMatmul) -> None:
+    A matmul is done as soon as there are `enough_rows` for one.
+    """
+
+    def __init__(self, matmul: WeightMatmul, enough_rows: float) -> None:
         self.matmul = matmul
+        self._enough_rows = enough_rows
         self._records: list[tuple[Tensor, Tensor]] = []
+        self._rows = 0
+        self._gradients: Any = None
 
     def backward(self, x: Tensor, d_output: Tensor, needed: bool, add_to: Any = None) -> Any:
         """Records one use, and returns the gradient of its input if that is `needed`."""
         self._records.append((x, d_output))
+        self._rows += len(x)
+        if self._rows >= self._enough_rows:
+            self._add_records()
         return self.matmul.backward(d_output, add_to) if needed else None
 
     def finish(self) -> tuple[Tensor, Tensor]:
-        """Returns the gradients of the weight and the bias over all recorded uses."""
-        records, self._records = self._records, []
+        """Returns the gradients of the weight and the bias over all uses."""
+        if self._records:
+            self._add_records()
+        gradients, self._gradients = self._gradients, None
+        return gradients
+
+    def _add_records(self) -> None:
+        records = self._records
+        self._records, self._rows = [], 0
         x, d_output = map(torch.cat, zip(*records, strict=True)) if records[1:] else records[0]
-        return self.matmul.gradients(x, d_output)
+        self._gradients = self.matmul.gradients(x, d_output, self._gradients)
 
 
 class Linear(Function):

@@ -1,6 +1,7 @@
 """Captions of coloured squares, and speech of tones."""
 
 import io
+import pickle
 import random
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import soundfile
+import torch
 import transformers
 from PIL import Image
 from typer.testing import CliRunner
@@ -16,9 +18,11 @@ import pys2s
 from pys2s import InputError, ModelError
 from pys2s.cli.main import build_app
 from pys2s.model.config import AudioConfig
+from pys2s.nn.layers import PLAIN, Memory
 from pys2s.tasks.captions.images import ImageNetwork, read_image
 from pys2s.tasks.file_lists import read_list
 from pys2s.tasks.speech.audio import log_mels, read_clip
+from pys2s.tasks.speech.native_layers import NativeLayers
 
 SMALL = {
     "embedding_size": 24,
@@ -134,6 +138,20 @@ def test_speech(tmp_path, ctc_weight):
                 transcriber.transcribe(clips, head)
     with pytest.raises(ModelError, match="does not caption"):
         pys2s.Captioner(tmp_path / "model")
+
+
+@pytest.mark.parametrize("lengths", [[1], [9, 9], [3, 17, 1, 8]])
+@torch.no_grad()
+def test_the_native_layers_for_speech_compute_what_pytorch_does(lengths):
+    rnn = torch.nn.GRU(20, 10, 3, batch_first=True, bidirectional=True)
+    x, lengths = torch.randn(len(lengths), max(lengths), 20), torch.tensor(lengths)
+    layers = pickle.loads(pickle.dumps(NativeLayers(rnn)))
+    torch.testing.assert_close(layers.run_rnn(rnn, x, lengths), PLAIN.run_rnn(rnn, x, lengths))
+    padding = torch.arange(x.size(1)) >= lengths[:, None, None]
+    memory, query = Memory(x, torch.randn_like(x), padding), torch.randn(3 * len(x), 20)
+    for energy in (None, torch.nn.Linear(20, 1, bias=False)):
+        arguments = (query, memory, energy, len(query))
+        torch.testing.assert_close(layers.attend(*arguments), PLAIN.attend(*arguments))
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from benchmarks.survey import (
     options,
     pretrained,
     step_functions,
+    tasks,
     training,
     translator,
 )
@@ -40,6 +41,8 @@ GROUPS = {
     "protection": options.protection_races,
     "ops": ops.races,
     "ctc": ctc.races,
+    "speech": tasks.speech_races,
+    "statistical": tasks.statistical_races,
     "hugging-face": integrations.hugging_face_races,
     "ray": integrations.ray_races,
     "training": training.races,

@@ -163,10 +163,10 @@ class Seq2Seq(nn.Module):
             outputs.append(features)
         return layers.dropout(decoder.dropout, torch.cat(outputs))
 
-    def forward(self, encoded: Encoded, targets: Tensor) -> Tensor:
+    def forward(self, encoded: Encoded, targets: Tensor, layers: Layers = PLAIN) -> Tensor:
         """Returns logits [batch, time, vocabulary] for each target, given the ones before it."""
         batch, time = targets.shape
-        features = self.features(encoded, targets.T.flatten(), [batch] * time)
+        features = self.features(encoded, targets.T.flatten(), [batch] * time, layers)
         return self.decoder.output(
             features.unflatten(0, (time, batch)).transpose(0, 1).contiguous()
         )

@@ -71,12 +71,11 @@ def log_mels(clip: Clip, config: AudioConfig) -> np.ndarray:
     size = round(rate / _STEP_HZ)
     hann = np.hanning(width).astype(np.float32)
     bands = _mel_filterbank(config.top_hz, config.mels)[: size // 2 + 1]
-    powers = np.concatenate(
-        [
-            abs(np.fft.rfft(windows[some] * hann, size)[:, : len(bands)]) ** 2 @ bands
-            for some in np.array_split(starts, len(starts) // 1000 + 1)
-        ]
+    spectra = (
+        np.fft.rfft(windows[some] * hann, size)[:, : len(bands)]
+        for some in np.array_split(starts, len(starts) // 1000 + 1)
     )
+    powers = np.concatenate([(each.real**2 + each.imag**2) @ bands for each in spectra])
     logs = np.log(powers + powers.max() * np.exp(-_DYNAMIC_RANGE) + 1e-20).astype(np.float32)
     loudness = np.convolve(logs.mean(1), np.ones(3) / 3, "valid")
     is_noise = len(logs) > _LONGEST_STEADY_FRAMES and np.ptp(loudness) < _LEAST_SWING

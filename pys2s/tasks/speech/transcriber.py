@@ -12,12 +12,13 @@ from pys2s.arguments import Array, File
 from pys2s.ctc.search import ctc_beam_search
 from pys2s.errors import InputError, ModelError
 from pys2s.model.folder import Model
-from pys2s.nn.layers import Memory
+from pys2s.nn.layers import PLAIN, Memory
 from pys2s.nn.seq2seq import Encoded, Seq2Seq, pad
 from pys2s.options import MAX_SOURCE_LENGTH, DecodingKeywords
 from pys2s.precision import real_float32
 from pys2s.results import Hypothesis, Translation
 from pys2s.tasks.speech.audio import FRAME_SECONDS, log_mels, read_clip
+from pys2s.tasks.speech.native_layers import NativeLayers
 from pys2s.text.ngrams import NgramModel
 from pys2s.translator import ModelLike, Translator
 
@@ -61,6 +62,7 @@ class Transcriber:
             raise InputError("speech takes no ensemble or lm model; CTC takes an ARPA file")
         self._audio, self._tokenizer = opened.config.audio, opened.target_tokenizer
         self._module = Seq2Seq.from_model(opened).to(device.split(",")[0])
+        self._layers = NativeLayers(self._module.listener.rnn) if device == "cpu" else PLAIN
         # What one of a hypothesis's `timestamps` counts.
         self.step_seconds = self._audio.stride * FRAME_SECONDS
         space = " " if self._tokenizer.kind == "whitespace" else ""
@@ -115,7 +117,7 @@ class Transcriber:
             for _ in features
         ]
         for batch in _batches(features):
-            encoded = self._module.encode([features[i] for i in batch])
+            encoded = self._module.encode([features[i] for i in batch], self._layers)
             assert encoded[0]
             if head == "attention":
                 found = self._decode_attention(encoded[0], dict(options))
@@ -188,7 +190,8 @@ class Transcriber:
             for i in range(width)
         ]
         targets, lengths = (each.to(state[0].device) for each in pad(rows))
-        logits = module((memory, [part.repeat_interleave(width, 0) for part in state]), targets)
+        state = [part.repeat_interleave(width, 0) for part in state]
+        logits = module((memory, state), targets, self._layers)
         sums = logits.log_softmax(2).gather(2, targets[:, :, None])[:, :, 0].cumsum(1)
         scores = sums.gather(1, lengths[:, None] - 1).view(-1, width).tolist()
         for best, decoder_scores in zip(found, scores, strict=True):

@@ -3,6 +3,8 @@
 pip install fastapi uvicorn
 python examples/http_server.py [MODEL]
 curl 127.0.0.1:8000/translate --json '{"lines": ["Où est la gare ?"]}'
+
+For T5 or a multilingual model, add "target_language": "de" to the request.
 """
 
 import argparse
@@ -11,12 +13,14 @@ from typing import Annotated
 
 import uvicorn
 from fastapi import FastAPI, HTTPException
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 import pys2s
 
 
-class Request(BaseModel):
+class Request(BaseModel, extra="forbid"):
     """The limits keep one caller from holding up the others."""
 
     lines: list[Annotated[str, Field(max_length=10_000)]] = Field(max_length=256)
@@ -26,6 +30,12 @@ class Request(BaseModel):
 
 def build_app(translator: pys2s.Translator) -> FastAPI:
     app = FastAPI(title="pys2s")
+
+    # FastAPI's own answer repeats the input, and fails if that has half of a surrogate pair.
+    @app.exception_handler(RequestValidationError)
+    async def refuse(_: object, error: RequestValidationError) -> JSONResponse:
+        problems = [f"{each['loc']}: {each['msg']}" for each in error.errors()]
+        return JSONResponse({"detail": problems}, 422)
 
     @app.post("/translate")
     async def translate(request: Request) -> dict[str, list[str]]:

@@ -56,7 +56,10 @@ class SearchKeywords(TypedDict, total=False):
 
     beam_size: Annotated[
         int | None,
-        option(None, "Hypotheses kept at each step; 1 is greedy. By default 5, or the model's."),
+        option(
+            None,
+            "Hypotheses kept at each step; 1 is greedy. By default 5, or a pretrained model's own.",
+        ),
     ]
     num_hypotheses: Annotated[
         int, option(1, "Hypotheses returned: at most the beam size, or samples.")
@@ -137,8 +140,12 @@ class SearchKeywords(TypedDict, total=False):
 class TaskKeywords(TypedDict, total=False):
     """The options that tell a pretrained model what to do."""
 
-    source_language: Annotated[str | None, option(None, "For a multilingual model, such as en.")]
-    target_language: Annotated[str | None, option(None, "For a multilingual model, such as de.")]
+    source_language: Annotated[
+        str | None, option(None, "Such as en, for T5 or a multilingual model.")
+    ]
+    target_language: Annotated[
+        str | None, option(None, "Such as de. T5 and multilingual models need it to translate.")
+    ]
     source_prefix: Annotated[str | None, option(None, "An instruction to put before every source.")]
 
 
@@ -152,7 +159,7 @@ class DecodingKeywords(SearchKeywords, TaskKeywords, total=False):
     split_sentences: Annotated[
         bool | None,
         option(
-            None, "Translate a line sentence by sentence; by default, if the model was trained so."
+            None, "Translate a line sentence by sentence; by default, for translations of prose."
         ),
     ]
     carry_unknown_text: Annotated[

@@ -46,6 +46,7 @@ def write_files(page):
         Path("episodes").mkdir()
         for name in ("episodes/first.srt", "trailer.srt"):
             Path(name).write_text("1\n00:00:01,000 --> 00:00:02,000\nIl pleut.\n")
+    Path("results.csv").write_text("translation,english\nIt rains.,It is raining.\n")
     for name in ("my-model", "old-model") * (page.stem == "evaluating"):
         shutil.copytree(BUNDLED_MODEL, name)
     if page.stem == "hugging-face":

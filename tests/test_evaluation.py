@@ -64,6 +64,11 @@ def test_any_reference_may_match_and_a_blank_one_is_absent():
     assert exact.value == 50
 
 
+def test_a_line_without_any_reference_is_no_exact_match():
+    (measures,) = measure_systems([["a b", "", "c d"]], [["a b", "", "c e"]])
+    assert measures[2][:2] == ("exact match", 50)
+
+
 def test_an_error_is_the_searchs_if_the_model_prefers_the_reference():
     # Greedy search takes a, which leads nowhere good; b ends at once.
     no = models.IMPOSSIBLE

@@ -84,3 +84,6 @@ def test_http_server(monkeypatch):
         assert answer.json() == {"translations": ["It's cold.", ""]}
         for bad in ({"lines": ["a"] * 257}, {"lines": ["a"], "target_language": "de"}, {}):
             assert client.post("/translate", json=bad).status_code == 422
+        for body in ('{"lines": [], "target": "de"}', r'{"lines": ["a\ud83d"]}', r'{"\ud83d": 1}'):
+            headers = {"content-type": "application/json"}
+            assert client.post("/translate", content=body, headers=headers).status_code == 422

@@ -14,6 +14,7 @@ from pys2s.evaluation.analysis import Analysis
 from pys2s.model.folder import BUNDLED_MODEL
 from pys2s.pretrained.hub import find_cached_folder
 from pys2s.speed import peers
+from tests.pretrained_models import real_folder
 from tests.pretrained_tokenizers import ENGLISH, FRENCH, embedding_sizes, save_tokenizer
 from tests.test_without_torch import command_without_torch
 
@@ -192,3 +193,10 @@ def test_t5_small_translates_without_torch_or_transformers():
     arguments = ["translate", "google-t5/t5-small", *FLAGS.split()]
     result = command_without_torch(*arguments, input="The house is wonderful.")
     assert result.stdout == "La maison est merveilleuse.\n", result.stderr
+
+
+@pytest.mark.parametrize(("flags", "is_noted"), [([], True), (["--target-language", "de"], False)])
+def test_t5_without_a_task_gets_a_note(flags, is_noted):
+    arguments = ["translate", str(real_folder("google-t5/t5-small")), *flags]
+    result = CliRunner().invoke(build_app(), arguments, input="Hello.\n", catch_exceptions=False)
+    assert ("--target-language" in result.stderr) == is_noted

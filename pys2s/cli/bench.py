@@ -94,7 +94,13 @@ def bench(
         times = beside_pytorch.compare(
             translator, lines, options, runtime.device, runtime.compute_type, say
         )
-    _print_table([_SHORT_HEADER, *timing.table(times)[1:]])
+    rows = timing.table(times)[1:]
+    if len(rows) == 1:
+        name, rate, _, latency, *_ = rows[0]
+        _print_table([["decoder", "lines/s", "ms alone"], [name, rate, latency]])
+        return
+    _print_table([_SHORT_HEADER, *rows])
+    say('"ms alone" is for one line at a time; "gain" and "same" refer to the first row')
 
 
 def _first_sentences(source: Path, encoding: str, count: int) -> list[str]:

@@ -18,6 +18,7 @@ from pys2s.jobs.output import is_stream
 from pys2s.jobs.scoring import score_files
 from pys2s.jobs.translation import JobOptions, Worker, translate_file
 from pys2s.jobs.windows import render_windows
+from pys2s.model.pretrained import PretrainedModel
 from pys2s.options import DecodingOptions
 
 
@@ -66,7 +67,7 @@ def translate(
     skipped = 0
     with (
         _saying_how_to_resume(output),
-        _worker(model, runtime, ray) as worker,
+        _worker(model, runtime, ray, options) as worker,
         progress_bar(not quiet and not shares_terminal) as update,
     ):
         job = (options, form, handling, JobProgress(update))
@@ -95,7 +96,9 @@ def _saying_how_to_resume(output: Path | None) -> Iterator[None]:
         raise
 
 
-def _worker(model: str | None, runtime: Runtime, ray: str | None) -> AbstractContextManager[Worker]:
+def _worker(
+    model: str | None, runtime: Runtime, ray: str | None, options: DecodingOptions
+) -> AbstractContextManager[Worker]:
     """Returns a context that gives the job's worker: a Ray cluster, or a local translator."""
     if ray:
         from pys2s.integrations.ray import cluster_worker
@@ -104,6 +107,13 @@ def _worker(model: str | None, runtime: Runtime, ray: str | None) -> AbstractCon
             ray, runtime.models(model), runtime.device, runtime.compute_type, runtime.threads or 1
         )
     translator = runtime.open_any(model)
+    opened = getattr(translator, "model", None)
+    names_a_task = options.target_language or options.source_prefix is not None
+    if isinstance(opened, PretrainedModel) and opened.tasks and not names_a_task:
+        say(
+            "without --target-language or --source-prefix, this model expects each line to begin "
+            "with its own instruction"
+        )
     windows = functools.partial(render_windows, translator.open_text)
     return nullcontext(Worker(windows, translator.models.digest, runtime.compute_type))
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from pys2s.cli.page import open_page
+from pys2s.cli.progress import say
 from pys2s.cli.runtime import (
     BeamSize,
     Encoding,
@@ -33,8 +34,8 @@ Tokenize = Annotated[
     Literal["13a", "intl", "zh", "char", "none"] | None,
     typer.Option(help="How BLEU finds words; by default, as suits the references' script."),
 ]
-Field = Annotated[str, typer.Option(help="In JSON Lines, the source's field.")]
-ReferenceField = Annotated[str, typer.Option(help="In JSON Lines, the reference's field.")]
+Field = Annotated[str, typer.Option(help="In a table or JSON, the source's field.")]
+ReferenceField = Annotated[str, typer.Option(help="In a table or JSON, the reference's field.")]
 
 _MAPS_ON_A_PAGE = 3
 _LINES_ON_A_PAGE = 20
@@ -54,7 +55,7 @@ def evaluate(
     field: Field = "text",
     reference_field: ReferenceField = "reference",
     output_field: Annotated[
-        str, typer.Option(help="In JSON Lines, the translation's field.")
+        str, typer.Option(help="In a table or JSON, the translation's field.")
     ] = "translation",
     tokenize: Tokenize = None,
     report: Report = None,
@@ -75,7 +76,13 @@ def evaluate(
         compared.append(against if is_model else path)
     files = [system for system in compared if isinstance(system, Path)]
     if not source and len(files) < len(compared):
-        raise InputError("a model needs --source to translate")
+        raise InputError(
+            "a model needs --source to translate; a file of translations goes after --hypotheses"
+        )
+    if compared[0] is None:
+        say(
+            "measuring the bundled French-to-English model, since no model or --hypotheses is given"
+        )
     paths = [*filter(None, [source]), *references, *files]
     with open_page(report, paths, source) as page:
         outputs = [(path, output_field, "--output-field") for path in files]

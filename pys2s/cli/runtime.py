@@ -23,7 +23,7 @@ ModelName = Annotated[
         help="A model folder or a Hub id; by default bundled, a small French-to-English model."
     ),
 ]
-BeamSize = Annotated[int | None, typer.Option(help="By default 5, or the model's.")]
+BeamSize = Annotated[int | None, typer.Option(help="By default 5, or a pretrained model's own.")]
 LengthPenalty = Annotated[float | None, typer.Option(help="By default 1, or the model's.")]
 NewModel = Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")]
 Encoding = Annotated[str, typer.Option(help="The encoding of the text files.")]

@@ -46,7 +46,10 @@ def conventions_of(model: AnyModel, options: DecodingOptions) -> Conventions:
         return _of_pretrained(model, options)
     for name in TaskKeywords.__annotations__:
         if getattr(options, name) is not None:
-            raise InputError(f"{name} is for pretrained Transformers; this model has only one task")
+            raise InputError(
+                f"{name} is for pretrained Transformers, and this model is recurrent: name one, "
+                "such as google-t5/t5-small"
+            )
     return _of_recurrent(model, options)
 
 

@@ -58,6 +58,12 @@ def measure_systems(
     results: Any
     signatures, results = PairedTest(named, metrics, None, "bs", resamples)()
     matches = np.array([_matches(lines, references) for lines in systems], float)
+    # A blank output would match a line that has no reference at all.
+    has_reference = np.array(
+        [any(map(str.strip, texts)) for texts in zip(*references, strict=True)]
+    )
+    if has_reference.any():
+        matches = matches[:, has_reference]
     measured = []
     for i in range(len(systems)):
         measures = []

@@ -152,7 +152,8 @@ class Trace:
         warm_up = WarmUp()
         with refusing_errors(
             "it fails on a single hypothesis",
-            "Pass what it needs of each sentence as constants, and squeeze only named axes",
+            "If the state's batch axis is not the first, as in nn.GRU, pass batch_dim. Pass what "
+            "the step needs of each sentence as constants, and squeeze only named axes",
         ):
             probe = self._warm_up(warm_up, model, device)
         self._shadows.write(probe.tokens, self._builder.token)

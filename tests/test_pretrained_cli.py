@@ -196,7 +196,9 @@ def test_t5_small_translates_without_torch_or_transformers():
 
 
 @pytest.mark.parametrize(("flags", "is_noted"), [([], True), (["--target-language", "de"], False)])
-def test_t5_without_a_task_gets_a_note(flags, is_noted):
-    arguments = ["translate", str(real_folder("google-t5/t5-small")), *flags]
-    result = CliRunner().invoke(build_app(), arguments, input="Hello.\n", catch_exceptions=False)
+def test_t5_without_a_task_gets_a_note(tmp_path, flags, is_noted):
+    (tmp_path / "in").write_text("Hello.\n")
+    files = ["-i", tmp_path / "in", "-o", tmp_path / "out"]
+    arguments = ["translate", real_folder("google-t5/t5-small"), *files, *flags]
+    result = CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
     assert ("--target-language" in result.stderr) == is_noted

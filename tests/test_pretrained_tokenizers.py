@@ -338,7 +338,7 @@ def test_language_tokens_are_placed_as_in_transformers(saved, family, french, ge
     target = folder.id("__de__" if family == "m2m100" else german)
     expected = (target, None) if family == "mbart" else (None, target)
     assert (frame.start_id, frame.forced_id) == expected
-    assert (frame.source_code, frame.target_code) == ("fr", "de")
+    assert frame.source_code == "fr"
     assert loaded.languages.translates == (family != "mbart")
     for pair in [("fr", "de"), ("fra", "deu"), ("fra_Latn", "deu_Latn"), ("FR", "de-DE")]:
         assert loaded.languages.frame(*pair) == frame
@@ -428,7 +428,7 @@ def test_fine_tuning_leaves_default_languages(saved):
 
 def test_marian_with_one_pair(saved):
     folder = saved("marian")
-    expected = Frame((), (folder.id("</s>"),), source_code="fr", target_code="en")
+    expected = Frame((), (folder.id("</s>"),), source_code="fr")
     assert folder.load().languages.translates
     assert folder.frame(None, None) == folder.frame("fra", "eng_Latn") == expected
     with pytest.raises(InputError, match="no target_language 'de': choose from en$"):
@@ -448,7 +448,7 @@ def test_marian_with_several_targets(saved):
     (ids,) = loaded.source.encode(["the house"])
     expected = folder.reference(">>deu<< the house").input_ids
     assert [*frame.prefix_ids, *ids, *frame.suffix_ids] == expected
-    assert (frame.source_code, frame.target_code, frame.forced_id) == ("en", "de", None)
+    assert (frame.source_code, frame.forced_id) == ("en", None)
     for target in (None, "es"):
         with pytest.raises(InputError, match="choose from deu, fra, srp_Cyrl, srp_Latn$"):
             loaded.languages.frame(None, target)
@@ -468,7 +468,7 @@ def test_the_original_t5_knows_only_the_pairs_in_its_config(saved):
     languages = folder.load(T5_CONFIG).languages
     assert not languages.translates
     assert languages.frame(None, None) == Frame(suffix_ids=(folder.id("</s>"),))
-    expected = Frame((), (1,), None, None, "in Romanian, please: ", "en", "ro")
+    expected = Frame((), (1,), None, None, "in Romanian, please: ", "en")
     expected = expected._replace(task="translation_en_to_ro")
     assert languages.frame(None, "ro") == languages.frame("eng", "ron_Latn") == expected
     for pair in [("de", "en"), ("fr", "de"), (None, "es")]:
@@ -482,7 +482,7 @@ def test_later_t5_models_take_any_pair(saved):
     languages = saved("t5").load(T5_CONFIG | {"feed_forward_proj": "gated-gelu"}).languages
     frame = languages.frame("fra", "el")
     assert (frame.text_prefix, frame.task) == ("translate French to Greek: ", None)
-    assert (frame.source_code, frame.target_code) == ("fr", "el")
+    assert frame.source_code == "fr"
     assert languages.frame("en", "de").task == "translation_en_to_de"
     with pytest.raises(InputError, match="needs source_language"):
         languages.frame(None, "en")

@@ -15,6 +15,7 @@ from pys2s.devices import gpu
 from pys2s.model.config import AudioConfig
 from pys2s.model.presets import memory_config
 from pys2s.nn import Seq2Seq
+from pys2s.nn.speech_encoder import SpeechEncoder
 from tests import emulator, handwritten, models
 from tests.conftest import ON_GPU
 
@@ -23,12 +24,12 @@ IDS = {"bos_id": 1, "eos_id": 2}
 
 @pytest.fixture
 def tf32(monkeypatch):
-    """Turns TF32 on, and lists cuDNN's setting at each call of a recurrent layer."""
+    """Turns TF32 on, and lists cuDNN's setting at each call of a recurrent layer or encoder."""
     seen, setting = [], torch.backends.cudnn.rnn
     monkeypatch.setattr(setting, "fp32_precision", "tf32")
 
     def note(module, *_):
-        if isinstance(module, torch.nn.RNNBase):
+        if isinstance(module, torch.nn.RNNBase | SpeechEncoder):
             seen.append(setting.fp32_precision)
 
     with torch.nn.modules.module.register_module_forward_hook(note):

@@ -118,7 +118,7 @@ def _frame(model: PretrainedModel, options: DecodingOptions) -> Frame:
         if getattr(options, name) is not None:
             raise InputError(f"{name} needs a tokenizer, and this model has none")
     # Without a tokenizer nothing says what surrounds a source, so its ids are taken as they are.
-    return Frame((), (), None, None, "", None, None, None)
+    return Frame()
 
 
 def _task_generation(model: PretrainedModel, task: str | None, prefix: str) -> GenerationConfig:

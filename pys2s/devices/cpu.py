@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pys2s import _native
+from pys2s.decoding.ensembles import blend_ops
 from pys2s.decoding.search_input import BatchShape
 from pys2s.devices.backend import Buffer, Cache, Count, Head, Op, OpLists, PackedWeights, Program
 from pys2s.devices.hardware import instruction_set
@@ -207,20 +208,9 @@ class CpuBackend:
             return [_native.select(batch, parity, scores, normalise=heads[0].normalize)]
         own = self.zeros(scores.shape)
         fused = self.zeros(scores.shape) if heads[-1].kind == "fuse" else own
-        blends = [
-            _native.blend(
-                count.value,
-                kind,
-                fused if kind == "fuse" else own,
-                own,
-                features[parity],
-                None,
-                weight,
-            )
-            for features, _, kind, weight, _ in heads
-        ]
+        terms = [(head.features[parity], head.kind, head.weight) for head in heads]
         return [
-            *blends,
+            *blend_ops(count.value, terms, own, fused),
             _native.select(
                 batch, parity, fused, normalise=False, own=None if fused is own else own
             ),

@@ -19,7 +19,6 @@ class Frame(NamedTuple):
     forced_id: int | None = None  # the first output, where that is the target language's token
     text_prefix: str = ""  # goes before the source's text
     source_code: str | None = None  # ISO 639-1
-    target_code: str | None = None
     task: str | None = None  # a key of the config's task_specific_params
 
 
@@ -71,7 +70,6 @@ class MarianLanguages(Languages):
 
     def frame(self, source_language: str | None, target_language: str | None) -> Frame:
         source = _check_stated("source_language", source_language, self.source)
-        target: str | None
         prefix_ids: tuple[int, ...] = ()
         if self.target_ids:
             if not target_language and len(self.target_ids) == 1:
@@ -79,13 +77,8 @@ class MarianLanguages(Languages):
             target = _choose("target_language", target_language, self.target_ids)
             prefix_ids = (self.target_ids[target],)
         else:
-            target = _check_stated("target_language", target_language, self.target)
-        return Frame(
-            prefix_ids,
-            (self.eos_id,),
-            source_code=two_letter_code(source),
-            target_code=two_letter_code(target),
-        )
+            _check_stated("target_language", target_language, self.target)
+        return Frame(prefix_ids, (self.eos_id,), source_code=two_letter_code(source))
 
 
 @dataclass(frozen=True)
@@ -111,7 +104,7 @@ class TokenLanguages(Languages):
     def frame(self, source_language: str | None, target_language: str | None) -> Frame:
         target = _choose("target_language", target_language or self.default_target, self.ids)
         source = _choose("source_language", source_language or self.default_source, self.ids)
-        frame = Frame(source_code=two_letter_code(source), target_code=two_letter_code(target))
+        frame = Frame(source_code=two_letter_code(source))
         if self.source_place == "first":
             frame = frame._replace(prefix_ids=(self.ids[source],), suffix_ids=(self.eos_id,))
         else:
@@ -146,7 +139,6 @@ class PromptLanguages(Languages):
         frame = Frame(suffix_ids=(self._eos_id,), source_code=two_letter_code(source_language))
         if not target_language:
             return frame
-        frame = frame._replace(target_code=two_letter_code(target_language))
         tasks = [task for task in self._tasks if best_matches(target_language, [task.target])]
         if source_language:
             tasks = [task for task in tasks if best_matches(source_language, [task.source])]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pys2s import _native
-from pys2s.decoding.ensembles import blend_terms
+from pys2s.decoding.ensembles import blend_ops, blend_terms
 from pys2s.decoding.search_input import SearchInput, make_batch
 from pys2s.devices.tensor_runners import TensorRunner, TiledLogits
 from pys2s.errors import InputError
@@ -121,18 +121,7 @@ class Stepper:
         count = self._runner.count(self.rows)
         model_scores = torch.empty_like(members[0])
         fused = None if lm is None else torch.empty_like(model_scores)
-        ops = [
-            _native.blend(
-                count,
-                kind,
-                fused if kind == "fuse" else model_scores,
-                model_scores,
-                logits,
-                None,
-                weight,
-            )
-            for logits, kind, weight in blend_terms(members, lm, lm_weight)
-        ]
+        ops = blend_ops(count, blend_terms(members, lm, lm_weight), model_scores, fused)
         self._runner.run(ops, self.rows)
         return (model_scores, None) if fused is None else (fused, model_scores)
 

@@ -22,7 +22,7 @@ from pys2s.text.tokenizer import Tokenizer, normalize
 from pys2s.training import corpus, trainer
 from pys2s.training.batches import Example
 from pys2s.training.copying import CopyAugmenter
-from pys2s.training.corpus import Pair
+from pys2s.training.corpus import CorpusFiles, Pair
 from pys2s.training.loop import TrainingData
 from pys2s.training.settings import Observer, TrainingSettings
 from pys2s.training.vocabulary import learn_tokenizer
@@ -36,16 +36,16 @@ _UNACCENTED = 0.25
 
 
 def train_network(
-    files: list[Path | None], output: Path, settings: TrainingSettings, observer: Observer
+    files: CorpusFiles, output: Path, settings: TrainingSettings, observer: Observer
 ) -> None:
-    """Trains a neural model. `files` are the sources and targets, then those to validate on."""
+    """Trains a neural model, and saves it as `output`."""
     trainer.run(functools.partial(_TextTask, files, settings), output, settings, observer)
 
 
 class _TextTask:
     """The `trainer.Task` for aligned text files, or for a language model's one file."""
 
-    def __init__(self, files: list[Any], settings: TrainingSettings, observer: Observer) -> None:
+    def __init__(self, files: CorpusFiles, settings: TrainingSettings, observer: Observer) -> None:
         self._files = files
         self._settings = settings
         self._say = observer.say
@@ -77,9 +77,9 @@ class _TextTask:
 
     def training_data(self, module: Seq2Seq) -> TrainingData:
         self._module = module
-        settings = self._settings
-        pairs, examples = self._short_enough(self._pairs, self._files[1])
-        valid, valid_examples = self._short_enough(self._valid, self._files[3] or self._files[1])
+        settings, files = self._settings, self._files
+        pairs, examples = self._short_enough(self._pairs, files.target)
+        valid, valid_examples = self._short_enough(self._valid, files.valid_target or files.target)
         module.config = _with_length_factor(module.config, examples)
         assert module.target_tokenizer
         copier = None

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pys2s.errors import InputError
 from pys2s.text.lines import read_aligned, read_lines
@@ -19,13 +19,19 @@ class Pair(NamedTuple):
     line: int = 0
 
 
-def read_splits(
-    files: list[Any], has_sources: bool, encoding: str, say: Callable[[str], None]
-) -> tuple[list[Pair], list[Pair]]:
-    """Returns the training and validation pairs, holding some out if no files give the latter.
+class CorpusFiles(NamedTuple):
+    """The files to train on, and those to validate on. A language model has no sources."""
 
-    `files` are the source and target for training, then for validation; None where absent.
-    """
+    source: Path | None
+    target: Path
+    valid_source: Path | None
+    valid_target: Path | None
+
+
+def read_splits(
+    files: CorpusFiles, has_sources: bool, encoding: str, say: Callable[[str], None]
+) -> tuple[list[Pair], list[Pair]]:
+    """Returns the training and validation pairs, holding some out if no files give the latter."""
     source, target, valid_source, valid_target = files
     if bool(source) != has_sources or bool(valid_source) != (has_sources and bool(valid_target)):
         raise InputError(

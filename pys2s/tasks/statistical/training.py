@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from pys2s.errors import InputError
 from pys2s.evaluation.quality import validation_bleu
@@ -27,19 +26,20 @@ _TUNING_STEPS = (0.15, 0.07)
 
 
 def train_phrases(
-    files: list[Any], output: Path, settings: TrainingSettings, say: Callable[[str], None]
+    files: corpus.CorpusFiles, output: Path, settings: TrainingSettings, say: Callable[[str], None]
 ) -> None:
-    """Trains a phrase-based model on `files`, as `read_splits` takes them, and saves it."""
+    """Trains a phrase-based model, and saves it."""
     if others := settings.changed() - _SUPPORTED_SETTINGS:
         raise InputError(f"the statistical preset does not take {min(others)}")
     check_destination(output)
     pairs, valid = corpus.read_splits(files, True, settings.encoding, say)
     lines = [normalize(side) for pair in pairs for side in pair[:2]]
     tokenizer = learn_tokenizer(lines, settings.tokenizer, settings.vocab_size)
-    counts = list(map(len, tokenizer.encode(lines)))
-    lengths = list(zip(counts[::2], counts[1::2], strict=True))
-    pairs = corpus.keep_short(pairs, lengths, settings.max_length, files[1], say)
-    sources, targets = (tokenizer.encode(side) for side in list(zip(*pairs, strict=True))[:2])
+    encoded = tokenizer.encode(lines)
+    ids = dict(zip(pairs, zip(encoded[::2], encoded[1::2], strict=True), strict=True))
+    lengths = [(len(source), len(target)) for source, target in ids.values()]
+    pairs = corpus.keep_short(pairs, lengths, settings.max_length, files.target, say)
+    sources, targets = ([ids[pair][side] for pair in pairs] for side in (0, 1))
     if sum(len(s) * len(t) for s, t in zip(sources, targets, strict=True)) > _MOST_TOKEN_PAIRS:
         raise InputError(
             f"the statistical preset aligns at most {_MOST_TOKEN_PAIRS:,} pairs of tokens, "

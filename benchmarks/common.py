@@ -1,6 +1,7 @@
 """What the benchmarks share: timing, printing and patches for the peers."""
 
 import multiprocessing.connection
+import statistics
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import native_build
+from pys2s.speed.timing import Measurement
 
 # MKL takes its fast path only if it believes that the CPU is Intel's.
 MKL_FIX_SOURCE = "".join(f"int mkl_serv_intel_cpu{end}() {{ return 1; }}" for end in ("", "_true"))
@@ -39,6 +41,22 @@ def best_seconds(runs: Sequence[Callable[[], object]], rounds: int = 3) -> list[
             run()
             best[i] = min(best[i], time.perf_counter() - began)
     return best
+
+
+def median_of_runs(
+    measure: Callable[[], dict[str, Measurement]], runs: int
+) -> dict[str, Measurement]:
+    """Measures several times, and returns each contender's median rate and latency."""
+    results = [measure() for _ in range(runs)]
+    return {
+        name: last._replace(
+            sentences_per_second=statistics.median(
+                run[name].sentences_per_second for run in results
+            ),
+            latency=statistics.median(run[name].latency for run in results),
+        )
+        for name, last in results[-1].items()
+    }
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:

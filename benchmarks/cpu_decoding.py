@@ -9,7 +9,7 @@ from typing import Any
 import sacrebleu
 import torch
 
-from benchmarks.common import MKL_FIX_SOURCE, markdown, preloadable
+from benchmarks.common import MKL_FIX_SOURCE, markdown, median_of_runs, preloadable
 from benchmarks.rivals import quantized
 from pys2s import DecodingOptions, Translator, _native
 from pys2s.nn import Seq2Seq
@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("model", help="bundled, or a model folder")
     parser.add_argument("--input", type=Path, help="sentences; by default, made-up ones")
     parser.add_argument("--reference", type=Path, help="their translations, for BLEU")
+    parser.add_argument("--runs", type=int, default=3, help="each figure is their median")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument(
         "--fix-mkl", action="store_true", help="give PyTorch on AMD the speed that it has on Intel"
@@ -57,7 +58,7 @@ def main() -> None:
         contenders[f"pys2s {kind}"] = timing.native(
             Translator(module, "cpu", kind, arguments.threads)
         )
-    results = timing.measure(contenders, lines, singles=200)
+    results = median_of_runs(lambda: timing.measure(contenders, lines, singles=100), arguments.runs)
     table = timing.table(results)
     if arguments.reference:
         references = [read_lines(arguments.reference)]

@@ -5,6 +5,7 @@ and the seeded model are kept in build/pretrained.
 """
 
 import argparse
+import functools
 import json
 import os
 import platform
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import chart
-from benchmarks.common import markdown
+from benchmarks.common import markdown, median_of_runs
 from pys2s import DecodingOptions, Translator
 from pys2s.devices.hardware import instruction_set
 from pys2s.model.ensemble import open_model
@@ -183,6 +184,7 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=32)
     parser.add_argument("--singles", type=int, default=4, help="sentences timed one at a time")
     parser.add_argument("--rounds", type=int, default=2, help="after the batch sizes are tried")
+    parser.add_argument("--runs", type=int, default=3, help="each figure is their median")
     parser.add_argument("--forced-length", type=int, default=28, help="of the seeded outputs")
     parser.add_argument("--articles", type=int, default=2)
     parser.add_argument("--article-words", type=int, default=300)
@@ -196,7 +198,7 @@ def main() -> None:
     panels = {}
     for name in arguments.only:
         case = CASES[name](arguments)
-        results = measure(case)
+        results = median_of_runs(functools.partial(measure, case), arguments.runs)
         print(
             f"### {name}, {len(case.lines)} inputs\n\n{markdown(timing.table(results))}", flush=True
         )

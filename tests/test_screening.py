@@ -123,6 +123,13 @@ def test_draws_from_near_ties(cpu, top_k):
     assert_keeps_float32s_answers(cpu, module, (1e-2, 1.5e-2), **options)
 
 
+@pytest.mark.parametrize("bias", [-1e12, 300, 1e12])
+def test_logits_of_any_size(cpu, bias):
+    module = peaked_model()
+    module.decoder.output.bias.data[7] = bias
+    assert_keeps_float32s_answers(cpu, module, (1.5e-3, 4e-3), num_hypotheses=1)
+
+
 def test_a_beam_wider_than_a_rows_groups(cpu):
     assert_keeps_float32s_answers(cpu, peaked_model(), (1.5e-3, 4e-3), ties=2, beam_size=40)
 

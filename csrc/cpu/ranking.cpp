@@ -89,15 +89,14 @@ bool Ranking::normalise(Row& row, float* group_totals) {
   } else {
     scan_logits(row, group_totals);
   }
+  const bool is_too_large = row.error > 0 && std::abs(row.shift) >= kLargestScreenedLogit;
   row.log_sum = std::log(row.sum);
   row.best_total = row.total + (source.normalise ? -row.log_sum : row.shift);
   if (!source.normalise) row.shift = row.log_sum = 0;
   for (int g = 0; g < groups_; ++g) {
     group_totals[g] = row.total + ((group_totals[g] - row.shift) - row.log_sum);
   }
-  // The largest logit alone adds about 1, unless it is too large for the rough sum.
-  return std::isfinite(row.sum) && row.error <= kLargestScreeningError &&
-         (row.error == 0 || row.sum > 0.5f);
+  return std::isfinite(row.sum) && row.error <= kLargestScreeningError && !is_too_large;
 }
 
 // Sets the row's shift and sum, and writes the best allowed logit of each group.

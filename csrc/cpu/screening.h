@@ -10,6 +10,8 @@ constexpr float kMargin = 8;
 constexpr float kNormaliserTolerance = 1e-4f;
 // A row is not screened if e is above this, since too many logits would need computing.
 constexpr float kLargestScreeningError = 0.25f;
+// Nor is it if its largest logit has this magnitude, which the cheap exponential cannot take.
+constexpr float kLargestScreenedLogit = 1e5f;
 // All of a sentence's logits are computed exactly if one is more than kSurprise * e from its
 // estimate.
 constexpr float kSurprise = 5;

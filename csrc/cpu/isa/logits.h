@@ -39,32 +39,23 @@ static float sum_exp(const float* logits, int size, float shift, const float* ah
   return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-// The same sum for estimated logits, at less than half the cost. Each term is within 1%, and its
-// error depends on its logit alone, so a term can be taken out of the sum again.
-//
-// Written into a float's bits, x gives 2^x at whole numbers and a straight line between them
-// (Schraudolph, 1999). Two such lines, half a period apart, cancel most of each other's error.
+// The same sum for estimated logits, at half the cost: each term is within 0.2%. The shift is
+// applied as a whole power of two, so a term's error depends on its logit alone, and the term can
+// be taken out of the sum again. The shift's magnitude must be below kLargestScreenedLogit.
 static float rough_sum_exp(const float* logits, int size, float shift) {
-  constexpr float kOne = 1 << 23;                                      // in the exponent's bits
-  constexpr float kLineWeight = 0.480453f, kHalfPeriod = 0.70710678f;  // ln(2)^2, and 2^-0.5
   const float whole_shift = __builtin_floorf(shift * kLog2e);
-  const Vec start = splat((127 - whole_shift) * kOne);
-  Vec sums[2][2] = {}, not_numbers{};
+  Vec sums[kPanelVectors] = {};
   for (int offset = 0; offset < size; offset += kPanel) {
-    Vec bits[kPanelVectors];
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      bits[v] = max(splat(27 * kOne),
-                    fma(load(logits + offset + v * kLanes), splat(kLog2e * kOne), start));
-      const Ints line = __builtin_convertvector(bits[v], Ints);
-      sums[0][v % 2] += (Vec)line;
-      sums[1][v % 2] += (Vec)((Bits)line + (1 << 22));
+      const Vec logit = load(logits + offset + v * kLanes);
+      const Vec x = max(splat(-100), fma(logit, splat(kLog2e), splat(-whole_shift)));
+      const Vec rounded = x + kBiasedRounder, fraction = x - (rounded - kBiasedRounder);
+      const Vec slope = fma(splat(0.2384141f), fraction, splat(0.7034088f));
+      sums[v] = fma(fma(slope, fraction, splat(1.0003846f)), (Vec)((Bits)rounded << 23), sums[v]);
     }
-    // The conversion loses NaN. This sum keeps it, and then is multiplied by zero.
-    not_numbers += fma(bits[0], bits[1], bits[2] * bits[3]);
   }
-  const Vec total = (sums[0][0] + sums[0][1]) + kHalfPeriod * (sums[1][0] + sums[1][1]);
   const Vec rest_of_shift = exp2(fma(splat(shift), splat(-kLog2e), splat(whole_shift)));
-  return kLineWeight * rest_of_shift[0] * lane_sum(total + 0.f * not_numbers);
+  return rest_of_shift[0] * lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 // Writes the indices of the logits that reach the threshold, in order, and returns their number.

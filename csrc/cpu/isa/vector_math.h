@@ -99,6 +99,8 @@ PYS2S_INLINE V lane_sums(const V* vectors) {
 
 // Adding this leaves a small number's nearest integer in the low bits.
 constexpr float kRounder = 0x1.8p23f;
+// This adds the exponent's bias too, so that a shift by 23 bits makes the integer's power of two.
+constexpr float kBiasedRounder = kRounder + 127;
 constexpr float kLog2e = 1.44269504f;
 
 // Vectors that go through a formula side by side. One vector's long chain of dependent instructions
@@ -145,8 +147,6 @@ PYS2S_INLINE Vectors<n> fma(Vec a, Vectors<n> b, Vectors<n> c) {
 template <int n>
 PYS2S_INLINE Vectors<n> exp2(Vectors<n> x, float factor) {
   constexpr float kCoefficients[] = {0.00967151286f, 0.0555073375f, 0.240222421f, 0.693146978f, 1};
-  // With the exponent's bias in the rounder, a shift makes the power of two.
-  constexpr float kBiasedRounder = kRounder + 127;
   x = PYS2S_EACH(n, min(splat(100), max(splat(-100), x.at[i] * factor)));
   const auto rounded = PYS2S_EACH(n, x.at[i] + kBiasedRounder);
   const auto fraction = PYS2S_EACH(n, x.at[i] - (rounded.at[i] - kBiasedRounder));

@@ -75,7 +75,7 @@ test-install: .venv/ready
 
 # flashlight-text has no wheel for this Python. pyctcdecode asks for an old numpy, and runs with a new one.
 .venv/peers: .venv/ready
-	$(BIN)/pip install --quiet ctranslate2 fast-ctc-decode pygtrie cmake
+	$(BIN)/pip install --quiet ctranslate2 pygtrie cmake
 	PATH="$(CURDIR)/$(BIN):$$PATH" USE_KENLM=0 CMAKE_POLICY_VERSION_MINIMUM=3.5 \
 		CMAKE_PREFIX_PATH="$$($(BIN)/pybind11-config --cmakedir)" \
 		$(BIN)/pip install --quiet --no-build-isolation flashlight-text

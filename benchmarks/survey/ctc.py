@@ -5,7 +5,7 @@ import importlib
 import io
 import itertools
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,16 @@ from transformers import AutoProcessor, Wav2Vec2ForCTC
 
 import pys2s
 from benchmarks.survey.inputs import Inputs
-from benchmarks.survey.race import Race, Run, uncompared
+from benchmarks.survey.race import Race, uncompared
 from pys2s.tasks.statistical.kneser_ney import estimate_arpa
 from pys2s.text.lines import read_lines
 
 NAME = "facebook/wav2vec2-base-960h"
 CACHE = Path("build/emissions.npz")
 BEAM = 16
+
+# Gives the best ids for one clip's log-probabilities.
+Search = Callable[[np.ndarray], list[int]]
 
 
 def races(inputs: Inputs) -> Iterator[Race]:
@@ -48,9 +51,13 @@ def races(inputs: Inputs) -> Iterator[Race]:
     for cut in (0, 0.001, 0.03):
         case = f"130 clips, labels from {cut}" if cut else "130 clips, every label"
         run = functools.partial(ours, min_probability=cut)
+        search = flashlight_search(len(labels), 0, BEAM, prunes=cut > 0)
         yield Race(
             "`ctc_beam_search`",
-            native_peers(clips, labels, cut) | {"pyctcdecode": python},
+            {
+                "flashlight-text": functools.partial(_texts, search, clips, labels),
+                "pyctcdecode": python,
+            },
             {case: run},
             rounds=4 if cut else 0,
         )
@@ -71,34 +78,25 @@ def emissions(folder: Path, processor: Any) -> list[np.ndarray]:
     return list(np.load(CACHE).values())
 
 
-def native_peers(clips: list[np.ndarray], labels: list[str], cut: float) -> dict[str, Run]:
-    """Returns runs of fast-ctc-decode and flashlight-text.
-
-    `cut` is the least probability of a label that is tried. Flashlight prunes its own way.
-    """
-    fast = importlib.import_module("fast_ctc_decode").beam_search
-    letters, probabilities = [label[0] for label in labels], list(map(np.exp, clips))
+def flashlight_search(labels: int, blank: int, beam: int, prunes: bool) -> Search:
+    """Returns flashlight-text's search. If it `prunes`, it tries four labels at each step."""
     text: Any = importlib.import_module("flashlight.lib.text.decoder")
-    tokens, threshold = (4, 5.0) if cut else (len(labels), 25.0)
+    tokens, threshold = (4, 5.0) if prunes else (labels, 25.0)
     options = text.LexiconFreeDecoderOptions(
-        BEAM, tokens, threshold, 0, 0, True, text.CriterionType.CTC
+        beam, tokens, threshold, 0, 0, True, text.CriterionType.CTC
     )
-    search = text.LexiconFreeDecoder(options, text.ZeroLM(), labels.index("|"), 0, [])
-    return {
-        "fast-ctc-decode": lambda: [
-            _spaced(fast(clip, letters, BEAM, cut)[0]) for clip in probabilities
-        ],
-        "flashlight-text": functools.partial(flashlight, search, clips, labels),
-    }
+    decoder = text.LexiconFreeDecoder(options, text.ZeroLM(), blank, blank, [])
+
+    def search(log_probs: np.ndarray) -> list[int]:
+        found = decoder.decode(log_probs.ctypes.data, *log_probs.shape)
+        path = max(found, key=lambda hypothesis: hypothesis.score).tokens
+        return [id for id, _ in itertools.groupby(path) if id != blank]
+
+    return search
 
 
-def flashlight(search: Any, clips: list[np.ndarray], labels: list[str]) -> list[str]:
-    paths = (
-        max(search.decode(c.ctypes.data, *c.shape), key=lambda h: h.score).tokens for c in clips
-    )
-    return [
-        _spaced("".join(labels[id] for id, _ in itertools.groupby(path) if id)) for path in paths
-    ]
+def _texts(search: Search, clips: list[np.ndarray], labels: list[str]) -> list[str]:
+    return [_spaced("".join(labels[id] for id in search(clip))) for clip in clips]
 
 
 def _spaced(text: str) -> str:

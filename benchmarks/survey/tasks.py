@@ -1,7 +1,6 @@
 """Speech and the statistical baseline. Each model is trained once, and kept in build/."""
 
 import functools
-import importlib
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 
 import pys2s
-from benchmarks.survey.ctc import listed_clips
+from benchmarks.survey.ctc import flashlight_search, listed_clips
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.race import Race, uncompared
 from benchmarks.survey.translator import batched
@@ -27,7 +26,7 @@ def speech_races(inputs: Inputs) -> Iterator[Race]:
     files = [FOLDER / name for name, _ in listed_clips(inputs.data / "speech", "test")]
     module, transcriber = Seq2Seq.load(model), pys2s.Transcriber(model, threads=1)
     heads: dict[Any, Any] = {
-        "ctc": ("PyTorch and fast-ctc-decode", _ctc_ids, {"min_probability": LEAST_PROBABILITY}),
+        "ctc": ("PyTorch and flashlight-text", _ctc_ids, {"min_probability": LEAST_PROBABILITY}),
         "attention": ("PyTorch", _attention_ids, {}),
     }
     for head, (rival, search, options) in heads.items():
@@ -95,17 +94,10 @@ def _transcribe(module: Seq2Seq, search: Any, files: list[Path], size: int) -> l
 def _ctc_ids(module: Seq2Seq, features: list[Any]) -> list[list[int]]:
     memory: Any = module.encode(features)[0]
     mask = ~memory.padding[:, 0]
-    # fast-ctc-decode takes the blank first, and spells each label as one character.
-    blank = module.config.pad_id
-    ids = sorted(range(module.config.decoder.vocab_size), key=lambda id: id != blank)
-    letters = [chr(ord("A") + id) for id in ids]
-    probabilities = module.listener.log_probs(memory.values, mask).exp()[:, :, ids].numpy()
-    search = importlib.import_module("fast_ctc_decode").beam_search
-    texts = (
-        search(clip[:length], letters, BEAM, LEAST_PROBABILITY)[0]
-        for clip, length in zip(probabilities, mask.sum(1).tolist(), strict=True)
-    )
-    return [[ord(letter) - ord("A") for letter in text] for text in texts]
+    log_probs = module.listener.log_probs(memory.values, mask).numpy()
+    search = flashlight_search(log_probs.shape[2], module.config.pad_id or 0, BEAM, prunes=True)
+    lengths = mask.sum(1).tolist()
+    return [search(clip[:length]) for clip, length in zip(log_probs, lengths, strict=True)]
 
 
 def _attention_ids(module: Seq2Seq, features: list[Any]) -> list[list[int]]:

@@ -166,7 +166,7 @@ struct Kernels {
   // Passes over a row of logits (isa/logits.h), whose size must be a whole number of panels.
   float (*group_maxima)(const float* logits, int size, float* maxima);
   float (*sum_exp)(const float* logits, int size, float shift, const float* ahead);
-  float (*rough_sum_exp)(const float* logits, int size, float shift);
+  float (*rough_sum_exp)(const float* logits, int size, float shift, const float* ahead);
   int (*find_at_least)(const float* logits, int size, float threshold, int* found);
   void (*sampling_weights)(const float* logits, int size, float shift, float power, float* weights);
   // Sums the sampling weights that reach the threshold by group, and counts them.

@@ -151,6 +151,7 @@ void OutputStage::set_rows(const Output& op, const SentenceStep& state, float* l
       const size_t place = h * rows + offset + beam;
       head.rows[beam] = {logits + place * head.source.width, 0, nullptr,
                          row_of<float>(op.heads[h].features, first_row + beam), errors_[place]};
+      head.rows[beam].ahead = head.rows[beam].logits + head.source.width;
       const PackedWeights& weights = *op.heads[h].weights;
       if (weights.centre())
         head.rows[beam].offset =

@@ -129,14 +129,11 @@ void Ranking::scan_logits(Row& row, float* leaders) {
     row.logits[entry->first] = entry->second;
     row.shift = std::max(row.shift, entry->second);
   }
-  if (source.scorer) {
-    row.sum = 1;  // A blend is not normalised, and its members have been checked for NaN.
-  } else if (row.error > 0) {
-    row.sum = source.kernels->rough_sum_exp(row.logits, source.width, row.shift);
-  } else {
-    row.sum = source.kernels->sum_exp(row.logits, source.width, row.shift,
-                                      row.ahead ? row.ahead : row.logits);
-  }
+  const auto sum_exp = row.error > 0 ? source.kernels->rough_sum_exp : source.kernels->sum_exp;
+  // A blend is not normalised, and its members have been checked for NaN.
+  row.sum = source.scorer
+                ? 1
+                : sum_exp(row.logits, source.width, row.shift, row.ahead ? row.ahead : row.logits);
 }
 
 // The same for a row with a shortlist.
@@ -245,7 +242,7 @@ void Ranking::replace_terms(Row& row, int count) {
   const int size = padded(count, kernels.panel);
   std::fill(exact_.begin() + count, exact_.begin() + size, -INFINITY);
   std::fill(estimates_.begin() + count, estimates_.begin() + size, -INFINITY);
-  row.sum -= kernels.rough_sum_exp(estimates_.data(), size, row.shift);
+  row.sum -= kernels.rough_sum_exp(estimates_.data(), size, row.shift, estimates_.data());
   row.sum += kernels.sum_exp(exact_.data(), size, row.shift, exact_.data());
   row.log_sum = std::log(row.sum);
 }

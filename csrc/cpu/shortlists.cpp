@@ -79,8 +79,8 @@ void Shortlists::add_chunk(Row& row, const float* logits, int first_token, int s
     list.sum *= std::exp(list.shift - peak);
     list.shift = peak;
   }
-  list.sum += list.error > 0 ? kernels.rough_sum_exp(logits, size, list.shift)
-                             : kernels.sum_exp(logits, size, list.shift, logits);
+  const auto sum_exp = list.error > 0 ? kernels.rough_sum_exp : kernels.sum_exp;
+  list.sum += sum_exp(logits, size, list.shift, logits);
   if (peak < row.threshold) return;
 
   // The n-th best leader is a floor for the n-th best logit, and the sum so far for the whole sum.

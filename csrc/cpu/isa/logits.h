@@ -41,12 +41,14 @@ static float sum_exp(const float* logits, int size, float shift, const float* ah
 
 // The same sum for estimated logits, at half the cost: each term is within 0.2%. The shift is
 // applied as a whole power of two, so a term's error depends on its logit alone, and the term can
-// be taken out of the sum again. The shift's magnitude must be below kLargestScreenedLogit.
-static float rough_sum_exp(const float* logits, int size, float shift) {
+// be taken out of the sum again. The shift's magnitude must be below kLargestScreenedLogit. It
+// prefetches as sum_exp does.
+static float rough_sum_exp(const float* logits, int size, float shift, const float* ahead) {
   const float whole_shift = __builtin_floorf(shift * kLog2e);
   Vec sums[kPanelVectors] = {};
   for (int offset = 0; offset < size; offset += kPanel) {
     PYS2S_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      if (v * sizeof(Vec) % kCacheLine == 0) __builtin_prefetch(ahead + offset + v * kLanes, 0, 2);
       const Vec logit = load(logits + offset + v * kLanes);
       const Vec x = max(splat(-100), fma(logit, splat(kLog2e), splat(-whole_shift)));
       const Vec rounded = x + kBiasedRounder, fraction = x - (rounded - kBiasedRounder);

@@ -16,6 +16,7 @@ import pys2s
 from pys2s import CompileError, InputError
 from pys2s.devices.selection import open_backend
 from pys2s.step_functions.state import map_tensors
+from pys2s.tracing.warm_up import WarmUp
 from tests.decoders import DECODERS
 
 SEARCH = {"bos_id": 1, "eos_id": 2, "max_decoding_length": 8, "beam_size": 3, "num_hypotheses": 2}
@@ -489,6 +490,17 @@ LAYERS = [
 def test_pytorchs_ops(function):
     model = Plain(function)
     assert_compiles(model, model.arguments)
+
+
+def test_a_weight_that_an_op_hands_back_is_not_taken_for_kept_state():
+    library = torch.library.Library("like_cudnn", "DEF")
+    library.define("rnn(Tensor x, Tensor weight) -> (Tensor, Tensor)")
+    library.impl("rnn", lambda x, weight: (x * weight, weight.view(-1)), "CPU")
+    x, weight, warm_up = torch.ones(3), torch.ones(3), WarmUp()
+    warm_up.note_inputs([x])
+    with warm_up:
+        output, _ = torch.ops.like_cudnn.rnn(x, weight)
+    assert warm_up.origin(output) and not warm_up.origin(weight)
 
 
 def assert_compiles_on_cuda(cuda, monkeypatch, decoder, arguments, **options):

@@ -61,6 +61,8 @@ def test_tasks_share_batches_but_not_their_mistakes(batches):
 @pytest.mark.parametrize("options", [{}, {"sampling_temperature": 1.5, "seed": 3}])
 @pytest.mark.parametrize("line", ["Łukasz a acheté 27 livres.", "Il pleut. Je dors.", "Je dors 😴"])
 def test_streamed_tokens_add_up_to_the_translation(native, line, options):
+    if ". " in line:
+        pytest.importorskip("sentencex")  # A GPU's machine may lack it.
     translator = native.translator(None)
     whole = translator.translate(line, beam_size=1, **options).hypotheses[0]
     tokens = list(translator.generate_tokens(line, **options))

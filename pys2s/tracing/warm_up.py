@@ -47,5 +47,7 @@ class WarmUp(TorchDispatchMode):
             ]
         self._made.update((storage_of(x), x) for x in results)
         if op.overloadpacket.__name__ not in SHAPE_ONLY and any(map(self.origin, read)):
-            self.note_inputs(results)
+            # cuDNN's RNN also returns a view of its weights, which no input has changed.
+            unchanged = set() if op._schema.is_mutable else set(map(storage_of, read))
+            self.note_inputs([x for x in results if storage_of(x) not in unchanged])
         return result

@@ -56,7 +56,9 @@ def peaks(isa: str) -> dict[str, float]:
     if not _native.has_fast_int16(isa):
         del formats["default"]
     runs = {name: functools.partial(spin, 10**6, per_lane) for name, per_lane in formats.items()}
-    return {name: run() / seconds(run) for name, run in runs.items()}
+    # On a shared machine, a slow spell may last seconds, and would make every share look too high.
+    rounds = [{name: run() / seconds(run) for name, run in runs.items()} for _ in range(20)]
+    return {name: max(rates[name] for rates in rounds) for name in runs}
 
 
 def random(backend: CpuBackend, *shape: int) -> Any:

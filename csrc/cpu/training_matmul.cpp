@@ -7,6 +7,8 @@ namespace pys2s::cpu {
 namespace {
 
 constexpr int kGroup = Columns::kMostColumns;
+// Outputs that fill a cache line of a panel. Every panel has a multiple of this many.
+constexpr int kPackedAtOnce = 16;
 constexpr int kBlockRows = 64;
 // Fewer rows for each thread would leave it waiting for the weights.
 constexpr int kLeastRowsPerThread = 12;
@@ -58,14 +60,21 @@ void TrainingMatmul::pack_group(const Matrix& matrix, bool by_columns, int start
     const Matrix group = submatrix(matrix, start, first_output, kGroup);
     return kernels_.pack_columns({group, depth, packed, int16_ ? scales : nullptr, nullptr});
   }
-  int16_t quantized[kSlice];
-  for (int i = 0; i < std::min(kGroup, outputs_ - first_output); ++i) {
-    const float* row = row_of<float>(matrix, first_output + i) + start;
-    if (int16_) {
-      quantized[2 * count - 1] = 0;
-      scales[i] = kernels_.quantize_int16(row, depth, kSlice, quantized).scale;
+  int16_t quantized[kPackedAtOnce][kSlice];
+  const int outputs = std::min(kGroup, outputs_ - first_output);
+  for (int first = 0; first < outputs; first += kPackedAtOnce) {
+    const int rows = std::min(kPackedAtOnce, outputs - first);
+    const float* values = row_of<float>(matrix, first_output + first) + start;
+    if (!int16_) {
+      place_in_panels(values, matrix.stride * sizeof(float), rows, count, first, panel, packed);
+      continue;
     }
-    place_in_panels(int16_ ? static_cast<const void*>(quantized) : row, count, i, panel, packed);
+    for (int r = 0; r < rows; ++r) {
+      quantized[r][2 * count - 1] = 0;
+      scales[first + r] =
+          kernels_.quantize_int16(values + r * matrix.stride, depth, kSlice, quantized[r]).scale;
+    }
+    place_in_panels(quantized, sizeof quantized[0], rows, count, first, panel, packed);
   }
 }
 

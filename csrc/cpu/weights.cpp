@@ -42,10 +42,28 @@ Quantized with_levels(const Extent& extent, int levels) {
 
 }  // namespace
 
-void place_in_panels(const void* row, int steps, int output, int panel, float* panels) {
+void place_in_panels(const void* rows, int64_t row_bytes, int count, int steps, int output,
+                     int panel, float* panels) {
   float* to = panels + size_t{1} * (output / panel * panel) * steps + output % panel;
-  for (size_t step = 0; step < size_t{1} * steps; ++step)
-    std::memcpy(to + step * panel, static_cast<const char*>(row) + 4 * step, 4);
+  const char* from = static_cast<const char*>(rows);
+  int done = 0;
+  // Squares of four by four are transposed in registers.
+  using Four = int32_t __attribute__((vector_size(16)));
+  for (; count % 4 == 0 && done + 4 <= steps; done += 4) {
+    for (int row = 0; row < count; row += 4) {
+      Four square[4];
+      for (int i = 0; i < 4; ++i)
+        std::memcpy(&square[i], from + (row + i) * row_bytes + 4 * done, 16);
+      for (int i = 0; i < 4; ++i) {
+        const Four column{square[0][i], square[1][i], square[2][i], square[3][i]};
+        std::memcpy(to + size_t{1} * (done + i) * panel + row, &column, 16);
+      }
+    }
+  }
+  for (int row = 0; row < count; ++row) {
+    for (size_t step = done; step < size_t{1} * steps; ++step)
+      std::memcpy(to + step * panel + row, from + row * row_bytes + 4 * step, 4);
+  }
 }
 
 PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int outputs,
@@ -103,7 +121,7 @@ PackedWeights::PackedWeights(const Kernels& kernels, const Matrix& weights, int 
       largest_squared_norm_ = std::max(largest_squared_norm_, quantized.squared_norm);
       packed = integers.data();
     }
-    place_in_panels(packed, steps, output, tiled_ ? kStrip : kernels.panel, data_.data());
+    place_in_panels(packed, 0, 1, steps, output, tiled_ ? kStrip : kernels.panel, data_.data());
   }
 }
 

@@ -11,8 +11,10 @@ namespace pys2s::cpu {
 
 enum class Format { float32, int16, int8 };
 
-// Copies one output's weights into its column of the panels, four bytes at a time.
-void place_in_panels(const void* row, int steps, int output, int panel, float* panels);
+// Copies the weights of `count` outputs of one panel, from `output` on, into their columns, four
+// bytes at a time. Their rows are `row_bytes` apart. Several at once fill whole cache lines.
+void place_in_panels(const void* rows, int64_t row_bytes, int count, int steps, int output,
+                     int panel, float* panels);
 
 // A weight matrix [outputs, inputs], laid out for one instruction set's matrix product.
 class PackedWeights {

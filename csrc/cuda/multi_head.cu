@@ -19,8 +19,6 @@ constexpr int kInFlight = 2;
 // Rows that share a warp's loads, once that still leaves enough warps to fill a GPU.
 constexpr int kSharedRows = 4;
 constexpr int kEnoughWarps = 1024;
-// Most models' heads have this size. As a constant, it takes the branches out of every reduction.
-constexpr int kUsualHead = 64;
 // In place of minus infinity, whose difference from itself is NaN.
 constexpr float kNoScore = -3e38f;
 
@@ -222,10 +220,11 @@ __device__ __forceinline__ void attend(const HeadPart<T, kAligned>& part,
   }
 }
 
+// The `encoder` and `cross` kinds.
 template <class T, bool kAligned, int kRows>
-__device__ __forceinline__ void attend_to_source(const BufferedMultiHead& op, int sentences,
-                                                 int warps_each, int head_size) {
-  const HeadPart<T, kAligned> part(blockIdx.y, head_size);
+__global__ void __launch_bounds__(kWarps* kWarp, 2)
+    source_attention_kernel(const BufferedMultiHead op, int sentences, int warps_each) {
+  const HeadPart<T, kAligned> part(blockIdx.y, op.out.columns / op.heads);
   await_previous_kernel();
   const WarpRows rows = rows_of_warp<kRows>(op, sentences, warps_each);
   if (rows.count < 1) return;
@@ -244,18 +243,6 @@ __device__ __forceinline__ void attend_to_source(const BufferedMultiHead& op, in
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
     if (r < rows.count) part.write(row_of<T>(op.out, rows.first + r), softmaxes[r].finish(part));
-  }
-}
-
-// The `encoder` and `cross` kinds.
-template <class T, bool kAligned, int kRows>
-__global__ void __launch_bounds__(kWarps* kWarp, 2)
-    source_attention_kernel(const BufferedMultiHead op, int sentences, int warps_each) {
-  const int head_size = op.out.columns / op.heads;
-  if (kAligned && head_size == kUsualHead) {
-    attend_to_source<T, kAligned, kRows>(op, sentences, warps_each, kUsualHead);
-  } else {
-    attend_to_source<T, kAligned, kRows>(op, sentences, warps_each, head_size);
   }
 }
 

@@ -1,9 +1,9 @@
 """The files in examples/ run, and say what their pages promise."""
 
+import contextlib
 import runpy
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import transformers
@@ -23,18 +23,31 @@ def run(monkeypatch, capsys):
     return run
 
 
+@contextlib.contextmanager
+def without_stubs_afterwards():
+    """Forgets the modules that an example adds, except torch's, which cannot be imported twice."""
+    before = dict(sys.modules)
+    try:
+        yield
+    finally:
+        for name in sys.modules.keys() - before.keys():
+            if not name.startswith("torch"):
+                del sys.modules[name]
+        sys.modules.update(before)
+
+
 def test_own_modules(run):
     assert "identical: 100.00%" in run("own_modules")
 
 
 def test_g2p(run):
-    with mock.patch.dict(sys.modules):
+    with without_stubs_afterwards():
         output = run("g2p")
     assert output.startswith("activationist AE2 K T") and "identical: 100.00%" in output
 
 
 def test_compiled_g2p(run):
-    with mock.patch.dict(sys.modules):
+    with without_stubs_afterwards():
         output = run("compile_g2p")
     assert output.startswith("activationist AE2 K T") and "6 of 6 words" in output
 

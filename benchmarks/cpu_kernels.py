@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import native_build
-from benchmarks.common import markdown
+from benchmarks.common import best_seconds, markdown
 from pys2s import _native
 from pys2s.decoding.search_input import BatchShape, Rules
 from pys2s.devices.backend import Count, Head
@@ -57,8 +57,8 @@ def peaks(isa: str) -> dict[str, float]:
         del formats["default"]
     runs = {name: functools.partial(spin, 10**6, per_lane) for name, per_lane in formats.items()}
     # On a shared machine, a slow spell may last seconds, and would make every share look too high.
-    rounds = [{name: run() / seconds(run) for name, run in runs.items()} for _ in range(20)]
-    return {name: max(rates[name] for rates in rounds) for name in runs}
+    times = best_seconds(list(runs.values()), rounds=1000)
+    return {name: run() / time for (name, run), time in zip(runs.items(), times, strict=True)}
 
 
 def random(backend: CpuBackend, *shape: int) -> Any:

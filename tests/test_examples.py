@@ -1,9 +1,9 @@
 """The files in examples/ run, and say what their pages promise."""
 
-import contextlib
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import transformers
@@ -23,32 +23,28 @@ def run(monkeypatch, capsys):
     return run
 
 
-@contextlib.contextmanager
-def without_stubs_afterwards():
-    """Forgets the modules that an example adds, except torch's, which cannot be imported twice."""
+@pytest.fixture
+def removes_stubs():
+    """Takes out the mocks that an example puts in place of modules."""
     before = dict(sys.modules)
-    try:
-        yield
-    finally:
-        for name in sys.modules.keys() - before.keys():
-            if not name.startswith("torch"):
-                del sys.modules[name]
-        sys.modules.update(before)
+    yield
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, mock.MagicMock):
+            del sys.modules[name]
+    sys.modules.update(before)
 
 
 def test_own_modules(run):
     assert "identical: 100.00%" in run("own_modules")
 
 
-def test_g2p(run):
-    with without_stubs_afterwards():
-        output = run("g2p")
+def test_g2p(run, removes_stubs):
+    output = run("g2p")
     assert output.startswith("activationist AE2 K T") and "identical: 100.00%" in output
 
 
-def test_compiled_g2p(run):
-    with without_stubs_afterwards():
-        output = run("compile_g2p")
+def test_compiled_g2p(run, removes_stubs):
+    output = run("compile_g2p")
     assert output.startswith("activationist AE2 K T") and "6 of 6 words" in output
 
 

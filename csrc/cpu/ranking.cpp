@@ -129,11 +129,12 @@ void Ranking::scan_logits(Row& row, float* leaders) {
     row.logits[entry->first] = entry->second;
     row.shift = std::max(row.shift, entry->second);
   }
+  if (source.scorer) {
+    row.sum = 1;  // A blend is not normalised, and its members have been checked for NaN.
+    return;
+  }
   const auto sum_exp = row.error > 0 ? source.kernels->rough_sum_exp : source.kernels->sum_exp;
-  // A blend is not normalised, and its members have been checked for NaN.
-  row.sum = source.scorer
-                ? 1
-                : sum_exp(row.logits, source.width, row.shift, row.ahead ? row.ahead : row.logits);
+  row.sum = sum_exp(row.logits, source.width, row.shift, row.ahead ? row.ahead : row.logits);
 }
 
 // The same for a row with a shortlist.
